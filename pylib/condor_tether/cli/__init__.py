@@ -1,0 +1,1 @@
+"""The `condor-tether` command, one module a subcommand."""

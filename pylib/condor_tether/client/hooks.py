@@ -1,0 +1,31 @@
+"""The prepare, update and exit hooks. Each does its own work, then becomes the site's hook."""
+
+import sys
+
+from .channel import ask
+from .chirp import publish
+from .process import become, complain, original_environment
+from .site import site_program
+
+BACK_TO_IDLE = 300
+
+
+def main(role: str) -> int:
+    environment = original_environment()
+    reply = ask(role)
+    if reply and reply.get("refuse"):
+        reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in reply["refuse"])
+        print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"')
+        return 0
+    if reply and reply.get("attributes"):
+        publish(reply["attributes"], environment)
+    site_hook = site_program(role, reply)
+    if site_hook:
+        try:
+            become([site_hook, *sys.argv[1:]], environment)  # the job ad is still unread on standard input
+        except OSError as error:
+            complain(f"cannot execute the site's {role} hook {site_hook!r}: {error.strerror}")
+            return 1
+    if sys.stdin:
+        sys.stdin.buffer.read()
+    return 0

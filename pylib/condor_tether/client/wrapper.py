@@ -1,0 +1,50 @@
+"""USER_JOB_WRAPPER: register the run, then become the job."""
+
+import sys
+
+from .channel import ask
+from .process import become, complain, original_environment, read_file
+from .site import site_program
+
+MARKER = b"CONDOR_TETHER_RUN"
+_ENOENT = 2
+
+
+def _involves_other_nodes(environment: "dict[bytes, bytes]") -> bool:
+    """Whether this is a parallel job or a restart. Only a hint: it decides if the daemon asks the startd first."""
+    try:
+        ad = b"\n" + read_file(environment[b"_CONDOR_JOB_AD"])
+    except (KeyError, OSError):
+        return False
+    return b"\nAllRemoteHosts = " in ad or b"\nLastRemoteHost = " in ad
+
+
+def main() -> int:
+    if len(sys.argv) < 2:
+        complain("usage: wrapper PROGRAM [ARGUMENT...]; HTCondor runs this as USER_JOB_WRAPPER")
+        return 2
+    environment = original_environment()
+    reply = ask("start", hint="identify" if _involves_other_nodes(environment) else "")
+    # A job submitted with getenv from inside another job must not carry that job's marker.
+    environment.pop(MARKER, None)
+    if reply and reply.get("run"):
+        environment[MARKER] = reply["run"].encode()
+    site_wrapper = site_program("wrapper", reply)
+    argv = [site_wrapper, *sys.argv[1:]] if site_wrapper else sys.argv[1:]
+    try:
+        become(argv, environment)
+    except OSError as error:
+        complain(f"cannot execute {argv[0]!r}: {error.strerror}")
+        if site_wrapper:
+            _requeue(environment, f"cannot execute the site's wrapper {site_wrapper}: {error.strerror}")
+        return 127 if error.errno == _ENOENT else 126
+    return 0
+
+
+def _requeue(environment: "dict[bytes, bytes]", reason: str) -> None:
+    """A broken site wrapper is the node's fault, not the job's: as on stock, the job goes back to idle."""
+    try:
+        with open(environment[b"_CONDOR_WRAPPER_ERROR_FILE"], "w", errors="backslashreplace") as file:
+            file.write(reason)
+    except (KeyError, OSError):
+        pass

@@ -1,0 +1,1 @@
+"""Knobs, ads and queries. The only package that imports the HTCondor bindings."""

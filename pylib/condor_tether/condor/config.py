@@ -1,0 +1,61 @@
+"""Read this node's HTCondor configuration."""
+
+from __future__ import annotations
+
+import subprocess
+from dataclasses import dataclass, field
+
+from ..client.site import SITE_PROGRAMS
+from .knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
+
+
+@dataclass
+class Config:
+    settings: Settings = field(default_factory=Settings)
+    errors: list[str] = field(default_factory=list)
+    node: str = ""
+    log_dir: str = ""
+    base_cgroup: str = ""
+    limits_memory: bool = False
+    limits_swap: bool = False
+    site_programs: dict[str, str] = field(default_factory=dict)
+
+
+def load() -> Config:
+    from .bindings import htcondor, is_expression
+
+    def value(name: str) -> str:
+        return str(htcondor.param.get(name, ""))
+
+    values = {knob.name: value(knob.name) for knob in KNOBS}
+    settings, wrong = read_settings(values)
+    wrong += [k for k in KNOBS if k.syntax is EXPRESSION and values[k.name] and not is_expression(values[k.name])]
+    keyword = value("TETHER_HOOK_KEYWORD")
+    return Config(
+        settings=settings,
+        errors=[_complaint(knob, values[knob.name]) for knob in wrong],
+        node=value("FULL_HOSTNAME"),
+        log_dir=value("LOG"),
+        base_cgroup=value("BASE_CGROUP"),
+        limits_memory=bool(value("BASE_CGROUP")) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",
+        limits_swap=value("DISABLE_SWAP_FOR_JOB").lower() != "false",
+        site_programs={
+            role: value(macro.replace("$(TETHER_HOOK_KEYWORD)", keyword)[2:-1]) for role, macro in SITE_PROGRAMS.items()
+        },
+    )
+
+
+def where_set(name: str) -> str:
+    """The file and line that set a knob. The bindings do not tell."""
+    try:
+        shown = subprocess.run(["condor_config_val", "-verbose", name], capture_output=True, timeout=20).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        shown = b""
+    for line in shown.decode(errors="replace").splitlines():
+        if line.startswith(" # at: "):
+            return line.removeprefix(" # at: ")
+    return "an unknown file"
+
+
+def _complaint(knob: Knob, text: str) -> str:
+    return f"{knob.name} = {text!r} in {where_set(knob.name)} is not valid. Accepted: {knob.syntax.accepted}."

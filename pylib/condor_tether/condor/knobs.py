@@ -1,0 +1,147 @@
+"""The TETHER_* knobs: their defaults, their meaning, and how their text is read."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Callable
+
+
+@dataclass(frozen=True)
+class Syntax:
+    accepted: str
+    read: Callable[[str], Any]  # raises ValueError
+
+
+def _one_of(*words: str) -> Syntax:
+    def read(text: str) -> str:
+        return words[words.index(text.lower())]
+
+    return Syntax(" or ".join(words), read)
+
+
+def _whole_number(what: str, lowest: int, highest: int) -> Syntax:
+    def read(text: str) -> int:
+        if not (text.isascii() and text.isdigit() and lowest <= int(text) <= highest):
+            raise ValueError(text)
+        return int(text)
+
+    return Syntax(f"{what} from {lowest} to {highest}", read)
+
+
+def _list_of(accepted: str, check: Callable[[str], object]) -> Syntax:
+    def read(text: str) -> tuple[str, ...]:
+        items = tuple(text.replace(",", " ").split())
+        if not all(check(item) for item in items):
+            raise ValueError(text)
+        return items
+
+    return Syntax(f"{accepted}, separated by commas or spaces", read)
+
+
+def _is_peer(text: str) -> bool:
+    if re.fullmatch(r"[0-9.]+(/.*)?|.*:.*", text):
+        return bool(ipaddress.ip_network(text, strict=False))
+    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text))
+
+
+def _absolute_path(text: str) -> str:
+    if text and not text.startswith("/"):
+        raise ValueError(text)
+    return text
+
+
+_BOOLEAN = Syntax("true or false", lambda text: _one_of("true", "false").read(text) == "true")
+_PATH = Syntax("an absolute path", _absolute_path)
+_NAMES = _list_of("names", re.compile(r"[^\s:\"']+").fullmatch)
+_ALLOW_OR_DENY = _one_of("allow", "deny")
+# Only the bindings can check its grammar; `config.load` has them do it.
+EXPRESSION = Syntax("a ClassAd expression", str)
+
+
+def _seconds(lowest: int, highest: int) -> Syntax:
+    return _whole_number("seconds", lowest, highest)
+
+
+def _knob(default: Any, syntax: Syntax, meaning: str) -> Any:
+    return field(default=default, metadata={"syntax": syntax, "meaning": meaning})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the knob TETHER_<FIELD>."""
+
+    mode: str = _knob(
+        "audit", _one_of("audit", "enforce"), "`audit` tracks and records. `enforce` also ends, limits and denies."
+    )
+    enforce_if: str = _knob(
+        "", EXPRESSION, "Over the job ad, on the node where the job runs. A job for which it is not true is audited."
+    )
+    kill_grace: int = _knob(
+        5, _seconds(0, 3600), "From the job's kill signal to SIGKILL, unless the job set `job_max_vacate_time`."
+    )
+    fence_timeout: int = _knob(
+        20, _seconds(0, 600), "The longest that a new run waits for what other jobs left on the node."
+    )
+    guests: str = _knob("allow", _ALLOW_OR_DENY, "Whether a job may log in to a node where it has no slot.")
+    other_logins: str = _knob(
+        "allow", _ALLOW_OR_DENY, "`deny` refuses a login that is no job's if its user has no job on the node."
+    )
+    exempt_users: tuple[str, ...] = _knob((), _NAMES, "Users whose logins and processes are never touched.")
+    exempt_groups: tuple[str, ...] = _knob((), _NAMES, "Groups whose members are exempt.")
+    min_uid: int = _knob(
+        1000, _whole_number("a user id", 1, 2**31), "Accounts below it are system accounts, whose logins are exempt."
+    )
+    peers: tuple[str, ...] = _knob(
+        (),
+        _list_of("addresses, networks (10.1.0.0/16) or host names", _is_peer),
+        "The workers. Unset, they are the node's own subnets and its jobs' hosts.",
+    )
+    peer_port: int = _knob(
+        296, _whole_number("a privileged port", 1, 1023), "The daemons' TCP port, the same on every worker."
+    )
+    key_file: str = _knob(
+        "", _PATH, "Keys that authenticate every peer message: one a line, 32 characters or more, readable by root only."
+    )
+    remove_ipc: bool = _knob(
+        False, _BOOLEAN, "Remove the SysV IPC objects and `/dev/shm` files that only ended processes used."
+    )
+    sweep_interval: int = _knob(30, _seconds(1, 3600), "Between searches for missed logins, starters and strays.")
+    stall_after: int = _knob(
+        900, _seconds(1, 30 * 86400), "Without CPU time or I/O on any node, before a job is reported as stalled."
+    )
+    exit_hook: bool = _knob(
+        False, _BOOLEAN, "Turn the exit hook on, from HTCondor 24.8.1. From 25.4.0 it breaks output transfer."
+    )
+    site_wrapper: str = _knob("", _PATH, "The wrapper that ours runs. Unset, it is the site's `USER_JOB_WRAPPER`.")
+    journal: str = _knob("/var/log/condor-tether/journal.jsonl", _PATH, "The journal of decisions.")
+    journal_max_mb: int = _knob(
+        64, _whole_number("megabytes", 1, 100_000), "The cap on the journal and its rotated files together."
+    )
+    metrics_file: str = _knob("", _PATH, "Where to write Prometheus metrics for node-exporter's text file collector.")
+
+
+@dataclass(frozen=True)
+class Knob:
+    name: str
+    attribute: str
+    default: Any
+    syntax: Syntax
+    meaning: str
+
+
+KNOBS = tuple(Knob(f"TETHER_{f.name.upper()}", f.name, f.default, **f.metadata) for f in fields(Settings))
+
+
+def read_settings(values: Mapping[str, str]) -> tuple[Settings, list[Knob]]:
+    """The settings, and the knobs whose values are wrong. An empty value means the default, as in HTCondor."""
+    chosen, wrong = {}, []
+    for knob in KNOBS:
+        if text := values.get(knob.name, "").strip():
+            try:
+                chosen[knob.attribute] = knob.syntax.read(text)
+            except ValueError:
+                wrong.append(knob)
+    return Settings(**chosen), wrong

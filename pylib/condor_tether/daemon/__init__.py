@@ -1,0 +1,1 @@
+"""The root daemon: gathers facts, has `ownership` decide, and acts."""

@@ -1,0 +1,1 @@
+"""Kernel interfaces: cgroups, processes, sockets, namespaces, IPC. No policy."""

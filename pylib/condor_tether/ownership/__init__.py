@@ -1,0 +1,1 @@
+"""Runs, attempts, logins, annexes and the rules between them. No I/O."""

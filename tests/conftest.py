@@ -1,0 +1,74 @@
+"""Options and reporting for all tests."""
+
+import os
+
+import pytest
+
+from harness import SUITES
+from harness.logs import tails
+
+TESTBEDS = ("pool", "vm")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="a skipped test fails; the default when CI=true")
+    parser.addoption("--suite", choices=SUITES, help="use only this Debian suite: trixie has HTCondor 23.9, forky 25")
+
+
+def pytest_generate_tests(metafunc):
+    if "suite" in metafunc.fixturenames:
+        chosen = metafunc.config.getoption("suite")
+        # A test names the suites that it applies to with @pytest.mark.suites("forky"), so it need not skip.
+        metafunc.parametrize("suite", [chosen] if chosen else SUITES, indirect=True, scope="session")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "suites(*names): the test applies to these Debian suites only")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Group the tests by testbed and suite, so that each boots once."""
+    unwanted = [item for item in items if not _applies(item)]
+    config.hook.pytest_deselected(items=unwanted)
+    items[:] = sorted(filter(_applies, items), key=lambda item: ("vm" in item.fixturenames, _suite(item) or ""))
+
+
+@pytest.fixture(scope="session")
+def suite(request):
+    return request.param
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    _forbid_skip(item.config, report)
+    if report.failed and call.when != "teardown":
+        for testbed in filter(None, map(item.funcargs.get, TESTBEDS)):
+            for host in testbed.hosts:
+                if text := tails(host, call.duration):
+                    report.sections.append((f"logs of {host.name}", text.encode(errors="replace").decode()))
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    _forbid_skip(collector.config, report)
+    return report
+
+
+def _forbid_skip(config, report):
+    forbidden = config.getoption("no_skips") or os.environ.get("CI") == "true"
+    if forbidden and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in this run: {report.longrepr[-1]}"
+
+
+def _suite(item):
+    return item.callspec.params.get("suite") if hasattr(item, "callspec") else None
+
+
+def _applies(item):
+    marker = item.get_closest_marker("suites")
+    return marker is None or _suite(item) in marker.args

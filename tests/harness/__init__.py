@@ -1,0 +1,25 @@
+"""Real HTCondor pools for the tests and the demo. Needs root, and only the standard library."""
+
+from .host import USERS, CommandFailed, CommandTimedOut, Host, HostDown
+from .job import Job
+from .pool import Pool
+from .procfs import Process
+from .rootfs import SUITES, build_all
+from .waiting import in_parallel, wait_for
+from .wheels import wheel
+
+__all__ = [
+    "SUITES",
+    "USERS",
+    "CommandFailed",
+    "CommandTimedOut",
+    "Host",
+    "HostDown",
+    "Job",
+    "Pool",
+    "Process",
+    "build_all",
+    "in_parallel",
+    "wait_for",
+    "wheel",
+]

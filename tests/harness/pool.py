@@ -1,0 +1,62 @@
+"""A real HTCondor pool of one head and three workers, on this machine."""
+
+from __future__ import annotations
+
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+
+from .execute import decode
+from .host import Host
+from .network import HOSTS, Switch
+from .pool_host import PoolHost
+from .rootfs import root_of
+from .testbed import STATE, Testbed
+from .waiting import in_parallel
+
+
+class Pool(Testbed):
+    """`with Pool("trixie") as pool:` boots it with stock HTCondor."""
+
+    home = STATE / "home"
+
+    def cut(self, host: str | Host) -> None:
+        """Drop all traffic between the host and the others."""
+        self._switch.cut(self.host(host).name)
+
+    def block_port(self, host: str | Host, port: int) -> None:
+        """Drop TCP from the other hosts to that port."""
+        self._switch.block_port(self.host(host).name, port)
+
+    def heal(self) -> None:
+        self._switch.heal()
+
+    def reset(self) -> None:
+        self.heal()
+        for host in self.hosts:
+            host.end_started()
+            if not host.up:
+                host.reboot()
+        super().reset()
+
+    def outside(self, path: str) -> Path:
+        return self.home / PurePosixPath(path).relative_to("/home")
+
+    def read_home(self, path: str) -> str | None:
+        try:
+            return decode(self.outside(path).read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def _build(self) -> None:
+        self._root = root_of(self.suite)
+
+    def _boot(self, cgroup: Path, cleanup: ExitStack) -> None:
+        subprocess.run(["cp", "-a", str(self._root / "home"), str(self.home)], check=True)
+        self._switch = Switch(self._root, cgroup / "switch")
+        cleanup.callback(self._switch.close)
+        self.hosts = [PoolHost(name, self._root, STATE, cgroup, self._switch) for name in HOSTS]
+        self.head, *self.workers = self.hosts
+        self.n1, self.n2, self.n3 = self.workers
+        cleanup.callback(in_parallel, PoolHost.power_off, self.hosts)
+        in_parallel(PoolHost.boot, self.hosts)

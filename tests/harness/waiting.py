@@ -1,0 +1,28 @@
+"""Polling, and doing one thing to several hosts at once."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
+    """Poll until the condition gives a true value, and return that."""
+    deadline = time.monotonic() + timeout
+    pause = 0.02
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.2)
+    return value
+
+
+def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    with ThreadPoolExecutor() as executor:
+        return list(executor.map(action, items))

@@ -24,13 +24,23 @@ def site_program(role: str, reply: "Optional[dict[str, Any]]") -> str:
 
 
 def _from_config(role: str) -> str:
+    """A starter outlives our config when that is taken out under it. The defaults here still find the site's."""
+    if role == "wrapper":
+        path = _expand("$(TETHER_SITE_WRAPPER:$(USER_JOB_WRAPPER))")
+    else:
+        keyword = _expand("$(TETHER_HOOK_KEYWORD:$(STARTER_JOB_HOOK_KEYWORD:$(STARTER_DEFAULT_JOB_HOOK_KEYWORD)))")
+        path = _expand(SITE_PROGRAMS[role].replace(_KEYWORD, keyword))  # -macro does not expand a computed name
+    return path if posix.access(path, posix.F_OK) else ""
+
+
+def _expand(macro: str) -> str:
     import subprocess
 
     # Nothing of the job's environment: its _CONDOR_* variables would override the site's config.
     environment = {"PATH": "/usr/bin:/usr/local/bin:/usr/sbin"}
     try:
         found = subprocess.run(
-            ["condor_config_val", "-expand", SITE_PROGRAMS[role]],
+            ["condor_config_val", "-macro", macro],
             env=environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -39,5 +49,4 @@ def _from_config(role: str) -> str:
         )
     except (OSError, subprocess.TimeoutExpired):
         return ""
-    path = found.stdout.decode(errors="surrogateescape").strip()
-    return path if found.returncode == 0 and posix.access(path, posix.F_OK) else ""
+    return found.stdout.decode(errors="surrogateescape").strip() if found.returncode == 0 else ""

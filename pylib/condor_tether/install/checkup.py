@@ -1,0 +1,67 @@
+"""Run every check. One that cannot be made is a finding too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ..cli.common import ask_daemon
+from ..errors import TetherError
+from . import condor_config, daemon_checks, libexec, node_checks, running, wiring
+from .findings import OK, PROBLEM, Finding, from_message
+
+
+def examine(peer: str | None) -> Iterator[Finding]:
+    try:
+        condor_config.files()
+    except TetherError as error:
+        yield from_message("config", str(error))
+        return
+    folder = Path(condor_config.value("TETHER_LIBEXEC") or libexec.location())
+    checks: dict[str, Iterable[Finding]] = {
+        "versions": node_checks.check_versions(),
+        "programs": node_checks.check_programs(folder),
+        "config": _check_config(folder),
+        "settings": node_checks.check_settings(),
+        "pam": node_checks.check_pam(folder),
+        "sshd": node_checks.check_sshd(),
+        "selinux": node_checks.check_selinux(),
+        "switch": node_checks.check_switch(),
+        "daemon": _check_daemon(peer),
+    }
+    for topic, findings in checks.items():
+        try:
+            yield from findings
+        except (TetherError, OSError) as error:
+            yield from_message(topic, str(error))
+
+
+def _check_config(folder: Path) -> Iterator[Finding]:
+    yield from list(wiring.check_essentials(folder)) or [
+        Finding(OK, "config", "the daemon and the wrapper are wired in")
+    ]
+    if wiring.included():
+        yield from wiring.check_startd()
+        yield from wiring.check_hooks(folder)
+
+
+def _check_daemon(peer: str | None) -> Iterator[Finding]:
+    status = running.daemon_status()
+    if not status:
+        yield _silence()
+        return
+    yield from daemon_checks.judge(status, condor_config.value("TETHER_MODE").lower() or "audit")
+    if peer:
+        yield daemon_checks.judge_ping(peer, ask_daemon("ping", host=peer), status["peer_port"])
+
+
+def _silence() -> Finding:
+    if not running.processes("condor_master"):
+        return Finding(PROBLEM, "daemon", "HTCondor is not running, and so neither is the daemon", "Start HTCondor.")
+    if daemon := running.daemon_process():
+        text = f"the daemon (pid {daemon.pid}) does not answer"
+        return Finding(PROBLEM, "daemon", text, "Unless it has only just started, run `condor-tether setup`.")
+    fix = "Run `condor-tether setup`."
+    if wiring.daemon_listed():
+        fix = f"Run condor_reconfig. If it stays down, see {running.log('MasterLog')}."
+    return Finding(PROBLEM, "daemon", "the daemon is not running", fix)

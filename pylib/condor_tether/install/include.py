@@ -1,0 +1,69 @@
+"""The lines in HTCondor's configuration that include ours."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from ..errors import TetherError
+from .pam_syntax import split_lines
+
+FILE_NAME = "99-tether.conf"
+BEGIN = "# Added by `condor-tether setup`. Set other TETHER_* knobs above this line, or in an earlier file."
+INCLUDE = "include ifexist : $(TETHER_LIBEXEC)/tether.conf"
+_INCLUDE = re.compile(rb"\s*@?include(\s+ifexist)?\s*:\s*\S*(\$\(TETHER_LIBEXEC\)|tether)/tether\.conf\s*", re.I)
+_KNOB = re.compile(rb"\s*TETHER_(MODE|LIBEXEC)\s*=(.*)", re.I | re.S)
+
+
+def lines_for(libexec: Path, mode: str | None) -> list[str]:
+    return [*([f"TETHER_MODE = {mode}"] if mode else []), f"TETHER_LIBEXEC = {libexec}", INCLUDE]
+
+
+def includes_ours(content: bytes) -> bool:
+    return any(map(_INCLUDE.fullmatch, split_lines(content)))
+
+
+def written_by_setup(content: bytes) -> bool:
+    return _begin(split_lines(content)) is not None
+
+
+def with_ours(file: Path, content: bytes, libexec: Path, mode: str | None) -> bytes:
+    """The file with our lines, where they were or else at its end. Without `mode`, the one that it has stays."""
+    if b"\0" in content:
+        raise TetherError(f"{file} has a NUL byte. Save it as plain ASCII or UTF-8.")
+    lines = split_lines(content)
+    ours = _ours(lines)
+    knobs = {found[1].upper(): found[2].strip() for number in ours if (found := _KNOB.fullmatch(lines[number]))}
+    block = os.fsencode("\n".join([BEGIN, *lines_for(libexec, mode or os.fsdecode(knobs.get(b"MODE", b"")))]))
+    if [lines[number].strip() for number in ours] == block.split(b"\n"):
+        return content
+    if ours:
+        above = [line for number, line in enumerate(lines[: ours[-1]]) if number not in ours]
+        end = b"\n" if lines[ours[-1]].endswith(b"\n") else b""
+        return b"".join([*above, block, end, *lines[ours[-1] + 1 :]])
+    if content.rstrip().endswith(b"\\"):
+        raise TetherError(f"the last line of {file} is continued, and would swallow ours. Remove the backslash.")
+    return content + block + b"\n" if content.endswith(b"\n") or not content else content + b"\n" + block
+
+
+def without_ours(content: bytes) -> bytes:
+    lines = split_lines(content)
+    ours = _ours(lines)
+    kept = b"".join(line for number, line in enumerate(lines) if number not in ours)
+    # The reverse of appending to a file that has no final newline.
+    return kept if content.endswith(b"\n") or len(lines) - 1 not in ours else kept.removesuffix(b"\n")
+
+
+def _begin(lines: list[bytes]) -> int | None:
+    return next((number for number, line in enumerate(lines) if line.strip().endswith(BEGIN.encode())), None)
+
+
+def _ours(lines: list[bytes]) -> list[int]:
+    """Each include, and the knobs between our comment and the include that follows it. Other knobs are the site's."""
+    includes = [number for number, line in enumerate(lines) if _INCLUDE.fullmatch(line)]
+    begin = _begin(lines)
+    if begin is None:
+        return includes
+    end = next((number for number in includes if number > begin), len(lines))
+    return sorted([begin, *(number for number in range(begin, end) if _KNOB.fullmatch(lines[number])), *includes])

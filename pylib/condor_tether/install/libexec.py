@@ -1,0 +1,105 @@
+"""The folder of programs that HTCondor and PAM run.
+
+The RPM ships it. After `pip install`, setup makes it from the package's data, because a job's user must be able to run
+the clients wherever pip put the package, and under whatever umask.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from ..errors import TetherError
+from .edits import Edit, edits_for
+
+PACKAGED = Path("/usr/libexec/condor/tether")
+LOCAL = Path("/usr/local/libexec/condor-tether")
+PROGRAMS = ("daemon", "exit", "login", "pam-session", "prepare", "probe", "update", "wrapper")
+# A starter keeps the paths of these for as long as it lives.
+STARTERS_NEED = ("exit", "lib", "prepare", "update", "wrapper")
+CLIENT_PYTHON = "/usr/bin/python3"
+PACKAGE = Path(__file__).resolve().parent.parent
+NOBODY = 65534
+
+
+def location() -> Path:
+    return PACKAGED if (PACKAGED / "daemon").exists() else LOCAL
+
+
+def edits(folder: Path) -> list[Edit]:
+    if folder == PACKAGED:
+        return []
+    return [edit for name, (content, mode) in _files().items() for edit in edits_for(folder / name, content, mode)]
+
+
+def _files() -> dict[str, tuple[bytes, int]]:
+    if not (PACKAGE / "hooks").is_dir():
+        raise TetherError(f"{PACKAGE} has no hooks. Install the RPM or the wheel; setup cannot run from a checkout.")
+    clients = [PACKAGE / "__init__.py", *sorted(PACKAGE.glob("client/*.py"))]
+    files = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
+    files.update({name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS})
+    # The digest makes any change to the package a change to this folder, after which the daemon is restarted.
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()
+    head = os.fsencode(f"#!{sys.executable} -I\n# For the package with the digest {digest[:16]}.\n")
+    files["daemon"] = (head + files["daemon"][0].partition(b"\n")[2], 0o755)
+    files["tether.conf"] = ((PACKAGE / "config/tether.conf").read_bytes(), 0o644)
+    return files
+
+
+def prepare(folder: Path) -> None:
+    """Byte-compile the clients, which their users cannot do, and see that the daemon's interpreter has its modules."""
+    imports = "import psutil, pyroute2, condor_tether.condor.bindings"
+    if complaint := _failure([sys.executable, "-I", "-c", imports]):
+        raise TetherError(
+            f"`{sys.executable} -I` could not run the daemon: {complaint}. "
+            "Install condor-tether, psutil, pyroute2 and HTCondor's bindings for that interpreter, not for one user."
+        )
+    if complaint := _failure([CLIENT_PYTHON, "-IS", "-m", "compileall", "-qf", str(folder / "lib")]):
+        raise TetherError(f"{CLIENT_PYTHON} cannot compile the clients: {complaint}. They need Python 3.9 or later.")
+
+
+def problem(folder: Path) -> str:
+    """Why these programs cannot be relied on, or ""."""
+    if missing := [name for name in (*PROGRAMS, "tether.conf") if not (folder / name).is_file()]:
+        return f"{folder} lacks {', '.join(missing)}"
+    for path in (*(folder / name for name in PROGRAMS), folder / "lib", PACKAGE, Path(sys.executable)):
+        if loose := _not_only_roots(path):
+            return f"root would run {path}, but a user other than root can change {loose}"
+    # Without arguments the wrapper only prints its usage.
+    if "usage: wrapper" not in (complaint := _failure([str(folder / "wrapper")], user=NOBODY)):
+        return f"a job's user cannot run {folder}/wrapper: {complaint}"
+    return ""
+
+
+def _not_only_roots(path: Path) -> Path | None:
+    path = path.resolve()
+    for part in (path, *path.parents):
+        status = part.stat()
+        sticky = part != path and status.st_mode & 0o1000
+        if status.st_uid != 0 or (status.st_mode & 0o002 and not sticky):
+            return part
+    return None
+
+
+def _failure(command: list[str], user: int | None = None) -> str:
+    """The last line that a failing command printed, or "" if it succeeds."""
+    try:
+        done = subprocess.run(command, capture_output=True, cwd="/", user=user, group=user, umask=0o022, timeout=120)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    lines = os.fsdecode(done.stdout + done.stderr).strip().splitlines() or [f"exit status {done.returncode}"]
+    return lines[-1] if done.returncode else ""
+
+
+def remove(folder: Path, starters_live: bool) -> None:
+    if not folder.exists():
+        return
+    if not starters_live:
+        shutil.rmtree(folder)
+        return
+    for name in {*PROGRAMS, "tether.conf"} - {*STARTERS_NEED}:
+        (folder / name).unlink(missing_ok=True)

@@ -1,0 +1,141 @@
+"""Checks of the node's software and files. They need no daemon."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import os
+import platform
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import __version__
+from ..client.channel import switched_off
+from ..condor import config
+from . import condor_config, libexec
+from .findings import NOTE, OK, PROBLEM, Finding, from_message
+from .pam import SshdStack
+
+OLDEST_CONDOR = (23, 9)
+LIBRARIES = {"psutil": (5, 8), "pyroute2": (0, 5, 14)}
+_DENIAL = re.compile(rb"avc: +denied .*(tether|pam-session|sshd\S*_t\b.*condor\S*_t\b).*permissive=0")
+
+
+def _dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def check_versions() -> Iterator[Finding]:
+    condor = condor_config.version()
+    found = [f"condor-tether {__version__}", f"HTCondor {_dotted(condor)}", f"Python {platform.python_version()}"]
+    if condor < OLDEST_CONDOR:
+        text = f"HTCondor {_dotted(condor)} is older than any that condor-tether is tested with"
+        yield Finding(NOTE, "versions", text, f"Upgrade to {_dotted(OLDEST_CONDOR)} or later.")
+    for name, oldest in LIBRARIES.items():
+        try:
+            version = importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            version = "0"
+        if tuple(map(int, re.findall(r"[0-9]+", version))) < oldest:
+            text = f"{name} {_dotted(oldest)} or later is not installed"
+            yield Finding(PROBLEM, "versions", text, f"Install python3-{name}.")
+        else:
+            found.append(f"{name} {version}")
+    yield Finding(OK, "versions", ", ".join([*found, f"Linux {platform.release()}"]))
+
+
+def check_programs(folder: Path) -> Iterator[Finding]:
+    fix = "Reinstall the RPM." if folder == libexec.PACKAGED else "Run `condor-tether setup`."
+    if problem := libexec.problem(folder):
+        yield Finding(PROBLEM, "programs", problem, f"Correct its owner and mode. {fix}" if folder.exists() else fix)
+    elif folder == libexec.LOCAL == libexec.location() and libexec.edits(folder):
+        yield Finding(PROBLEM, "programs", f"{folder} is not from the package that is installed now", fix)
+    else:
+        yield Finding(OK, "programs", str(folder))
+
+
+def check_settings() -> Iterator[Finding]:
+    try:
+        loaded = config.load()
+    except ImportError:
+        yield Finding(PROBLEM, "versions", "HTCondor's Python bindings are missing", "Install python3-condor.")
+        return
+    for error in loaded.errors:
+        fact, _, accepted = error.partition(" Accepted: ")
+        fix = f"Accepted: {accepted} Correct it, and run condor_reconfig."
+        yield Finding(PROBLEM, "settings", fact.rstrip("."), fix)
+    settings = loaded.settings
+    if settings.other_logins == "deny" and not settings.peers:
+        yield Finding(
+            NOTE,
+            "settings",
+            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a submit host on the workers' subnet looks like "
+            "a worker whose daemon is silent, and logins from it are not denied",
+            "List the workers, and only them, in TETHER_PEERS.",
+        )
+    if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):
+        text = f"the site's wrapper {settings.site_wrapper} cannot be executed"
+        yield Finding(PROBLEM, "settings", text, "Correct USER_JOB_WRAPPER or TETHER_SITE_WRAPPER.")
+
+
+def check_pam(folder: Path) -> Iterator[Finding]:
+    stack = SshdStack()
+    if not (problem := stack.problem(stack.read(), folder)):
+        yield Finding(OK, "pam", f"our line is in a safe place in {stack.file}")
+        return
+    yield Finding(PROBLEM, "pam", problem, "Run `condor-tether setup`; with --dry-run it shows the edit.")
+    stack.with_ours(stack.read(), folder)  # raises if setup would refuse, and why is the next finding
+
+
+def check_sshd() -> Iterator[Finding]:
+    sshd = shutil.which("sshd") or "/usr/sbin/sshd"
+    try:
+        shown = subprocess.run([sshd, "-T"], capture_output=True, errors="replace", timeout=60)
+        options, complaint = shown.stdout, " ".join(shown.stderr.split())
+    except (OSError, subprocess.TimeoutExpired) as error:
+        options, complaint = "", str(error)
+    yield judge_sshd(options, complaint)
+
+
+def judge_sshd(shown: str, complaint: str) -> Finding:
+    options = dict(line.lower().partition(" ")[::2] for line in shown.splitlines())
+    if "usepam" not in options:
+        return from_message("sshd", f"`sshd -T` does not tell if sshd uses PAM ({complaint}). Make that command work.")
+    if options["usepam"] != "yes":
+        return Finding(PROBLEM, "sshd", "sshd does not use PAM", "Set `UsePAM yes` in sshd_config, and reload sshd.")
+    if (service := options.get("pamservicename", "sshd")) != "sshd":
+        text = f"sshd uses the PAM service {service}, and only the service sshd is set up and checked"
+        return Finding(PROBLEM, "sshd", text, "Remove PAMServiceName from sshd_config, and reload sshd.")
+    return Finding(OK, "sshd", "UsePAM yes")
+
+
+def check_selinux(
+    enforce: Path = Path("/sys/fs/selinux/enforce"), audit_log: Path = Path("/var/log/audit/audit.log")
+) -> Iterator[Finding]:
+    if not enforce.exists() or enforce.read_text().strip() != "1":
+        yield Finding(OK, "selinux", "not enforcing")
+        return
+    denials = _denials(audit_log)
+    # A denial from before the policy last changed may have been mended, and the daemon's alarms tell if it was not.
+    if denials:
+        text = f"SELinux is enforcing, and has denied us something: {denials[-1]}"
+        fix = "If logins are still missed, make a module: `ausearch -m avc | audit2allow -M condor-tether`."
+    else:
+        text = "SELinux is enforcing, and may keep sshd from running our helper or reaching the daemon"
+        fix = "Run a job that logs in to this node, then doctor again: a blocked helper raises the alarm pam-missed."
+    yield Finding(NOTE, "selinux", text, fix)
+
+
+def _denials(audit_log: Path) -> list[str]:
+    try:
+        with audit_log.open("rb") as file:
+            return [os.fsdecode(found[0]) for line in file if b"avc:" in line and (found := _DENIAL.search(line))]
+    except FileNotFoundError:
+        return []
+
+
+def check_switch() -> Iterator[Finding]:
+    if switched_off():
+        yield Finding(PROBLEM, "switch", "this node is switched off", "Run `condor-tether on`.")

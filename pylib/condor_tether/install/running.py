@@ -1,0 +1,105 @@
+"""The HTCondor and the daemon that run on this node now."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from ..client.channel import exchange
+from ..errors import TetherError
+from . import condor_config
+
+PATIENCE = 90
+
+
+def _is_the_nodes(process: psutil.Process) -> bool:
+    """A job may run an HTCondor of its own, as its user or as root of a container."""
+    try:
+        same_pids = os.readlink(f"/proc/{process.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
+        return same_pids and process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.Error):
+        return False
+
+
+def processes(name: str) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
+        # Not psutil's name(), which reads cmdline and can hang on a stuck process.
+        with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{pid}/comm", "rb") as comm:
+            if comm.read() == f"{name}\n".encode() and _is_the_nodes(process := psutil.Process(pid)):
+                found.append(process)
+    return found
+
+
+def daemon_status() -> dict[str, Any] | None:
+    try:
+        reply = exchange("status")
+    except OSError:
+        return None
+    return None if "error" in reply else reply
+
+
+def reconfigure() -> bool:
+    """Return whether HTCondor runs. A signal, because a pool may not let a worker's root use condor_reconfig."""
+    masters = processes("condor_master")
+    for master in masters:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            master.send_signal(signal.SIGHUP)
+    return bool(masters)
+
+
+def wait_until(condition: Callable[[], object], seconds: float = PATIENCE) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True
+
+
+def startd_is_current() -> bool:
+    """A startd that does not tell is starting, or hides its config. A starter reads the files anyway."""
+    names = ("TETHER", "TETHER_MODE") if processes("condor_startd") else ()
+    return all(condor_config.in_startd(name) in (None, condor_config.value(name, "STARTD")) for name in names)
+
+
+def wait_for_startd() -> None:
+    if not wait_until(startd_is_current):
+        raise TetherError(f"the startd did not reconfigure within {PATIENCE} s. See {log('StartLog')}.")
+
+
+def wait_for_daemon(mode: str) -> None:
+    if not wait_until(lambda: (daemon_status() or {}).get("mode") == mode):
+        raise TetherError(f"the daemon did not answer in {mode} mode within {PATIENCE} s. See {log('MasterLog')}.")
+
+
+def daemon_process() -> psutil.Process | None:
+    """The daemon, even if it hangs: then it is the master's child that runs one of our programs."""
+    if status := daemon_status():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return psutil.Process(status["pid"])
+    for master in processes("condor_master"):
+        with contextlib.suppress(psutil.Error):
+            for child in master.children():
+                if any(word.endswith("tether/daemon") for word in child.cmdline()):
+                    return child
+    return None
+
+
+def stop(daemon: psutil.Process) -> None:
+    """The master starts it again if it is still in DAEMON_LIST. Its state is on disk."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            daemon.send_signal(number)
+            if wait_until(lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE, 10):
+                return
+
+
+def log(name: str) -> str:
+    return f"{condor_config.value('LOG')}/{name}"

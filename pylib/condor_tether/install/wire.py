@@ -1,0 +1,105 @@
+"""Set a worker up: all of it, or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import __version__
+from ..condor import config
+from ..errors import TetherError
+from . import condor_config, include, libexec, running, wiring
+from .edits import Edit, applied, content_of, edits_for
+from .pam import SshdStack
+
+
+@dataclass(frozen=True)
+class Plan:
+    libexec: Path
+    mode: str
+    programs: list[Edit]
+    config: list[Edit]
+    pam: list[Edit]
+
+
+def plan(mode: str | None) -> Plan:
+    folder = libexec.location()
+    config_edits = _config_edits(folder, mode)
+    loaded = config.load()
+    if wrong := [error for error in loaded.errors if not (mode and error.startswith("TETHER_MODE "))]:
+        raise TetherError("\n".join(wrong))
+    stack = SshdStack()
+    pam_edits = edits_for(stack.file, stack.with_ours(stack.read(), folder))
+    return Plan(folder, mode or loaded.settings.mode, libexec.edits(folder), config_edits, pam_edits)
+
+
+def _config_edits(folder: Path, mode: str | None) -> list[Edit]:
+    contents = {file: file.read_bytes() for file in condor_config.files()}
+    ours = next((file for file, content in contents.items() if include.written_by_setup(content)), None)
+    theirs = next((file for file, content in contents.items() if file != ours and include.includes_ours(content)), None)
+    if ours and theirs:
+        raise TetherError(f"both {ours} and {theirs} include tether.conf. Remove one of the includes.")
+    if theirs or (not ours and wiring.included()):
+        if mode and mode != _configured_mode():
+            raise TetherError(
+                f"{theirs or 'the site'} includes tether.conf, and setup did not write that. "
+                f"Set TETHER_MODE = {mode} there, and run condor_reconfig."
+            )
+        return []
+    file = ours or condor_config.folder() / include.FILE_NAME
+    return edits_for(file, include.with_ours(file, content_of(file) or b"", folder, mode))
+
+
+def _configured_mode() -> str:
+    return condor_config.value("TETHER_MODE").lower() or "audit"
+
+
+def is_live(plan: Plan) -> bool:
+    """Whether a running HTCondor, if there is one, has taken up what the files say."""
+    if not running.processes("condor_master"):
+        return True
+    status = running.daemon_status() or {}
+    return (status.get("mode"), status.get("version")) == (plan.mode, __version__) and running.startd_is_current()
+
+
+def obstacles(plan: Plan) -> Iterator[str]:
+    """What keeps the edited files from having their effect."""
+    condor_config.files()
+    yield from map(str, wiring.check_essentials(plan.libexec))
+    if wiring.included() and _configured_mode() != plan.mode:
+        yield f"TETHER_MODE in {condor_config.place('TETHER_MODE')} overrides ours. Change or remove that line."
+
+
+def carry_out(plan: Plan) -> bool:
+    """Return whether HTCondor runs. Each step makes only what the next one points at."""
+    with applied(plan.programs):
+        if plan.programs:
+            libexec.prepare(plan.libexec)
+        if problem := libexec.problem(plan.libexec):
+            raise TetherError(f"{problem}. Correct that, and run setup again.")
+        told = False
+        try:
+            with applied(plan.config):
+                if found := list(obstacles(plan)):
+                    raise TetherError("\n".join(found))
+                with applied(plan.pam):
+                    told = bool(plan.programs or plan.config) or not is_live(plan)
+                    if told:
+                        activate(plan.mode, restart=bool(plan.programs))
+        except BaseException:
+            if told:
+                running.reconfigure()
+            raise
+    return bool(running.processes("condor_master"))
+
+
+def activate(mode: str, restart: bool) -> None:
+    status = running.daemon_status() or {}
+    old = running.daemon_process() if restart or status.get("version") != __version__ else None
+    if not running.reconfigure():
+        return
+    if old:
+        running.stop(old)
+    running.wait_for_daemon(mode)
+    running.wait_for_startd()

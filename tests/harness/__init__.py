@@ -1,10 +1,12 @@
 """Real HTCondor pools for the tests and the demo. Needs root, and only the standard library."""
 
 from .host import USERS, CommandFailed, CommandTimedOut, Host, HostDown
+from .image import build_images
 from .job import Job
 from .pool import Pool
 from .procfs import Process
 from .rootfs import SUITES, build_all
+from .vm import VirtualMachine
 from .waiting import in_parallel, wait_for
 from .wheels import wheel
 
@@ -18,7 +20,9 @@ __all__ = [
     "Job",
     "Pool",
     "Process",
+    "VirtualMachine",
     "build_all",
+    "build_images",
     "in_parallel",
     "wait_for",
     "wheel",

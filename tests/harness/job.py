@@ -32,8 +32,12 @@ def submit_description(directory: str, user: str, machines: Sequence[str], comma
     }
     requirements = settings.pop("requirements", "true")
     lines = [f"{name} = {value}" for name, value in settings.items() if value is not None]
-    for pin in [f'Machine == "{machine}"' for machine in machines] or ["true"]:
-        lines += [f"requirements = ({pin}) && ({requirements})", "queue"]
+    if machines:
+        # HTCondor 25 accepts only one queue statement. Both versions put node 0 on the last proc's machine.
+        pins = " ".join(reversed(machines))
+        lines += [f'requirements = Machine == "$(pinned)" && ({requirements})', f"queue pinned in {pins}"]
+    else:
+        lines += [f"requirements = {requirements}", "queue"]
     return "\n".join(lines) + "\n"
 
 

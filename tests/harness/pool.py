@@ -11,14 +11,16 @@ from .host import Host
 from .network import HOSTS, Switch
 from .pool_host import PoolHost
 from .rootfs import root_of
-from .testbed import STATE, Testbed
+from .testbed import Testbed
 from .waiting import in_parallel
 
 
 class Pool(Testbed):
     """`with Pool("trixie") as pool:` boots it with stock HTCondor."""
 
-    home = STATE / "home"
+    def __init__(self, suite: str) -> None:
+        super().__init__(suite, "pool")
+        self.home = self._state / "home"
 
     def cut(self, host: str | Host) -> None:
         """Drop all traffic between the host and the others."""
@@ -55,7 +57,7 @@ class Pool(Testbed):
         subprocess.run(["cp", "-a", str(self._root / "home"), str(self.home)], check=True)
         self._switch = Switch(self._root, cgroup / "switch")
         cleanup.callback(self._switch.close)
-        self.hosts = [PoolHost(name, self._root, STATE, cgroup, self._switch) for name in HOSTS]
+        self.hosts = [PoolHost(name, self._root, self._state, cgroup, self._switch) for name in HOSTS]
         self.head, *self.workers = self.hosts
         self.n1, self.n2, self.n3 = self.workers
         cleanup.callback(in_parallel, PoolHost.power_off, self.hosts)

@@ -18,9 +18,8 @@ from .rootfs import remove_tree
 from .waiting import in_parallel, wait_for
 from .wheels import wheel
 
-STATE = CACHE / "running"
-# Not in the cache, which can be moved: the cgroup is one for the whole machine.
-LOCK = Path("/run/lock/condor-tether-tests.lock")
+# Not in the cache, which can be moved: a testbed's cgroup is one for the whole machine.
+LOCKS = Path("/run/lock/condor-tether-tests")
 
 
 class Testbed(ABC):
@@ -29,19 +28,22 @@ class Testbed(ABC):
     workers: Sequence[Host]
     hosts: Sequence[Host]
 
-    def __init__(self, suite: str) -> None:
+    def __init__(self, suite: str, name: str) -> None:
+        """Testbeds of one name take turns."""
         self.suite = suite
+        self._name = name
+        self._state = CACHE / "running" / name
         self._job_numbers = itertools.count(1)
         self._cleanup = ExitStack()
 
     def __enter__(self):
         self._build()
         with ExitStack() as cleanup:
-            cleanup.enter_context(locked(LOCK, "another pool or VM to stop"))
-            _clear()
-            cleanup.callback(_clear)
-            STATE.mkdir(mode=0o700)
-            self._boot(cgroups.own("running"), cleanup)
+            cleanup.enter_context(locked(LOCKS / self._name, f"another {self._name} to stop"))
+            self._clear()
+            cleanup.callback(self._clear)
+            self._state.mkdir(mode=0o700, parents=True)
+            self._boot(cgroups.own(self._name), cleanup)
             in_parallel(lambda host: host.wait_condor(), self.hosts)
             self._cleanup = cleanup.pop_all()
         return self
@@ -80,11 +82,12 @@ class Testbed(ABC):
 
     def install(self) -> None:
         """Install the project's wheel on every host, and leave it in /var/tmp there."""
-        path, content = f"/var/tmp/{wheel().name}", wheel().read_bytes()
+        built = wheel(self.suite)
+        path, content = f"/var/tmp/{built.name}", built.read_bytes()
 
         def install_on(host: Host) -> None:
             host.write(path, content)
-            host.run(f"pip install --no-deps {path}", timeout=4 * self.patience)
+            host.run(f"pip install --no-deps --no-index --force-reinstall {path}", timeout=4 * self.patience)
 
         in_parallel(install_on, self.hosts)
 
@@ -155,8 +158,7 @@ class Testbed(ABC):
         # A job that was just starting may have been missed.
         self._kill_users(host)
 
-
-def _clear() -> None:
-    """Remove a testbed's traces, also those of one whose owner was killed."""
-    cgroups.destroy(cgroups.own("running"))
-    remove_tree(STATE)
+    def _clear(self) -> None:
+        """Remove this testbed's traces, also those of one whose owner was killed."""
+        cgroups.destroy(cgroups.own(self._name))
+        remove_tree(self._state)

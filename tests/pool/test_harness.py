@@ -96,7 +96,7 @@ def test_configure_takes_effect_before_it_returns(pool):
     pool.n1.configure("HARNESS_PROBE = 7", "60-probe.conf")
     assert pool.n1.run("condor_config_val -startd HARNESS_PROBE").stdout == "7\n"
     pool.n1.configure(None, "60-probe.conf")
-    assert pool.n1.run("condor_config_val -startd HARNESS_PROBE", check=False).returncode != 0
+    assert pool.n1.run("condor_config_val -startd HARNESS_PROBE", check=False).stdout.startswith("Not defined")
 
 
 def test_a_reboot_keeps_only_the_disk(pool):

@@ -40,4 +40,6 @@ rm "$extra"
 eatmydata apt-get install ./apptainer_*.deb || echo "## warning: Apptainer could not be installed"
 apt-get clean
 
+# Debian confines Open MPI 6 to the loopback interface.
+sed -i /^btl_tcp_if_include/d /etc/openmpi/openmpi-mca-params.conf
 rm -f /usr/lib/python3*/EXTERNALLY-MANAGED /etc/condor/config.d/*

@@ -1,0 +1,33 @@
+"""A real HTCondor pool of one emulated host, for what needs systemd, logind or cgroup controllers."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+
+from .image import image_of
+from .testbed import Testbed
+from .vm_host import VmHost
+
+
+class VirtualMachine(Testbed):
+    """`with VirtualMachine("trixie") as vm:` boots it with stock HTCondor. `vm.n1` is both head and worker."""
+
+    def __init__(self, suite: str, cgroup_v1: bool = False) -> None:
+        super().__init__(suite, f"vm-{suite}{'-v1' if cgroup_v1 else ''}")
+        self.cgroup_v1 = cgroup_v1
+        self.head = self.n1 = VmHost("n1")
+        self.hosts = self.workers = [self.n1]
+
+    def outside(self, path: str) -> Path:
+        raise NotImplementedError("the VM shares no files with this machine; use its host's read and write")
+
+    def read_home(self, path: str) -> str | None:
+        return self.n1.read_file(path)
+
+    def _build(self) -> None:
+        self._image = image_of(self.suite)
+
+    def _boot(self, cgroup: Path, cleanup: ExitStack) -> None:
+        cleanup.callback(self.n1.power_off)
+        self.n1.boot(self._image, self._state, cgroup, self.cgroup_v1)

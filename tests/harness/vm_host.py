@@ -1,0 +1,105 @@
+"""A host under qemu, with a kernel, systemd and logind of its own. It has no link to any network."""
+
+from __future__ import annotations
+
+import socket
+import subprocess
+from pathlib import Path
+
+from . import cgroups
+from .agent_link import AgentLink
+from .execute import Outcome
+from .host import HEAD_DAEMONS, WORKER_DAEMONS, Host, HostDown
+from .network import addresses, hosts_file
+from .procfs import Process
+from .rootfs import GUEST
+
+BOOT_TIMEOUT = 240
+KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1"
+# With random addresses, qemu would translate each program anew every time that it starts.
+SPEED_OPTIONS = "norandmaps mitigations=off audit=0 lsm=capability init_on_alloc=0 tsc=reliable cryptomgr.notests"
+# systemd 257 is the last that can do this.
+CGROUP_V1_OPTIONS = (
+    "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
+)
+
+
+class VmHost(Host):
+    patience = 120
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, addresses(name)[""], HEAD_DAEMONS + WORKER_DAEMONS)
+        self._qemu: subprocess.Popen[bytes] | None = None
+
+    def boot(self, image: Path, state: Path, cgroup: Path, cgroup_v1: bool) -> None:
+        """Start the host and its services, without waiting for HTCondor. What it writes to its disk is not kept."""
+        console = state / "console.log"
+        self._line, far_end = socket.socketpair()
+        cgroups.create(cgroup)
+        with far_end, console.open("w") as log:
+            self._qemu = subprocess.Popen(
+                [*cgroups.entering(cgroup), *_qemu_command(image, far_end.fileno(), cgroup_v1)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[far_end.fileno()],
+                env={"PATH": "/usr/bin:/bin", "TMPDIR": str(state)},
+                start_new_session=True,
+            )
+        self._agent = AgentLink(self._line)
+        try:
+            self._agent.call("read", "/proc/uptime", timeout=BOOT_TIMEOUT)
+        except HostDown:
+            raise HostDown(f"the VM did not boot:\n{console.read_text(errors='replace')[-4000:]}") from None
+        self.write("/etc/hosts", hosts_file())
+        config = self._condor_config(self.fqdn) + (GUEST / "condor-vm.conf").read_text()
+        self.write("/etc/condor/config.d/00-pool.conf", config)
+        self.run(
+            f"set -e; echo {self.fqdn} >/proc/sys/kernel/hostname; mkdir /run/harness; ip -batch -",
+            input=f"link add eth0 up type dummy\naddress add {self.address}/24 dev eth0\n",
+        )
+        self.start_condor()
+
+    def power_off(self) -> None:
+        if self._qemu:
+            self._qemu.kill()
+            self._qemu.wait()
+            self._line.close()
+            self._qemu = None
+
+    def read_file(self, path: str) -> str | None:
+        """The file's content, if it exists. Unlike `read` it starts no process, which is slow here."""
+        return self._agent.call("read", path, timeout=self.patience)
+
+    def processes(self) -> list[Process]:
+        return [Process(*fields) for fields in self._agent.call("processes", timeout=self.patience)]
+
+    def start_condor(self) -> None:
+        self.run("systemctl start --no-block condor")
+
+    def stop_condor(self) -> None:
+        self.run("systemctl stop condor", timeout=self.patience)
+
+    def _execute(self, arguments: list[str], stdin: str, timeout: float) -> Outcome:
+        command = ["/usr/bin/env", *arguments]
+        return Outcome(*self._agent.call("execute", command, stdin, timeout, timeout=timeout + self.patience))
+
+
+def _qemu_command(image: Path, agent_descriptor: int, cgroup_v1: bool) -> list[str]:
+    options = {
+        "-accel": "tcg,thread=multi",
+        # Emulated vector instructions are slower than the plain code that libraries fall back to.
+        "-cpu": "Nehalem",
+        "-smp": "2",
+        "-m": "2048",
+        "-display": "none",
+        "-serial": "stdio",
+        "-kernel": str(image / "vmlinuz"),
+        "-append": f"{KERNEL_OPTIONS} {SPEED_OPTIONS} {CGROUP_V1_OPTIONS if cgroup_v1 else ''}",
+        "-drive": f"id=disk,if=none,format=raw,snapshot=on,file={image / 'disk'}",
+        "-chardev": f"socket,id=agent,fd={agent_descriptor}",
+    }
+    devices = ("nvme,drive=disk,serial=disk", "virtio-serial-pci", "virtserialport,chardev=agent")
+    pairs = [*options.items(), *(("-device", device) for device in devices)]
+    qemu = ["setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-nodefaults", "-no-reboot"]
+    return [*qemu, *(word for pair in pairs for word in pair)]

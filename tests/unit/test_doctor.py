@@ -1,0 +1,65 @@
+"""Doctor's verdicts on states that the pool cannot be put in, or not quickly."""
+
+import pytest
+
+from condor_tether import __version__
+from condor_tether.install.daemon_checks import ALARMS, judge
+from condor_tether.install.findings import NOTE, OK, PROBLEM
+from condor_tether.install.node_checks import check_selinux, judge_sshd
+
+SOUND = {
+    "version": __version__,
+    "pid": 7,
+    "node": "n1",
+    "mode": "enforce",
+    "peer_port": 296,
+    "listening": True,
+    "tracking": "cgroup2",
+    "controllers": ["cpu", "memory"],
+    "settings_errors": [],
+    "alarms": [],
+    "withheld": [],
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "level", "says"),
+    [
+        ({"version": "0.0.1"}, PROBLEM, "version 0.0.1"),
+        ({"mode": "audit"}, PROBLEM, "the configuration says enforce"),
+        ({"listening": False}, PROBLEM, "port 296"),
+        ({"settings_errors": ["TETHER_GUESTS is wrong."]}, PROBLEM, "TETHER_GUESTS"),
+        ({"controllers": ["cpu"]}, NOTE, "no memory limit"),
+        ({"tracking": "private-cgroup2"}, NOTE, "a mount of its own"),
+        ({"tracking": "lineage"}, NOTE, "is not frozen"),
+        ({"withheld": [{"slot": "slot2", "reason": "pid 9 is stuck"}]}, NOTE, "slot2 takes no job: pid 9"),
+        ({"alarms": [{"code": "of-a-later-release", "text": "news"}]}, PROBLEM, "news"),
+        *(
+            ({"alarms": [{"code": code, "text": "why"}]}, NOTE if code == "journal-unwritable" else PROBLEM, code)
+            for code in ALARMS
+        ),
+    ],
+)
+def test_each_weakness_is_one_finding_with_a_fix(change, level, says):
+    [finding] = [finding for finding in judge({**SOUND, **change}, "enforce") if finding.level != OK]
+    assert (finding.level, says in finding.text, bool(finding.fix)) == (level, True, True)
+
+
+@pytest.mark.parametrize(
+    ("shown", "level"),
+    [("port 22\nusepam yes\n", OK), ("UsePAM yes\nPAMServiceName sshd-2fa\n", PROBLEM), ("", PROBLEM)],
+)
+def test_sshd(shown, level):
+    assert judge_sshd(shown, "no host keys").level == level
+
+
+def test_an_enforcing_selinux_is_noted_with_its_denials_of_ours(tmp_path):
+    enforce, log = tmp_path / "enforce", tmp_path / "audit.log"
+    denial = 'type=AVC msg=audit(1.0:9): avc:  denied  {{ execute }} for comm="sshd" name="{}" permissive={}\n'
+    enforce.write_text("0")
+    assert [finding.level for finding in check_selinux(enforce, log)] == [OK]
+    enforce.write_text("1")
+    log.write_text(denial.format("motd", 0) + denial.format("pam-session", 1))
+    assert "may keep sshd" in next(check_selinux(enforce, log)).text
+    log.write_text(denial.format("pam-session", 0))
+    assert 'name="pam-session"' in next(check_selinux(enforce, log)).text

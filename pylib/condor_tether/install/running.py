@@ -74,9 +74,10 @@ def wait_for_startd() -> None:
         raise TetherError(f"the startd did not reconfigure within {PATIENCE} s. See {log('StartLog')}.")
 
 
-def wait_for_daemon(mode: str) -> None:
-    if not wait_until(lambda: (daemon_status() or {}).get("mode") == mode):
-        raise TetherError(f"the daemon did not answer in {mode} mode within {PATIENCE} s. See {log('MasterLog')}.")
+def wait_for_daemon(mode: str | None) -> None:
+    if not wait_until(lambda: (status := daemon_status()) and mode in (None, status["mode"])):
+        how = f" in {mode} mode" if mode else ""
+        raise TetherError(f"the daemon did not answer{how} within {PATIENCE} s. See {log('MasterLog')}.")
 
 
 def daemon_process() -> psutil.Process | None:

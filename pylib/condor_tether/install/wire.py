@@ -94,7 +94,8 @@ def carry_out(plan: Plan) -> bool:
     return bool(running.processes("condor_master"))
 
 
-def activate(mode: str, restart: bool) -> None:
+def activate(mode: str | None, restart: bool) -> None:
+    """Have a running HTCondor take up the files. Without `mode`, the daemon may answer in either."""
     status = running.daemon_status() or {}
     old = running.daemon_process() if restart or status.get("version") != __version__ else None
     if not running.reconfigure():

@@ -1,0 +1,141 @@
+"""Make the man pages, the bash completion and the knob reference from the code, so that they cannot drift from it.
+
+Usage: manual.py man FOLDER | manual.py completion | manual.py knobs
+"""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "pylib"))
+
+from condor_tether import __version__
+from condor_tether.cli.main import build_parser
+from condor_tether.condor.knobs import KNOBS, Knob
+
+NAME = "condor-tether"
+ABOUT_KNOBS = (
+    "Knobs are set in HTCondor's configuration, in a file that is read before `99-tether.conf`, and take effect on "
+    "`condor_reconfig`. An empty value means the default. After a wrong value the daemon keeps its last good "
+    "settings, and `condor-tether doctor` names the knob, its file and the accepted values."
+)
+FILES = {
+    "/etc/condor/config.d/99-tether.conf": "The include that `setup` writes, with `TETHER_MODE` and `TETHER_LIBEXEC`.",
+    "/etc/pam.d/sshd": "Has one line that runs the PAM helper.",
+    "/usr/libexec/condor/tether": "The daemon, the wrapper, the hooks and `tether.conf`.",
+    next(knob.default for knob in KNOBS if knob.attribute == "journal"): "The journal of decisions.",
+}
+
+
+def commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    return next(action.choices for action in parser._actions if isinstance(action, argparse._SubParsersAction))
+
+
+def default_of(knob: Knob) -> str:
+    return "unset" if knob.default in ("", ()) else f"`{str(knob.default).lower()}`"
+
+
+def knobs_page() -> str:
+    rows = [f"| `{knob.name}` | {default_of(knob)} | {knob.syntax.accepted} | {knob.meaning} |" for knob in KNOBS]
+    lines = [
+        "<!-- Made from pylib/condor_tether/condor/knobs.py: python3 packaging/manual.py knobs >docs/knobs.md -->",
+        "# Knobs",
+        "",
+        ABOUT_KNOBS,
+        "",
+        "| knob | default | accepted | meaning |",
+        "|---|---|---|---|",
+        *rows,
+        "",
+        "`TETHER_LIBEXEC` names the folder of programs. It is part of the include; see [Installing](installing.md).",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def roff(text: str) -> str:
+    """One paragraph, with `code` in bold."""
+    text = " ".join(text.split()).replace("\\", r"\e").replace("-", r"\-")
+    return re.sub(r"^([.'])", r"\\&\1", re.sub(r"`([^`]*)`", r"\\fB\1\\fR", text))
+
+
+def _page(name: str, section: int, summary: str, *body: str) -> tuple[str, str]:
+    head = [f'.TH {name.upper()} {section} "" "{NAME} {__version__}"', ".SH NAME", roff(f"{name} - {summary}")]
+    return f"{name}.{section}", "\n".join([*head, *body]) + "\n"
+
+
+def _list(title: str, entries: dict[str, str]) -> Iterator[str]:
+    yield f".SH {title}"
+    for term, meaning in entries.items():
+        yield from (".TP", roff(f"`{term}`"), roff(meaning))
+
+
+def _term(action: argparse.Action) -> str:
+    value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
+    return " ".join(filter(None, [", ".join(action.option_strings), value if action.nargs != 0 else ""]))
+
+
+def man_pages(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
+    summaries = {name: command.description for name, command in commands(parser).items()}
+    others = [*(f"`{NAME}-{name}`(8)" for name in summaries), f"`{NAME}-knobs`(5)"]
+    yield _page(
+        NAME,
+        8,
+        parser.description.rstrip("."),
+        *(".SH SYNOPSIS", roff(f"`{NAME}` [--version] COMMAND [ARGUMENT...]")),
+        *_list("COMMANDS", summaries),
+        *_list("FILES", FILES),
+        *(".SH SEE ALSO", roff(f"{', '.join(others)}, and the manual in /usr/share/doc/{NAME}")),
+    )
+    back = (".SH SEE ALSO", roff(f"`{NAME}`(8)"))
+    for name, command in commands(parser).items():
+        arguments = {_term(action): (action.help or "") % vars(action) for action in command._actions}
+        synopsis = (".SH SYNOPSIS", roff(command.format_usage().removeprefix("usage: ")))
+        yield _page(f"{NAME}-{name}", 8, summaries[name].rstrip("."), *synopsis, *_list("ARGUMENTS", arguments), *back)
+    knobs = {k.name: f"{k.meaning} Accepted: {k.syntax.accepted}. Default: {default_of(k)}." for k in KNOBS}
+    about = (".SH DESCRIPTION", roff(ABOUT_KNOBS))
+    yield _page(f"{NAME}-knobs", 5, f"The settings of {NAME}", *about, *_list("KNOBS", knobs), *back)
+
+
+def completion(parser: argparse.ArgumentParser) -> str:
+    def options(parser: argparse.ArgumentParser) -> list[str]:
+        return [option for action in parser._actions for option in action.option_strings if option.startswith("--")]
+
+    cases = {"1:*": [*commands(parser), *options(parser)]}
+    for name, command in commands(parser).items():
+        for action in command._actions:
+            if action.option_strings and action.nargs != 0:
+                cases[f"*:{name}:{action.option_strings[-1]}"] = list(action.choices or ())
+        cases[f"*:{name}:*"] = options(command)
+    lines = [
+        f"# bash completion for {NAME}",
+        "_condor_tether() {",
+        "    local words=",
+        '    case "$COMP_CWORD:${COMP_WORDS[1]}:$3" in',
+        *(f"        {pattern}) words='{' '.join(words)}' ;;" for pattern, words in cases.items()),
+        "    esac",
+        '    mapfile -t COMPREPLY < <(compgen -W "$words" -- "$2")',
+        "}",
+        f"complete -F _condor_tether {NAME}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def main(arguments: list[str]) -> None:
+    if arguments == ["knobs"]:
+        print(knobs_page(), end="")
+    elif arguments == ["completion"]:
+        print(completion(build_parser()), end="")
+    elif len(arguments) == 2 and arguments[0] == "man":
+        Path(arguments[1]).mkdir(parents=True, exist_ok=True)
+        for name, text in man_pages(build_parser()):
+            Path(arguments[1], name).write_text(text, encoding="utf-8")
+    else:
+        sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,100 @@
+%global tether_libexec %{_libexecdir}/condor/tether
+
+# The wrapper and hooks start with "env -S", which keeps a job's libraries away from Python. Mangling would break it.
+%global __brp_mangle_shebangs_exclude_from ^%{tether_libexec}/
+
+Name:           condor-tether
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        Ties what an HTCondor job starts over ssh to that job
+
+# The project has no license yet, and no address for a URL tag.
+License:        LicenseRef-Not-Yet-Chosen
+Source0:        %{name}-%{version}.tar.gz
+
+BuildArch:      noarch
+BuildRequires:  pyproject-rpm-macros
+BuildRequires:  python3-devel
+BuildRequires:  python3-pip
+BuildRequires:  python3-setuptools
+BuildRequires:  python3-wheel
+# The manual is made from the commands themselves.
+BuildRequires:  python3-psutil
+BuildRequires:  python3-pyroute2
+
+Requires:       condor >= 23.9
+Requires:       openssh-server
+Requires:       pam
+Requires:       python3-condor
+Requires:       python3-psutil >= 5.8.0
+Requires:       python3-pyroute2 >= 0.5.14
+Requires(preun): condor
+Requires(preun): python3-psutil
+Requires(preun): python3-pyroute2
+
+%description
+HTCondor cannot see the processes that a job starts on other workers over ssh,
+as MPI launchers do. With condor-tether they belong to that job: they are
+counted, limited and ended with it, and nothing else is touched.
+
+Installing this package changes nothing until "condor-tether setup" is run.
+
+%prep
+%autosetup
+
+%build
+%pyproject_wheel
+%{python3} -B packaging/manual.py man build/man
+%{python3} -B packaging/manual.py completion > build/completion
+
+%install
+%pyproject_install
+# Setup makes its own folder of programs from these only where pip installed them.
+rm -r %{buildroot}%{python3_sitelib}/condor_tether/hooks %{buildroot}%{python3_sitelib}/condor_tether/config
+
+install -Dpm 0755 -t %{buildroot}%{tether_libexec} hooks/*
+install -Dpm 0644 -t %{buildroot}%{tether_libexec} condor_config.d/tether.conf
+# The clients start without site-packages, which saves time in front of every job and login.
+install -Dpm 0644 -t %{buildroot}%{tether_libexec}/lib/condor_tether pylib/condor_tether/__init__.py
+install -Dpm 0644 -t %{buildroot}%{tether_libexec}/lib/condor_tether/client pylib/condor_tether/client/*.py
+%py_byte_compile %{python3} %{buildroot}%{tether_libexec}/lib
+
+install -Dpm 0644 -t %{buildroot}%{_mandir}/man5 build/man/*.5
+install -Dpm 0644 -t %{buildroot}%{_mandir}/man8 build/man/*.8
+install -Dpm 0644 build/completion %{buildroot}%{_datadir}/bash-completion/completions/%{name}
+
+%check
+# The test suite needs root and a pool. This shows that the installed command and wrapper start.
+PYTHONPATH=%{buildroot}%{python3_sitelib} %{python3} -B %{buildroot}%{_bindir}/%{name} --version | grep -F %{version}
+%{python3} -BIS %{buildroot}%{tether_libexec}/wrapper 2>&1 | grep -F 'usage: wrapper'
+
+%preun
+if [ "$1" -eq 0 ]; then
+    %{python3} -I -m condor_tether.install.scriptlets removing || :
+fi
+
+%postun
+# A starter keeps the paths of the wrapper and hooks for as long as its job runs.
+if [ "$1" -eq 0 ] && [ -d %{tether_libexec}.kept ]; then
+    mv -T %{tether_libexec}.kept %{tether_libexec} || :
+fi
+
+%posttrans
+%{python3} -I -m condor_tether.install.scriptlets upgraded || :
+
+%files
+%doc README.md docs
+%{_bindir}/%{name}
+%{tether_libexec}/
+%{python3_sitelib}/condor_tether/
+%{python3_sitelib}/condor_tether-%{version}.dist-info/
+%{_mandir}/man5/%{name}-knobs.5*
+%{_mandir}/man8/%{name}.8*
+%{_mandir}/man8/%{name}-*.8*
+%dir %{_datadir}/bash-completion
+%dir %{_datadir}/bash-completion/completions
+%{_datadir}/bash-completion/completions/%{name}
+
+%changelog
+* Fri Dec 25 2026 condor-tether - 0.1.0-1
+- First package

@@ -14,8 +14,8 @@ from .network import addresses, hosts_file
 from .procfs import Process
 from .rootfs import GUEST
 
-BOOT_TIMEOUT = 240
-KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1"
+BOOT_TIMEOUT = 180
+KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rootflags=noinit_itable rw console=ttyS0 quiet panic=-1"
 # With random addresses, qemu would translate each program anew every time that it starts.
 SPEED_OPTIONS = "norandmaps mitigations=off audit=0 lsm=capability init_on_alloc=0 tsc=reliable cryptomgr.notests"
 # systemd 257 is the last that can do this.

@@ -11,6 +11,7 @@ unshare --mount bash "$(dirname "$0")/in-root.sh" "$output/root" bash /mnt/make-
 echo "## writing the VM's disk"
 install -D -m 644 -t "$output/root/opt/harness" "$(dirname "$0")"/../{agent,execute,procfs}.py
 mv "$output/root/vmlinuz" "$output/"
-mke2fs -q -t ext4 -O ^has_journal,^metadata_csum -d "$output/root" "$output/disk" 4G
+# Sparse. HTCondor 25 matches no job to a slot with less than a gigabyte of disk.
+mke2fs -q -t ext4 -O ^has_journal,^metadata_csum -N 100000 -d "$output/root" "$output/disk" 32G
 umount "$output/root"
 rm -rf "$output"/{upper,work,root}

@@ -11,8 +11,8 @@ work=$(mktemp -d)
 chmod 777 "$work"
 cd "$work"
 apt-get download "$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')"
-# From Linux 6.19 that package only names the ones that hold the files.
-dpkg-deb -f linux-image-*.deb Depends | grep -oE 'linux-(binary|modules)-[^ ,]+' | xargs -r apt-get download || true
+# In forky that package only names the ones that hold the files.
+dpkg-deb -f linux-image-*.deb Depends | grep -oE 'linux-(base|binary|modules)-[0-9][^ ,]+' | xargs -r apt-get download || true
 for package in *.deb; do dpkg -x "$package" kernel; done
 mv "$(find kernel -name 'vmlinuz*' -type f -print -quit)" /vmlinuz
 cp -a kernel/usr/lib/modules /usr/lib/

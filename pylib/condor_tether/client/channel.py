@@ -11,8 +11,12 @@ if TYPE_CHECKING:
 
 RUN_DIR = "/run/condor-tether"
 SOCKET_PATH = RUN_DIR + "/socket"
+# Root has a socket of its own, so that no user can crowd out the logins.
+ROOT_SOCKET_PATH = RUN_DIR + "/root-socket"
 # The first survives a reboot; the second can be made when the disk is full.
 OFF_SWITCHES = ("/var/lib/condor-tether/off", RUN_DIR + "/off")
+# Made by the first login that finds the daemon gone, and removed by the daemon.
+DOWN_SINCE = RUN_DIR + "/down"
 VERSION = 1
 DEADLINE = 5.0
 LONGEST_WAIT = 3600.0
@@ -45,8 +49,12 @@ def exchange(verb: str, deadline: float = DEADLINE, **fields: str) -> "dict[str,
     give_up = time.monotonic() + LONGEST_WAIT
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:
+        # Only a blocking connect waits its turn when the daemon's backlog is full.
+        timeval = memoryview(bytearray(16)).cast("l")
+        timeval[0] = max(1, int(deadline))
+        connection.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDTIMEO, timeval)
+        connection.connect(ROOT_SOCKET_PATH if posix.geteuid() == 0 else SOCKET_PATH)
         connection.settimeout(deadline)
-        connection.connect(SOCKET_PATH)
         connection.sendall(f'{{"v":{VERSION},"verb":"{verb}"{members}}}\n'.encode())
         received = b""
         while time.monotonic() < give_up:

@@ -14,15 +14,18 @@ def publish(attributes: "dict[str, str]", environment: "dict[bytes, bytes]") -> 
         try:
             connection.settimeout(DEADLINE)
             connection.connect((host, int(port)))
-            requests = [f"set_job_attr_delayed {name} {_escape(value)}" for name, value in attributes.items()]
-            for request in [f"cookie {cookie}", *requests]:
-                connection.sendall(request.encode() + b"\n")
+            for request in [f"cookie {cookie}\n".encode(), *requests(attributes)]:
+                connection.sendall(request)
                 if connection.recv(64).strip() != b"0":
                     return
         finally:
             connection.close()
     except (KeyError, ValueError, OverflowError, OSError):
         pass
+
+
+def requests(attributes: "dict[str, str]") -> "list[bytes]":
+    return [f"set_job_attr_delayed {name} {_escape(value)}\n".encode() for name, value in attributes.items()]
 
 
 def _escape(word: str) -> str:

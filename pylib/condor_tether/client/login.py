@@ -1,8 +1,9 @@
 """The PAM helper: have this login attributed before any of the user's code runs."""
 
 import posix
+import time
 
-from .channel import ask
+from .channel import DEADLINE, DOWN_SINCE, exchange, switched_off
 
 NOBODY = 65534
 
@@ -10,14 +11,30 @@ NOBODY = 65534
 def main() -> int:
     if posix.environ.get(b"PAM_TYPE") != b"open_session":
         return 0
-    reply = ask(
-        "login",
-        user=posix.environ.get(b"PAM_USER", b"").decode(errors="surrogateescape"),
-        connection=posix.environ.get(b"SSH_CONNECTION", b"").decode(errors="surrogateescape"),
-    )
-    if reply and reply.get("hold_session") and posix.fork() == 0:
-        _hold_session(reply["hold_session"])
+    user = posix.environ.get(b"PAM_USER", b"").decode(errors="surrogateescape")
+    connection = posix.environ.get(b"SSH_CONNECTION", b"").decode(errors="surrogateescape")
+    give_up = time.monotonic() + DEADLINE
+    while not switched_off() and time.monotonic() < give_up:
+        try:
+            annex = exchange("login", user=user, connection=connection).get("hold_session")
+        except OSError as error:
+            if isinstance(error, ConnectionError) and _may_be_restarting():
+                time.sleep(0.1)
+                continue
+            break
+        if annex and posix.fork() == 0:
+            _hold_session(annex)
+        break
     return 0
+
+
+def _may_be_restarting() -> bool:
+    """What a missed login detaches cannot be traced later, so a restart is worth waiting for. A long outage is not."""
+    try:
+        posix.close(posix.open(DOWN_SINCE, posix.O_CREAT | posix.O_RDONLY, 0o600))
+        return abs(time.time() - posix.stat(DOWN_SINCE).st_mtime) < DEADLINE
+    except OSError:
+        return False
 
 
 def _hold_session(annex: str) -> None:

@@ -1,8 +1,7 @@
 """Undo what `env` and Python did to this process, and become another program."""
 
-import posix
-
 import _signal  # type: ignore[import-not-found]
+import posix
 
 # The first line of a hook moves each of these aside, so that the job's libraries cannot stop Python from starting.
 SET_ASIDE = {b"_TL": b"LD_LIBRARY_PATH", b"_TP": b"LD_PRELOAD"}

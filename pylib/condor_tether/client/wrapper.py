@@ -10,13 +10,21 @@ MARKER = b"CONDOR_TETHER_RUN"
 _ENOENT = 2
 
 
-def _involves_other_nodes(environment: "dict[bytes, bytes]") -> bool:
-    """Whether this is a parallel job or a restart. Only a hint: it decides if the daemon asks the startd first."""
+def _hint(environment: "dict[bytes, bytes]") -> str:
+    """Whether other nodes are involved. It decides only if the daemon asks the startd before it lets us go."""
     try:
         ad = b"\n" + read_file(environment[b"_CONDOR_JOB_AD"])
     except (KeyError, OSError):
-        return False
-    return b"\nAllRemoteHosts = " in ad or b"\nLastRemoteHost = " in ad
+        return ""
+    return "parallel" if b"\nAllRemoteHosts = " in ad else "restart" if b"\nLastRemoteHost = " in ad else ""
+
+
+def _chirp_port(environment: "dict[bytes, bytes]") -> str:
+    """Read here, so that root never opens a path that the job chose."""
+    try:
+        return read_file(environment[b"_CONDOR_CHIRP_CONFIG"])[:200].decode(errors="replace")
+    except (KeyError, OSError):
+        return ""
 
 
 def main() -> int:
@@ -24,7 +32,7 @@ def main() -> int:
         complain("usage: wrapper PROGRAM [ARGUMENT...]; HTCondor runs this as USER_JOB_WRAPPER")
         return 2
     environment = original_environment()
-    reply = ask("start", hint="identify" if _involves_other_nodes(environment) else "")
+    reply = ask("start", hint=_hint(environment), chirp=_chirp_port(environment))
     # A job submitted with getenv from inside another job must not carry that job's marker.
     environment.pop(MARKER, None)
     if reply and reply.get("run"):

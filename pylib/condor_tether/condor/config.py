@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import subprocess
+import sys
 from dataclasses import dataclass, field
 
+from .. import codec
 from ..client.site import SITE_PROGRAMS
+from . import tools
 from .knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
 
 
@@ -15,6 +18,7 @@ class Config:
     errors: list[str] = field(default_factory=list)
     node: str = ""
     log_dir: str = ""
+    startd_address_file: str = ""
     base_cgroup: str = ""
     limits_memory: bool = False
     limits_swap: bool = False
@@ -34,7 +38,8 @@ def load() -> Config:
     return Config(
         settings=settings,
         errors=[_complaint(knob, values[knob.name]) for knob in wrong],
-        node=value("FULL_HOSTNAME"),
+        node=value("FULL_HOSTNAME").lower(),
+        startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
         base_cgroup=value("BASE_CGROUP"),
         limits_memory=bool(value("BASE_CGROUP")) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",
@@ -43,6 +48,12 @@ def load() -> Config:
             role: value(macro.replace("$(TETHER_HOOK_KEYWORD)", keyword)[2:-1]) for role, macro in SITE_PROGRAMS.items()
         },
     )
+
+
+def load_apart() -> Config:
+    """In a process of its own, so that the caller never has the bindings in it."""
+    printed = tools.run(sys.executable, "-I", "-m", __name__, seconds=60)
+    return codec.decode(Config, codec.loads(printed.splitlines()[-1]))
 
 
 def where_set(name: str) -> str:
@@ -59,3 +70,7 @@ def where_set(name: str) -> str:
 
 def _complaint(knob: Knob, text: str) -> str:
     return f"{knob.name} = {text!r} in {where_set(knob.name)} is not valid. Accepted: {knob.syntax.accepted}."
+
+
+if __name__ == "__main__":
+    print(codec.dumps(codec.encode(load())))

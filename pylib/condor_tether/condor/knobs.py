@@ -103,7 +103,9 @@ class Settings:
         296, _whole_number("a privileged port", 1, 1023), "The daemons' TCP port, the same on every worker."
     )
     key_file: str = _knob(
-        "", _PATH, "Keys that authenticate every peer message: one a line, 32 characters or more, readable by root only."
+        "",
+        _PATH,
+        "Keys that authenticate every peer message: one a line, 32 characters or more, readable by root only.",
     )
     remove_ipc: bool = _knob(
         False, _BOOLEAN, "Remove the SysV IPC objects and `/dev/shm` files that only ended processes used."
@@ -119,6 +121,11 @@ class Settings:
     journal: str = _knob("/var/log/condor-tether/journal.jsonl", _PATH, "The journal of decisions.")
     journal_max_mb: int = _knob(
         64, _whole_number("megabytes", 1, 100_000), "The cap on the journal and its rotated files together."
+    )
+    story_days: int = _knob(
+        3,
+        _whole_number("days", 0, 365),
+        "How long the collector keeps what `explain` and `audit --pool` read. 0 is off.",
     )
     metrics_file: str = _knob("", _PATH, "Where to write Prometheus metrics for node-exporter's text file collector.")
 

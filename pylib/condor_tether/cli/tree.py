@@ -1,0 +1,28 @@
+"""Draw processes as a tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..reports.narration import route, size
+
+HEADING = f"  {'PID':>7} S {'CPU':>8} {'MEMORY':>8}  COMMAND"
+
+
+def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
+    numbers = {process["pid"] for process in processes}
+    children: dict[int | None, list[dict[str, Any]]] = {}
+    for process in sorted(processes, key=lambda process: process["pid"]):
+        children.setdefault(process["parent"] if process["parent"] in numbers else None, []).append(process)
+    # A stack, since a job may nest deeper than Python recurses.
+    pending = [(process, "", "") for process in reversed(children.get(None, []))]
+    while pending:
+        process, branch, below = pending.pop()
+        hops = process.get("route", []) if not branch else []
+        figures = (
+            f"{process['pid']:>7} {process['state']} {process['cpu_seconds']:>7.1f}s {size(process['memory_bytes']):>8}"
+        )
+        yield f"  {figures}  {branch}{process['command']}" + (f"  [{route(hops)}]" if len(hops) > 1 else "")
+        for rank, child in enumerate(reversed(children.get(process["pid"], []))):
+            pending.append((child, below + ("|- " if rank else "`- "), below[-120:] + ("|  " if rank else "   ")))

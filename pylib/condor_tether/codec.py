@@ -1,0 +1,74 @@
+"""Dataclasses to JSON values and back, with every type checked on the way in.
+
+Unknown fields are ignored and missing ones take their defaults, so that releases can add fields.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import math
+import typing
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+LARGEST_NUMBER = 2**63
+
+
+class Malformed(ValueError):
+    pass
+
+
+def encode(record: Any) -> dict[str, Any]:
+    return dataclasses.asdict(record)
+
+
+def dumps(value: Any) -> str:
+    """One line of ASCII."""
+    return json.dumps(value, separators=(",", ":"))
+
+
+def loads(line: bytes | str) -> dict[str, Any]:
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        raise Malformed("not JSON") from None
+    if not isinstance(value, dict):
+        raise Malformed("not a JSON object")
+    return value
+
+
+def decode(kind: type[T], value: Any) -> T:
+    return typing.cast(T, _decode(kind, value, kind.__name__))
+
+
+@functools.cache
+def _fields(kind: Any) -> dict[str, Any]:
+    return typing.get_type_hints(kind)
+
+
+def _decode(kind: Any, value: Any, where: str) -> Any:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind in (int, float):
+        if type(value) in (int, kind) and abs(value) <= LARGEST_NUMBER and math.isfinite(value):
+            return value
+    elif kind in (str, bool):
+        if type(value) is kind:
+            return value
+    elif origin is typing.Union:  # only Optional is used
+        return None if value is None else _decode(arguments[0], value, where)
+    elif origin in (list, tuple):
+        if isinstance(value, (list, tuple)):
+            return origin(_decode(arguments[0], item, where) for item in value)
+    elif origin is dict:
+        if isinstance(value, dict):
+            return {key: _decode(arguments[1], item, where) for key, item in value.items()}
+    elif isinstance(value, dict):
+        fields = _fields(kind).items()
+        given = {name: _decode(field, value[name], f"{where}.{name}") for name, field in fields if name in value}
+        try:
+            return kind(**given)
+        except TypeError:
+            raise Malformed(f"{where} lacks a field") from None
+    raise Malformed(f"{where} has a wrong value")

@@ -1,0 +1,38 @@
+"""Run one of HTCondor's command-line tools. They start ten times faster than the bindings, and can be killed."""
+
+from __future__ import annotations
+
+import subprocess
+
+from ..errors import TetherError
+
+# Every value is one harmless word, whatever the job put in its ad.
+_WORD = 'replaceall("[^]A-Za-z0-9_.@#:,<>?&=+[-]", strcat("=", {}), "_")'
+
+
+def run(*command: str, seconds: float = 20, text: str = "") -> str:
+    try:
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=seconds, cwd="/")
+    except subprocess.TimeoutExpired:
+        raise TetherError(f"{command[0]} gave no answer in {seconds:g} s") from None
+    except OSError as error:
+        raise TetherError(f"cannot run {command[0]}: {error.strerror}") from None
+    if done.returncode:
+        complaint = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:300]
+        raise TetherError(f"{command[0]} failed: {complaint}")
+    return done.stdout.decode(errors="replace")
+
+
+def table(command: list[str], columns: dict[str, str], seconds: float = 20) -> list[dict[str, str]]:
+    """Have the tool evaluate each column's expression in each ad. What is undefined comes as ""."""
+    rows = [
+        line.split()
+        for line in run(*command, "-af", *map(_WORD.format, columns.values()), seconds=seconds).splitlines()
+    ]
+    if any(len(row) != len(columns) for row in rows if row):
+        raise TetherError(f"{command[0]} printed something unexpected")
+    return [{name: word[1:] if word[0] == "=" else "" for name, word in zip(columns, row)} for row in rows if row]
+
+
+def number(word: str) -> int | None:
+    return int(word) if word.isdigit() else None

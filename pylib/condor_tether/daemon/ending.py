@@ -1,0 +1,151 @@
+"""The ending sequence of one annex."""
+
+from __future__ import annotations
+
+import asyncio
+import signal
+import time
+from collections.abc import Iterable
+from typing import Callable
+
+from ..linux import processes, sshd
+from ..linux.holding import Holding
+from ..linux.processes import Process
+from ..ownership.records import Annex, Attempt
+from ..tasks import offload, spawn
+from ..text import count
+from . import listing
+from .annexes import Annexes
+from .leftovers import Leftovers
+from .meter import Meter
+from .node import Node
+
+SSHD_SECONDS = 0.5
+UNKILLABLE_AFTER = 3
+LISTED = 200
+# Beyond this many, one cgroup.kill matters more than sshd's orderly exit.
+MOST_KILLED_SINGLY = 500
+
+
+class Endings:
+    def __init__(self, node: Node, annexes: Annexes, meter: Meter) -> None:
+        self._node, self._annexes, self._meter = node, annexes, meter
+        self._under_way: set[str] = set()
+        annexes.on_late_arrival = lambda annex: self.begin(annex, news=True)
+
+    def begin(self, annex: Annex, news: bool = False) -> None:
+        """Safe to repeat. `news`: something has been added since the annex was last dealt with."""
+        attempt = self._node.ledger.attempts[annex.attempt]
+        if annex.id in self._under_way or (annex.fate == "closed" and not news):
+            return
+        self._under_way.add(annex.id)
+        if self._node.enforcing(attempt.job):
+            signalled = annex.fate in ("ending", "unkillable")
+            # Logins share the attempt's one grace period. What is found or enforced later gets one of its own.
+            start = attempt.ended_at if annex.logins and annex.fate != "left" else time.monotonic()
+            annex.fate = annex.fate if signalled else "ending"
+            work = self._end(annex, attempt, start + self._node.grace(attempt.job), signalled)
+        else:
+            work = self._leave(annex, attempt, news)
+        spawn(work).add_done_callback(lambda _: self._under_way.discard(annex.id))
+
+    async def _end(self, annex: Annex, attempt: Attempt, deadline: float, signalled: bool) -> None:
+        node, holding = self._node, annex.holding
+        leftovers = Leftovers(node, annex, attempt)
+        users = await offload(_users, holding)
+        described = await offload(listing.describe, users[:LISTED], 0.1)
+        await offload(leftovers.note, users)
+        await self._annexes.regulate(annex, attempt)
+        if users and not signalled:
+            node.store.save(annex)
+            await offload(_send, users, attempt.job.kill_signal, signal.SIGCONT)
+            node.journal.note("ended", attempt, count=len(users), signal=attempt.job.kill_signal, processes=described)
+        # A login that arrives now may be a rank saving its state, so it is waited for even while it runs nothing.
+        await _poll(lambda: not _has_users(holding) and not _is_starting(annex), deadline, self._is_off(attempt))
+        if node.enforcing(attempt.job):
+            await self._kill(annex, attempt)
+        await self._meter.sample_annex(annex, attempt)
+        while not await self._annexes.close(annex):
+            if not node.enforcing(attempt.job):
+                return await self._leave(annex, attempt, news=True)
+            await offload(holding.kill)
+            if not await _poll(lambda: not holding.populated(), time.monotonic() + UNKILLABLE_AFTER):
+                await self._withhold(annex, attempt)
+            await asyncio.sleep(0.01)
+        node.alarms.clear("unkillable", annex.id)
+        await leftovers.clear()
+
+    def _is_off(self, attempt: Attempt) -> Callable[[], bool]:
+        return lambda: not self._node.enforcing(attempt.job)
+
+    async def _kill(self, annex: Annex, attempt: Attempt) -> None:
+        """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
+        holding = annex.holding
+        if survivors := await offload(_users, holding):
+            self._node.journal.note("killed", attempt, count=len(survivors))
+            if len(survivors) > MOST_KILLED_SINGLY:
+                return
+            await offload(_send, survivors, signal.SIGKILL)
+        if not await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS):
+            await offload(lambda: _send([p for p in holding.members() if not sshd.is_privileged(p)], signal.SIGKILL))
+            await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS)
+
+    async def _withhold(self, annex: Annex, attempt: Attempt) -> None:
+        stuck = await offload(annex.holding.members)
+        text = f"job {attempt.job.id} left {count(len(stuck), 'process')} that cannot be killed"
+        self._node.alarms.set("unkillable", annex.id, f"{text} ({listing.states(stuck)})")
+        if annex.fate != "unkillable":
+            annex.fate = "unkillable"
+            self._node.store.save(annex)
+            self._node.changed.ring()
+            described = await offload(listing.describe, stuck[:LISTED])
+            self._node.journal.note("unkillable", attempt, count=len(stuck), processes=described)
+
+    async def _leave(self, annex: Annex, attempt: Attempt, news: bool) -> None:
+        """Name what enforcing would have ended, and go on counting what it uses."""
+        await self._annexes.regulate(annex, attempt)
+        if annex.fate != "left" or news:
+            users = await offload(_users, annex.holding)
+            annex.cpu_at_end = annex.cpu_at_end or annex.holding.cpu_seconds()
+            for first in range(0, len(users), LISTED):
+                part = await offload(listing.describe, users[first : first + LISTED])
+                self._node.journal.note("would-end", attempt, count=len(part), total=len(users), processes=part)
+            annex.fate = "left"
+            self._node.store.save(annex)
+            self._node.changed.ring()
+        burnt = annex.holding.cpu_seconds() - annex.cpu_at_end
+        closed = await self._annexes.close(annex)
+        if burnt - annex.cpu_leaked > (0.5 if closed else max(0.5, annex.cpu_leaked / 20)):
+            annex.cpu_leaked = burnt
+            self._node.store.save(annex)
+            self._node.journal.note("leak", attempt, cpu_seconds=round(burnt, 1))
+
+
+def _users(holding: Holding) -> list[Process]:
+    return sshd.users_processes(holding.members())
+
+
+def _has_users(holding: Holding) -> bool:
+    """Stops at the first, which matters when there are thousands."""
+    holding.trace()
+    seen = filter(None, map(processes.look, holding.numbers()))
+    return any(sshd.users_processes([process]) for process in seen if not process.dead)
+
+
+def _is_starting(annex: Annex) -> bool:
+    return any(login.after_end and processes.alive(login.root) for login in annex.logins)
+
+
+def _send(members: Iterable[Process], *signals: int) -> None:
+    for process in members:
+        processes.send(process.pid, *signals)
+
+
+async def _poll(done: Callable[[], bool], deadline: float, give_up: Callable[[], bool] = lambda: False) -> bool:
+    pause = 0.005
+    while not await offload(done):
+        if time.monotonic() >= deadline or give_up():
+            return False
+        await asyncio.sleep(min(pause, deadline - time.monotonic()))
+        pause = min(1.5 * pause, 0.2)
+    return True

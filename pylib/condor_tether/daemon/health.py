@@ -1,0 +1,109 @@
+"""Notice stalls, zombies and ghost slots. They are reported, and never acted on."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from ..condor import schedd
+from ..linux import processes, sockets, sshd
+from ..linux.processes import Process
+from ..ownership.ledger import Queue
+from ..ownership.records import Attempt, Run
+from ..ownership.usage import Progress
+from ..pids import Pid
+from ..tasks import offload, spawn
+from . import listing
+from .ending import LISTED
+from .meter import Meter
+from .node import Node
+from .runs import Runs
+
+LONGEST_PERIOD = 300
+# A starter's own chatter and logging stay below this many bytes a second. An output transfer does not.
+TRANSFER_RATE = 20_000
+
+
+class Health:
+    def __init__(self, node: Node, runs: Runs, meter: Meter) -> None:
+        self._node, self._ledger, self._runs, self._meter = node, node.ledger, runs, meter
+        self._zombies: set[Pid] = set()
+        self._stalled: set[str] = set()
+        self._starter_io: dict[str, int] = {}
+        self.ghosts: dict[str, str] = {}  # the reason, by run
+
+    @property
+    def _period(self) -> float:
+        return min(self._node.settings.stall_after / 3, LONGEST_PERIOD)
+
+    async def keep_checking(self) -> None:
+        while True:
+            await self._node.reconfigured.wait(self._period)
+            await asyncio.wait([spawn(self._check())], timeout=LONGEST_PERIOD)
+
+    async def _check(self) -> None:
+        attempts = [attempt for attempt in self._ledger.attempts.values() if not attempt.ended]
+        runs = [run for run in self._runs.latest() if run.attempt]
+        table = await offload(processes.everyone) if attempts or runs else []
+        by_number = {process.pid.number: process for process in table}
+        dead = [process for process in table if process.dead]
+        for attempt in attempts:
+            await self._check_attempt(attempt, by_number, dead)
+        self._zombies = {process.pid for process in dead}
+        self._stalled &= {attempt.id for attempt in attempts if attempt.stalled}
+        connected = await offload(sockets.established) if runs else set()
+        ghosts = {run.id: reason for run in runs if (reason := await self._ghost(run, table, connected))}
+        for run in runs:
+            if run.id in ghosts and run.id not in self.ghosts:
+                haunted = self._ledger.attempts.get(run.attempt)
+                self._node.journal.note("ghost", haunted, slot=run.slot_name, evidence=ghosts[run.id])
+        self.ghosts = ghosts
+        self._starter_io = {run.id: processes.io_bytes(run.starter.number) for run in runs if run.ended}
+
+    async def _check_attempt(self, attempt: Attempt, table: dict[int, Process], dead: list[Process]) -> None:
+        parts = [part for part in self._ledger.parts_of(attempt) if not (isinstance(part, Run) and part.ended)]
+        members: list[Process] = []
+        for part in parts:
+            numbers = set(part.holding.numbers())
+            members += [table[number] for number in numbers if number in table]
+            # One that was a zombie at the last check too is not just waiting its turn.
+            zombies = sum(process.parent in numbers and process.pid in self._zombies for process in dead)
+            if zombies and not part.usage.zombies:
+                self._node.journal.note("zombies", attempt, count=zombies)
+            part.usage.zombies = zombies
+        await self._meter.sample(attempt)
+        now, io_bytes = time.monotonic(), await offload(_io_bytes, members)
+        progress = self._meter.progress.setdefault(attempt.id, Progress(now, now))
+        if attempt.suspended:
+            progress.worked = now
+        progress.note(self._meter.report(attempt).usage.cpu_seconds, io_bytes, now)
+        self._node.attend_to(attempt)
+        if attempt.stalled and attempt.id not in self._stalled and members:
+            self._stalled.add(attempt.id)
+            self._node.journal.note(
+                "stalled",
+                attempt,
+                seconds=round(progress.quiet_seconds),
+                states=listing.states(members),
+                processes=await offload(listing.describe, members[:LISTED]),
+            )
+
+    async def _ghost(self, run: Run, table: list[Process], connected: set[str]) -> str:
+        attempt, starter = self._ledger.attempts.get(run.attempt), run.starter.number
+        if run.ended and time.monotonic() - run.ended_at > self._period:
+            if any(process.pid in run.mains and process.dead for process in table):
+                return "the job's main process is a zombie that its starter does not reap"
+            moved = processes.io_bytes(starter) - self._starter_io.get(run.id, 0)
+            busy = moved > TRANSFER_RATE * self._period or any(p.parent == starter and not p.dead for p in table)
+            if not busy and time.monotonic() - run.ended_at > self._node.settings.stall_after:
+                return "the job's processes are gone, and its starter is doing nothing"
+        # A starter keeps a connection to its shadow, so the schedd is spared the question while all is well.
+        if attempt and (attempt.stalled or not connected & processes.open_files(starter)):
+            queue = await offload(schedd.ask, attempt.job)
+            if queue in (Queue.NOT_RUNNING, Queue.RESTARTED):
+                return "the schedd no longer counts this run as running"
+        return ""
+
+
+def _io_bytes(members: list[Process]) -> int:
+    return sum(processes.io_bytes(process.pid.number) for process in sshd.users_processes(members))

@@ -1,0 +1,56 @@
+"""Writes the journal behind the daemon's back, so that a full or hung disk delays no decision."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import Counter
+from typing import Any, Callable
+
+from ..condor.knobs import Settings
+from ..ownership.records import Attempt
+from ..reports import journal
+from ..reports.journal import Event
+from ..tasks import Bell, offload
+
+MOST_UNWRITTEN = 20_000
+
+
+class Journal:
+    def __init__(self, node: str, settings: Callable[[], Settings]) -> None:
+        self._node, self._settings = node, settings
+        self._unwritten: list[Event] = []
+        self._changed = Bell()
+        self.readers: list[Callable[[Event], None]] = []
+        self.counts: Counter[str] = Counter()
+        self.problem = ""
+
+    def note(self, kind: str, attempt: Attempt | None = None, **fields: Any) -> None:
+        event = {"v": journal.FORMAT, "time": round(time.time(), 3), "node": self._node, "event": kind}
+        if attempt:
+            job = attempt.job
+            event.update(job=job.id, schedd=job.schedd, owner=job.owner, attempt=attempt.id)
+        event.update(fields)
+        self.counts[kind] += 1
+        if len(self._unwritten) < MOST_UNWRITTEN:
+            self._unwritten.append(event)
+        self._changed.ring()
+        for reader in self.readers:
+            reader(event)
+
+    async def flushed(self) -> None:
+        await self._changed.until(lambda: self.problem or not self._unwritten, 1)
+
+    async def keep_writing(self) -> None:
+        while await self._changed.until(lambda: self._unwritten):
+            settings, batch = self._settings(), list(self._unwritten)
+            try:
+                await offload(journal.append, settings.journal, settings.journal_max_mb << 20, batch)
+            except OSError as error:
+                self.problem = f"cannot write {settings.journal}: {error.strerror}"
+                self._changed.ring()
+                await asyncio.sleep(2)
+            else:
+                del self._unwritten[: len(batch)]
+                self.problem = ""
+                self._changed.ring()

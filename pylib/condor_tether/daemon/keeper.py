@@ -1,0 +1,129 @@
+"""One task for each attempt, from when it is first seen until this node has done with it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from .. import codec
+from ..ownership.records import Attempt
+from ..tasks import Bell, spawn
+from .annexes import Annexes
+from .ending import Endings
+from .fence import KILL_SECONDS, Fence
+from .leading import Leading
+from .leftovers import clear_namespaces
+from .meter import Meter
+from .node import Node
+from .publishing import Publishing
+from .sweep import Sweep
+from .watching import Watching
+
+# The job ad's figure is as old as the last sample, so samples come at this share of the attempt's age.
+STALENESS = 0.005
+FASTEST, SLOWEST = 0.05, 2.0
+# For an attempt that is only in its own slot, where HTCondor counts too.
+FASTEST_ALONE, SLOWEST_ALONE = 0.5, 60.0
+
+
+class Keeper:
+    def __init__(
+        self,
+        node: Node,
+        annexes: Annexes,
+        meter: Meter,
+        watching: Watching,
+        leading: Leading,
+        publishing: Publishing,
+        endings: Endings,
+        fence: Fence,
+        sweep: Sweep,
+    ) -> None:
+        self._node, self._ledger, self._annexes, self._meter = node, node.ledger, annexes, meter
+        self._watching, self._leading, self._publishing = watching, leading, publishing
+        self._endings, self._fence, self._sweep = endings, fence, sweep
+        self._bells: dict[str, Bell] = {}
+        self._news: set[str] = set()
+        node.on_news.append(self._attend)
+        node.on_end.append(self._ended)
+
+    def resume(self) -> None:
+        for attempt in self._ledger.attempts.values():
+            # The lead has had no chance to be heard while we were down.
+            attempt.heard = time.monotonic()
+            if attempt.ended and not attempt.settled:
+                self._ended(attempt)
+            self._attend(attempt)
+
+    async def reconsider(self) -> None:
+        """The mode or the switch may have changed, and annexes may have been released behind our back."""
+        for annex in list(self._ledger.annexes.values()):
+            attempt = self._ledger.attempts[annex.attempt]
+            if attempt.ended:
+                self._endings.begin(annex)
+            else:
+                await self._annexes.regulate(annex, attempt, afresh=True)
+
+    def _attend(self, attempt: Attempt) -> None:
+        if attempt.id in self._bells:
+            self._news.add(attempt.id)
+            self._bells[attempt.id].ring()
+        elif not attempt.ended:
+            self._bells[attempt.id] = Bell()
+            spawn(self._keep(attempt))
+
+    async def _keep(self, attempt: Attempt) -> None:
+        pause = cpu_seconds = 0.0
+        while not attempt.ended:
+            self._news.discard(attempt.id)
+            # A task of its own, so that a failure costs one round and not the watch.
+            round_ = spawn(self._tend(attempt))
+            await asyncio.wait([round_])
+            previous, cpu_seconds = cpu_seconds, self._meter.report(attempt).usage.cpu_seconds
+            pause = self._pause(attempt, pause, idle=cpu_seconds == previous)
+            await asyncio.sleep(FASTEST / 2)
+            longest = 1 if round_.exception() else round_.result()
+            await self._bells[attempt.id].until(lambda: attempt.id in self._news, min(pause, longest) - FASTEST / 2)
+        del self._bells[attempt.id]
+        self._news.discard(attempt.id)
+
+    async def _tend(self, attempt: Attempt) -> float:
+        await self._meter.sample(attempt)
+        longest = SLOWEST_ALONE
+        if self._ledger.leads(attempt):
+            await self._leading.tend(attempt)
+            self._publishing.update(attempt)
+        elif not attempt.ended:
+            longest = await self._watching.tend(attempt)
+        for annex in self._ledger.annexes_of(attempt):
+            await self._annexes.regulate(annex, attempt)
+        return longest
+
+    def _pause(self, attempt: Attempt, last: float, idle: bool) -> float:
+        pause = STALENESS * (time.time() - attempt.since)
+        if attempt.reports or self._ledger.annexes_of(attempt):
+            # However many nodes there are, the lead hears about 200 reports a second at most.
+            return max(min(max(pause, FASTEST), SLOWEST), len(attempt.job.hosts) / 200)
+        return min(max(pause, FASTEST_ALONE, 2 * last if idle else 0), SLOWEST_ALONE)
+
+    def _ended(self, attempt: Attempt) -> None:
+        for annex in self._ledger.annexes_of(attempt):
+            self._endings.begin(annex)
+        self._attend(attempt)
+        spawn(self._settle(attempt))
+
+    async def _settle(self, attempt: Attempt) -> None:
+        node, ledger = self._node, self._ledger
+        await self._sweep.after(attempt)
+        await node.changed.until(lambda: all(a.fate not in ("", "ending") for a in ledger.annexes_of(attempt)))
+        await clear_namespaces(node, attempt)
+        attempt.settled = True
+        node.store.save(attempt)
+        node.changed.ring()
+        if not ledger.leads(attempt):
+            await self._watching.sign_off(attempt)
+            return
+        complete = await self._fence.everywhere([attempt], node.grace(attempt.job) + KILL_SECONDS)
+        figures = codec.encode(self._meter.total(attempt))
+        node.journal.note("usage", attempt, nodes=1 + len(attempt.reports), complete=complete, **figures)
+        node.store.save(attempt)

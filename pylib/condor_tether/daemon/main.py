@@ -1,0 +1,90 @@
+"""The daemon's process: start, signals and exit."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import fcntl
+import logging.handlers
+import os
+import resource
+import signal
+import sys
+
+from .. import __version__
+from ..client.channel import DOWN_SINCE, RUN_DIR
+from ..tasks import Shared, log, spawn
+from ..text import printable
+from . import settings
+from .assembly import Daemon
+from .exits import on_exit
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+
+def main() -> int:
+    if os.geteuid() != 0:
+        print("condor-tether: the daemon must run as root, under a condor_master that does.", file=sys.stderr)
+        return 1
+    os.umask(0o022)
+    os.chdir("/")
+    os.makedirs(RUN_DIR, exist_ok=True)
+    with open(f"{RUN_DIR}/lock", "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            print("condor-tether: another daemon is running.", file=sys.stderr)
+            return 1
+        _make_room()
+        asyncio.run(_serve())
+    return 0
+
+
+def _make_room() -> None:
+    """Every login waits for us, on a node whose cores are all taken."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, -5)
+
+
+def _log_to(directory: str) -> None:
+    handler: logging.Handler = logging.StreamHandler()
+    with contextlib.suppress(OSError):
+        handler = _LogFile(f"{directory}/TetherLog", maxBytes=5 << 20, backupCount=1) if directory else handler
+    handler.setFormatter(_Formatter("%(asctime)s %(message)s", "%m/%d/%y %H:%M:%S"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+    logging.raiseExceptions = False
+
+
+class _LogFile(logging.handlers.RotatingFileHandler):
+    def _open(self):  # type: ignore[no-untyped-def]
+        # The directory is the condor user's, who must not be able to point root at another file.
+        return open(self.baseFilename, "a", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o644))
+
+
+async def _serve() -> None:
+    config = settings.load(None)
+    _log_to(config.log_dir)
+    daemon, loop, stop = Daemon(config), asyncio.get_running_loop(), asyncio.Event()
+    await daemon.start()
+    log.info("condor-tether %s started as process %d", __version__, os.getpid())
+    with contextlib.suppress(OSError):
+        os.unlink(DOWN_SINCE)
+    reconfigure = Shared(daemon.reconfigure)
+    loop.add_signal_handler(signal.SIGHUP, lambda: spawn(reconfigure()))
+    for number in (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # A daemon that outlived its master would keep the next master's from starting.
+    if (master := daemon.master) and master.number > 1:
+        on_exit(master, stop.set)
+    await stop.wait()
+    await daemon.stop()
+    log.info("stopped")
+    logging.shutdown()
+    os._exit(0)  # the state is saved, and no task needs to be wound up

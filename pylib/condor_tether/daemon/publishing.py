@@ -1,0 +1,80 @@
+"""Put each attempt's figures into its job ad, through node 0's starter.
+
+The starter keeps the latest values and sends them with every update, also with its last. That needs no hook, and
+works whatever the update interval is.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+
+from ..client import chirp
+from ..condor import attributes
+from ..linux.sockets import plain
+from ..ownership.records import Attempt, Run
+from ..tasks import Bell, spawn, within
+from .meter import Meter
+from .node import Node
+
+SECONDS = 10
+KEEP_OPEN = 3
+
+
+class Publishing:
+    def __init__(self, node: Node, meter: Meter) -> None:
+        self._node, self._meter = node, meter
+        self._wanted: dict[str, dict[str, str]] = {}  # by run
+        self._sent: dict[str, dict[str, str]] = {}
+        self._senders: dict[str, Bell] = {}
+
+    def job_attributes(self, attempt: Attempt) -> dict[str, str]:
+        return attributes.for_job_ad(attributes.of_attempt(attempt, self._meter.total(attempt)))
+
+    def update(self, attempt: Attempt) -> None:
+        for run in self._node.ledger.runs_of(attempt):
+            if run.leads and run.chirp and not run.starter_gone:
+                self._wanted[run.id] = self.job_attributes(attempt)
+                if run.id in self._senders:
+                    self._senders[run.id].ring()
+                elif self._unsent(run):
+                    self._senders[run.id] = Bell()
+                    spawn(self._send(run))
+
+    def forget(self, run_id: str) -> None:
+        self._wanted.pop(run_id, None)
+        self._sent.pop(run_id, None)
+
+    def _unsent(self, run: Run) -> dict[str, str]:
+        sent = self._sent.get(run.id, {})
+        return {name: value for name, value in self._wanted.get(run.id, {}).items() if sent.get(name) != value}
+
+    async def _send(self, run: Run) -> None:
+        try:
+            with contextlib.suppress(OSError, ValueError, OverflowError):
+                host, port, cookie = run.chirp.split()
+                # The job can name any port. Root must not be made to call a privileged one, or another host's.
+                if self._node.network.is_local(plain(host)) and int(port) >= 1024 and cookie.isalnum():
+                    await self._converse(run, host, int(port), cookie)
+        finally:
+            del self._senders[run.id]
+            if run.ended:
+                self.forget(run.id)
+
+    async def _converse(self, run: Run, host: str, port: int, cookie: str) -> None:
+        reader, writer = await within(SECONDS, asyncio.open_connection(host, port, limit=256))
+
+        async def say(request: bytes) -> None:
+            writer.write(request)
+            if (await within(SECONDS, reader.readline())).strip() != b"0":
+                raise ConnectionError("the starter refused")
+
+        try:
+            await say(f"cookie {cookie}\n".encode())
+            while await self._senders[run.id].until(lambda: self._unsent(run), KEEP_OPEN):
+                unsent = self._unsent(run)
+                for request in chirp.requests(unsent):
+                    await say(request)
+                self._sent[run.id] = {**self._sent.get(run.id, {}), **unsent}
+        finally:
+            writer.close()

@@ -1,0 +1,92 @@
+"""The target's side of a login: ask the connection's source whose it is."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from ..linux.sockets import Connection
+from ..ownership.logins import Finding
+from ..peers.links import Links
+from ..peers.messages import Found, Whose
+from ..tasks import offload
+from .node import Node
+from .origins import Origins
+from .workers import Workers
+
+# Long enough for the master to restart a daemon.
+RESTART_SECONDS = 4
+UNREACHABLE_FOR = 600
+
+
+class Sources:
+    def __init__(self, node: Node, origins: Origins, workers: Workers, links: Links) -> None:
+        self._node, self._origins, self._workers, self._links = node, origins, workers, links
+        self._failed: dict[str, float] = {}
+
+    def has_answered(self, address: str) -> bool:
+        return address in self._links.names
+
+    def failed_lately(self, address: str) -> bool:
+        return address in self._failed and time.monotonic() - self._failed[address] < UNREACHABLE_FOR
+
+    async def ask(self, connection: Connection, uid: int) -> Finding:
+        source, network = connection.client, self._node.network
+        if network.is_local(source):
+            return await self._origins.whose(connection)
+        # A job in a routed namespace has an address of its own, behind its worker's.
+        candidates = filter(None, [network.gateway_to(source), source])
+        workers = [address for address in candidates if await self._workers.includes(address)]
+        finding = Finding(f"its source {source} is not a worker")
+        for address in workers:
+            finding = await self._ask_peer(address, connection)
+            if finding.certain:
+                return finding
+        if workers and source not in workers:
+            finding = Finding(f"its source {source} is not a worker")
+        return await self._in_namespaces_here(connection, uid) or finding
+
+    async def _in_namespaces_here(self, connection: Connection, uid: int) -> Finding | None:
+        holdings = [holder.holding for holder in self._origins.holders() if holder.uid == uid]
+        numbers = await offload(lambda: [n for holding in holdings for n in holding.numbers()]) if holdings else []
+        finding = await self._origins.whose(connection, numbers) if numbers else None
+        return finding if finding and finding.origin else None
+
+    async def _ask_peer(self, address: str, connection: Connection) -> Finding:
+        give_up = time.monotonic() + RESTART_SECONDS
+        while True:
+            try:
+                return await self._request(address, connection)
+            except OSError as error:
+                is_worker = self.has_answered(address) or await self._is_host_of_a_job(address)
+                restarting = is_worker and isinstance(error, ConnectionError) and not self.failed_lately(address)
+                if not restarting or time.monotonic() > give_up:
+                    return self._unanswered(address, error.strerror or str(error), is_worker)
+            await asyncio.sleep(0.1)
+
+    async def _request(self, address: str, connection: Connection) -> Finding:
+        link = await self._links.to(address, connection.server)
+        self._failed.pop(address, None)
+        answer = await link.request(lambda number: Whose(number, str(connection)))
+        self._node.alarms.clear("peer-unreachable", address)
+        if not isinstance(answer, Found):
+            return Finding(f"{address} did not understand the question", certain=False)
+        if origin := answer.finding.origin:
+            if not (origin.attempt.isascii() and origin.attempt.isalnum() and origin.job.slots):
+                return Finding(f"{address} gave an answer that makes no sense", certain=False)
+            if origin.lead == link.wire.peer.node:
+                origin.lead_address = address
+            origin.run = ""
+        return answer.finding
+
+    async def _is_host_of_a_job(self, address: str) -> bool:
+        jobs = [attempt.job for attempt in self._node.ledger.attempts.values() if not attempt.ended]
+        return await self._workers.among(address, {host for job in jobs for host in job.hosts})
+
+    def _unanswered(self, address: str, why: str, is_worker: bool) -> Finding:
+        text = f"the daemon at {address} does not answer on port {self._node.settings.peer_port} ({why})"
+        self._failed = {other: when for other, when in self._failed.items() if self.failed_lately(other)}
+        self._failed[address] = time.monotonic()
+        if is_worker:
+            self._node.alarms.set("peer-unreachable", address, text)
+        return Finding(text, certain=False)

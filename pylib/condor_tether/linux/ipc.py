@@ -1,0 +1,91 @@
+"""SysV IPC objects and /dev/shm files, which outlive the processes that made them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from . import libc, peeking, processes
+
+SHM = "/dev/shm"
+_IPC_RMID, _GETPID = 0, 11
+
+
+@dataclass(frozen=True)
+class Object:
+    kind: str  # shm, sem, msg or file
+    name: str  # the id, or the path
+    inode: int = 0
+
+
+def files_of(uid: int) -> list[Object]:
+    found = []
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(SHM):
+            with contextlib.suppress(OSError):
+                status = entry.stat(follow_symlinks=False)
+                if status.st_uid == uid and stat.S_ISREG(status.st_mode):
+                    found.append(Object("file", entry.path, status.st_ino))
+    return found
+
+
+def owned_by(uid: int) -> list[Object]:
+    return [found for found, row in _sysv() if row["cuid"] == uid] + files_of(uid)
+
+
+def used_by(numbers: Collection[int], candidates: list[Object], seconds: float) -> list[Object]:
+    """Those that one of the processes made, used last, or has open or mapped."""
+    used = [found for found, row in _sysv() if found in candidates and _users(found, row) & set(numbers)]
+    files = [found for found in candidates if found.kind == "file"]
+    return used + (_open_files(numbers, files, seconds)[0] if files else [])
+
+
+def in_use(found: Object, uid: int) -> bool:
+    """Whether any process may still use it. In doubt, it does."""
+    if found.kind == "file":
+        used, all_seen = _open_files(processes.numbers(), [found], 10)
+        return bool(used) or not all_seen
+    if found.kind == "shm":
+        return any(row["nattch"] for other, row in _sysv() if other == found)
+    # The kernel does not know who else has a semaphore's or a queue's id.
+    shared = any(row["perms"] % 100 for other, row in _sysv() if other == found)
+    return shared or any(processes.real_uid(number) == uid for number in processes.numbers())
+
+
+def remove(found: Object) -> None:
+    if found.kind == "file":
+        if os.lstat(found.name).st_ino == found.inode:
+            os.unlink(found.name)
+    elif found.kind == "sem":
+        libc.call("semctl", int(found.name), 0, _IPC_RMID)
+    else:
+        libc.call(f"{found.kind}ctl", int(found.name), _IPC_RMID, None)
+
+
+def _sysv() -> Iterator[tuple[Object, dict[str, int]]]:
+    for kind in ("shm", "sem", "msg"):
+        lines = processes.read(f"/proc/sysvipc/{kind}").decode().splitlines()
+        for line in lines[1:]:
+            values = line.split()
+            yield Object(kind, values[1]), dict(zip(lines[0].split(), map(int, values)))
+
+
+def _users(found: Object, row: dict[str, int]) -> set[int]:
+    if found.kind != "sem":
+        return {row[column] for column in ("cpid", "lspid", "lrpid") if column in row}
+    try:
+        return {libc.call("semctl", int(found.name), 0, _GETPID)}
+    except OSError:
+        return set()
+
+
+def _open_files(numbers: Collection[int], files: list[Object], seconds: float) -> tuple[list[Object], bool]:
+    """By inode for mappings, since sem_open renames its file. Also whether every process could be looked into."""
+    maps = peeking.peek("maps", numbers, seconds)
+    rows = (line.split() for content in maps.values() for line in content.splitlines() if b" /dev/shm/" in line)
+    mapped = {int(row[4]) for row in rows}
+    opened = {path for number in numbers for path in processes.open_files(number) if path.startswith(SHM)}
+    return [file for file in files if file.inode in mapped or file.name in opened], len(maps) == len(set(numbers))

@@ -1,0 +1,27 @@
+"""The system calls that some builds of Python do not wrap."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+# The same on every architecture that HTCondor runs on.
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+CLONE_NEWNET = 0x40000000
+
+
+def call(function: str, *arguments: int | bytes | None) -> int:
+    result: int = getattr(_libc, function)(*(ctypes.c_long(a) if isinstance(a, int) else a for a in arguments))
+    if result == -1:
+        number = ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
+
+
+def pidfd_open(pid: int) -> int:
+    return call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_send_signal(pidfd: int, signal: int) -> None:
+    call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0)

@@ -1,0 +1,69 @@
+"""Network namespaces."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterable
+from typing import Callable, NamedTuple, TypeVar
+
+from . import libc, processes
+
+T = TypeVar("T")
+PINS = "/run/netns"
+_MNT_DETACH = 2
+
+
+class Pin(NamedTuple):
+    """A name that keeps a namespace alive with no process in it, as `ip netns add` makes."""
+
+    name: str
+    namespace: str
+    made: float
+
+
+def of(number: int) -> str:
+    return processes.link(number, "ns/net")
+
+
+def foreign(numbers: Iterable[int]) -> dict[str, list[int]]:
+    """Those of the processes that are not in our namespace, by theirs."""
+    ours = of(os.getpid())
+    found: dict[str, list[int]] = {}
+    for number in numbers:
+        if (namespace := of(number)) not in ("", ours):
+            found.setdefault(namespace, []).append(number)
+    return found
+
+
+def inside(number: int, action: Callable[[], T]) -> T | None:
+    """Call in that process's namespace, on a thread that ends there. None if that fails."""
+    results: list[T] = []
+
+    def enter() -> None:
+        with contextlib.suppress(OSError), open(f"/proc/{number}/ns/net", "rb") as namespace:
+            libc.call("setns", namespace.fileno(), libc.CLONE_NEWNET)
+            results.append(action())
+
+    thread = threading.Thread(target=enter, daemon=True)
+    thread.start()
+    thread.join()
+    return results[0] if results else None
+
+
+def pins() -> list[Pin]:
+    found = []
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(PINS):
+            status = entry.stat(follow_symlinks=False)
+            if status.st_dev == os.stat("/proc/self/ns/net").st_dev:
+                found.append(Pin(entry.name, f"net:[{status.st_ino}]", status.st_ctime))
+    return found
+
+
+def unpin(pin: Pin) -> None:
+    """The kernel then drops the namespace with its sockets and virtual interfaces, and hands real ones back."""
+    path = f"{PINS}/{pin.name}"
+    libc.call("umount2", os.fsencode(path), _MNT_DETACH)
+    os.unlink(path)

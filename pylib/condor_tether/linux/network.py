@@ -1,0 +1,54 @@
+"""This node's addresses and routes."""
+
+from __future__ import annotations
+
+import ipaddress
+import socket
+from dataclasses import dataclass, field
+from typing import Union
+
+from .sockets import plain
+
+Subnet = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
+
+
+@dataclass(frozen=True)
+class Network:
+    addresses: frozenset[str] = frozenset()
+    subnets: tuple[Subnet, ...] = ()
+    # Without the default routes, which lead to routers and not to workers.
+    gateways: dict[Subnet, str] = field(default_factory=dict)
+
+    def is_local(self, address: str) -> bool:
+        return address in self.addresses or ipaddress.ip_address(address).is_loopback
+
+    def gateway_to(self, address: str) -> str | None:
+        parsed = ipaddress.ip_address(address)
+        routes = sorted((subnet for subnet in self.gateways if parsed in subnet), key=lambda s: s.prefixlen)
+        return self.gateways[routes[-1]] if routes else None
+
+
+def survey() -> Network:
+    """Call it off the event loop: pyroute2 0.9 runs one of its own."""
+    from pyroute2 import IPRoute
+
+    with IPRoute() as kernel:
+        own = [(a.get_attr("IFA_LOCAL") or a.get_attr("IFA_ADDRESS"), a["prefixlen"]) for a in kernel.get_addr()]
+        routes = [
+            (route.get_attr("RTA_DST"), route["dst_len"], route.get_attr("RTA_GATEWAY"))
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for route in kernel.get_routes(family=family)
+        ]
+    return Network(
+        addresses=frozenset(plain(address) for address, _ in own),
+        subnets=tuple(ipaddress.ip_network(pair, strict=False) for pair in own),
+        gateways={ipaddress.ip_network((to, length)): plain(via) for to, length, via in routes if to and via},
+    )
+
+
+def resolve(host: str) -> list[str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, ValueError):
+        return []
+    return list(dict.fromkeys(plain(str(entry[4][0])) for entry in found))

@@ -1,0 +1,66 @@
+"""Read what lies in other processes' memory. Any such read can hang for ever."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+
+from .processes import read
+
+PATIENCE = 0.25
+MOST_STUCK = 64
+LONGEST_COMMAND = 400
+
+# Processes on which a reader still hangs. They are passed over until it returns.
+_stuck: set[int] = set()
+
+
+class _Reader(threading.Thread):
+    def __init__(self, name: str, pending: list[int], found: dict[int, bytes]) -> None:
+        super().__init__(daemon=True)
+        self._file, self._pending, self._found = name, pending, found
+        self.current = 0
+        self.abandoned = False
+
+    def run(self) -> None:
+        while self._pending and not self.abandoned:
+            number = self.current = self._pending.pop()
+            self._found[number] = read(f"/proc/{number}/{self._file}")
+        _stuck.discard(self.current)
+
+
+def peek(name: str, numbers: Iterable[int], seconds: float = 10) -> dict[int, bytes]:
+    """The file /proc/NUMBER/NAME of each process that gives it up in time."""
+    deadline = time.monotonic() + seconds
+    pending = [number for number in numbers if number not in _stuck]
+    found: dict[int, bytes] = {}
+    while pending and len(_stuck) < MOST_STUCK and time.monotonic() < deadline:
+        reader = _Reader(name, pending, found)
+        reader.start()
+        watched = None
+        while reader.is_alive() and reader.current != watched and time.monotonic() < deadline:
+            watched = reader.current
+            reader.join(min(PATIENCE, seconds))
+        reader.abandoned = True
+        pending = list(pending)
+        _stuck.add(reader.current)
+        if reader.current in found or not reader.is_alive():
+            _stuck.discard(reader.current)
+    return dict(found)
+
+
+def command_lines(numbers: Iterable[int], seconds: float = 10) -> dict[int, str]:
+    return {
+        number: os.fsdecode(content[:LONGEST_COMMAND].rstrip(b"\0").replace(b"\0", b" "))
+        for number, content in peek("cmdline", numbers, seconds).items()
+    }
+
+
+def variable(name: bytes, numbers: Iterable[int]) -> dict[int, str]:
+    """The variable's value, or "", for each process whose environment could be read."""
+    return {
+        number: os.fsdecode((b"\0" + content).partition(b"\0" + name + b"=")[2].partition(b"\0")[0])
+        for number, content in peek("environ", numbers).items()
+    }

@@ -1,0 +1,111 @@
+"""Find one TCP connection's socket, by one exact sock_diag request."""
+
+from __future__ import annotations
+
+import errno
+import ipaddress
+import socket
+import struct
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from . import processes
+
+_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
+_INET_DIAG_CGROUP_ID = 21
+_ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
+_HEADER = struct.Struct("=IHHII")
+_ANSWER = struct.Struct("=B B 2x 48x 12x II")
+
+
+def plain(address: str) -> str:
+    """One spelling for each address: no zone, and IPv4 as IPv4. Raises ValueError."""
+    parsed = ipaddress.ip_address(address.partition("%")[0])
+    return str(getattr(parsed, "ipv4_mapped", None) or parsed)
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: str
+    client_port: int
+    server: str
+    server_port: int
+
+    @classmethod
+    def parse(cls, text: str) -> Connection:
+        """From the form of SSH_CONNECTION. Raises ValueError."""
+        client, client_port, server, server_port = text.split()
+        parsed = cls(plain(client), int(client_port), plain(server), int(server_port))
+        if not (0 < parsed.client_port < 65536 and 0 < parsed.server_port < 65536):
+            raise ValueError("a port is out of range")
+        if (":" in parsed.client) != (":" in parsed.server):
+            raise ValueError("the addresses are of two families")
+        return parsed
+
+    def __str__(self) -> str:
+        return f"{self.client} {self.client_port} {self.server} {self.server_port}"
+
+
+class Socket(NamedTuple):
+    uid: int
+    inode: int
+    cgroup_id: int
+
+    def held_by(self, number: int) -> bool:
+        return f"socket:[{self.inode}]" in processes.open_files(number)
+
+
+def client_end(connection: Connection) -> Socket | None:
+    """In the calling thread's network namespace."""
+    return _lookup(connection.client, connection.client_port, connection.server, connection.server_port)
+
+
+def server_end(connection: Connection) -> Socket | None:
+    return _lookup(connection.server, connection.server_port, connection.client, connection.client_port)
+
+
+def established() -> set[str]:
+    """The open TCP connections, as a process's descriptors name them."""
+    rows = [row.split() for name in ("tcp", "tcp6") for row in processes.read(f"/proc/net/{name}").splitlines()[1:]]
+    return {f"socket:[{row[9].decode()}]" for row in rows if int(row[3], 16) == _ESTABLISHED}
+
+
+def _lookup(local: str, local_port: int, remote: str, remote_port: int) -> Socket | None:
+    family = socket.AF_INET6 if ":" in local else socket.AF_INET
+    ends = struct.pack(
+        "!HH16s16s", local_port, remote_port, socket.inet_pton(family, local), socket.inet_pton(family, remote)
+    )
+    # A socket with a link-local address is bound to its interface, and is found only by that.
+    link_local = local.startswith("fe80:")
+    for interface in [index for index, _ in socket.if_nameindex()] if link_local else [0]:
+        request = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 0xFFFFFFFF) + ends
+        request += struct.pack("=III", interface, 0xFFFFFFFF, 0xFFFFFFFF)  # no cookie
+        if found := _parse(_ask(request)):
+            return found
+    return None
+
+
+def _ask(request: bytes) -> bytes:
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 1, 0) + request)
+        return kernel.recv(8192)
+
+
+def _parse(reply: bytes) -> Socket | None:
+    length, kind, *_ = _HEADER.unpack_from(reply)
+    if kind == _NLMSG_ERROR:
+        code = -struct.unpack_from("=i", reply, _HEADER.size)[0]
+        if code == errno.ENOENT:
+            return None
+        raise OSError(code, "sock_diag failed")
+    _, state, uid, inode = _ANSWER.unpack_from(reply, _HEADER.size)
+    # With no such connection, the kernel offers whoever listens on the port.
+    if state in (_TIME_WAIT, _LISTEN):
+        return None
+    cgroup_id, offset = 0, _HEADER.size + _ANSWER.size
+    while offset + 4 <= length:
+        size, attribute = struct.unpack_from("=HH", reply, offset)
+        if attribute == _INET_DIAG_CGROUP_ID:
+            cgroup_id = struct.unpack_from("=Q", reply, offset + 4)[0]
+        offset += max(4, (size + 3) & ~3)
+    return Socket(uid, inode, cgroup_id)

@@ -1,0 +1,56 @@
+"""Recognise the system sshd's logins among the processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import psutil
+
+from . import processes
+from .processes import Process
+from .sockets import Connection
+
+NAMES = ("sshd", "sshd-session")
+
+
+def is_privileged(process: Process) -> bool:
+    """Any user can take the name, but not with a real uid of 0 and a binary of that name."""
+    if process.name not in NAMES or processes.real_uid(process.pid.number) != 0:
+        return False
+    return processes.link(process.pid.number, "exe").removesuffix(" (deleted)").rpartition("/")[2] in NAMES
+
+
+def login_above(process: Process) -> Process | None:
+    """The root process of the login, if this is the sshd that it forked for the user."""
+    if process.name not in NAMES or not processes.real_uid(process.pid.number):
+        return None
+    parent = next(processes.ancestors(process), None)
+    return parent if parent and is_privileged(parent) else None
+
+
+def connection_of(root: Process) -> Connection | None:
+    try:
+        process = psutil.Process(root.pid.number)
+        sockets = getattr(process, "net_connections", None) or process.connections  # renamed in psutil 6
+        found = {(*end.raddr, *end.laddr) for end in sockets("tcp") if end.status == psutil.CONN_ESTABLISHED}
+    except (psutil.Error, OSError):
+        return None
+    # PAM modules keep connections of their own, to LDAP for one. The login's is the one that sshd accepted.
+    listening = (
+        {end.laddr[1] for end in psutil.net_connections("tcp") if end.laddr and not end.raddr}
+        if len(found) > 1
+        else None
+    )
+    accepted = [ends for ends in found if listening is None or ends[3] in listening]
+    return Connection.parse(" ".join(map(str, accepted[0]))) if len(accepted) == 1 else None
+
+
+def own_session(root: Process) -> int | None:
+    """The login's audit session, unless it only inherited the listener's."""
+    session = processes.audit_session(root.pid.number)
+    return None if session in (processes.NO_SESSION, processes.audit_session(root.parent)) else session
+
+
+def users_processes(members: Iterable[Process]) -> list[Process]:
+    """All but sshd's own, which exit by themselves after the user's and close the PAM session."""
+    return [process for process in members if not (is_privileged(process) or login_above(process))]

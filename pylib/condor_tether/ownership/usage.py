@@ -1,0 +1,49 @@
+"""Adding up an attempt's usage, and judging its health."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .records import Report, Usage
+
+# A deadlocked MPI job's timers and keep-alives stay below this share of one core.
+IDLE_SHARE = 0.002
+
+
+def total(parts: Iterable[Usage]) -> Usage:
+    """Peaks are added, so a total peak is an upper bound."""
+    parts = list(parts)
+    return Usage(
+        cpu_seconds=sum(part.cpu_seconds for part in parts),
+        peak_memory=sum(part.peak_memory for part in parts),
+        processes=sum(part.processes for part in parts),
+        peak_processes=sum(part.peak_processes for part in parts),
+        zombies=sum(part.zombies for part in parts),
+        oom_kills=sum(part.oom_kills for part in parts),
+        notice=next((part.notice for part in parts if part.notice), ""),
+    )
+
+
+@dataclass
+class Progress:
+    """When one node's share of an attempt last did any work."""
+
+    checked: float
+    worked: float
+    cpu_seconds: float = 0
+    io_bytes: int = -1
+
+    def note(self, cpu_seconds: float, io_bytes: int, now: float) -> None:
+        if io_bytes != self.io_bytes or cpu_seconds - self.cpu_seconds > IDLE_SHARE * (now - self.checked):
+            self.worked = now
+        self.checked, self.cpu_seconds, self.io_bytes = now, cpu_seconds, io_bytes
+
+    @property
+    def quiet_seconds(self) -> float:
+        return self.checked - self.worked
+
+
+def is_stalled(reports: Iterable[Report], stall_after: float, stale_after: float, now: float) -> bool:
+    """A node that has not been heard from may be working."""
+    return all(report.quiet_seconds >= stall_after and now - report.heard <= stale_after for report in reports)

@@ -1,0 +1,1 @@
+"""The protocol between the daemons of different workers. It holds no ownership rules."""

@@ -1,0 +1,121 @@
+"""The messages: one JSON object a line, with a version and a type.
+
+A release may add types and fields, and must give each new field a default.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Union
+
+from .. import codec
+from ..ownership.logins import Finding
+from ..ownership.records import Report
+
+VERSION = 1
+LONGEST_REQUEST = 4096
+LONGEST_ANSWER = 4 << 20  # it can list every slot of a large job
+
+
+@dataclass
+class Hello:
+    node: str
+    incarnation: str
+    nonce: str
+    keyed: bool = False
+
+
+@dataclass
+class Ping:
+    """Answered by Done."""
+
+    id: int
+
+
+@dataclass
+class Whose:
+    """Who opened this connection to me? Answered by Found."""
+
+    id: int
+    connection: str
+
+
+@dataclass
+class Watch:
+    """Here is my share of the attempt. Answered by State, and again whenever that changes."""
+
+    attempt: str
+    report: Report
+
+
+@dataclass
+class AwaitExit:
+    """Answered by Done when the node has no run of the attempt."""
+
+    id: int
+    attempt: str
+
+
+@dataclass
+class AwaitClean:
+    """Answered by Done when the job's attempts from before `started` are gone, on every node that they reached."""
+
+    id: int
+    job_key: str
+    started: int
+
+
+@dataclass
+class Done:
+    id: int
+
+
+@dataclass
+class Found:
+    id: int
+    finding: Finding
+
+
+@dataclass
+class State:
+    attempt: str
+    known: bool
+    ended: str = ""
+    suspended: bool = False
+    stalled: bool = False
+    started: int = 0
+
+
+@dataclass
+class Unknown:
+    """Stands for a message of a later release, and is also the answer to one."""
+
+    id: int = 0
+
+
+Message = Union[Hello, Ping, Whose, Watch, AwaitExit, AwaitClean, Done, Found, State, Unknown]
+_TYPES: dict[str, type[Message]] = {
+    "hello": Hello,
+    "ping": Ping,
+    "whose": Whose,
+    "watch": Watch,
+    "await-exit": AwaitExit,
+    "await-clean": AwaitClean,
+    "done": Done,
+    "found": Found,
+    "state": State,
+    "unknown": Unknown,
+}
+_NAMES = {kind: name for name, kind in _TYPES.items()}
+
+
+def render(message: Message) -> bytes:
+    return codec.dumps({"v": VERSION, "type": _NAMES[type(message)], **codec.encode(message)}).encode()
+
+
+def parse(line: bytes) -> Message:
+    """Raises codec.Malformed, and nothing else."""
+    fields = codec.loads(line)
+    if type(fields.get("v")) is not int or fields["v"] < 1 or not isinstance(fields.get("type"), str):
+        raise codec.Malformed("the message has no version or no type")
+    return codec.decode(_TYPES.get(fields["type"], Unknown), fields)

@@ -1,0 +1,95 @@
+"""The peer port. What arrives here is answered, and never makes this daemon end anything."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable
+from typing import Callable
+
+from ..tasks import Allowance, spawn, within
+from .messages import LONGEST_REQUEST, Done, Message, Ping
+from .wire import Identity, Wire
+
+MOST_CONNECTIONS = 8192
+MOST_FROM_ONE_ADDRESS = 16
+MOST_REQUESTS_AT_ONCE = 1024
+REQUESTS_A_SECOND = 2000
+GREETING_SECONDS = 5
+IDLE = 120
+
+
+class PeerServer:
+    def __init__(
+        self,
+        identity: Identity,
+        is_worker: Callable[[str], Awaitable[bool]],
+        answer: Callable[[Wire, Message], Awaitable[None]],
+    ) -> None:
+        self._identity, self._is_worker, self._answer = identity, is_worker, answer
+        self._server: asyncio.AbstractServer | None = None
+        self._wires: dict[str, set[Wire]] = {}
+        self._count = 0
+        self.port = 0
+
+    async def listen(self, port: int) -> None:
+        """Raises OSError."""
+        if self._server:
+            self._server.close()
+        self._server, self.port = None, 0
+        both = socket.has_dualstack_ipv6()
+        family = socket.AF_INET6 if both else socket.AF_INET
+        listener = socket.create_server(("", port), family=family, dualstack_ipv6=both)
+        self._server = await asyncio.start_server(self._serve, sock=listener, limit=LONGEST_REQUEST, backlog=1024)
+        self.port = port
+
+    def close_all(self) -> None:
+        for wires in self._wires.values():
+            for wire in wires:
+                wire.close()
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            with contextlib.suppress(OSError):
+                wire = Wire(reader, writer, outbound=False)
+                crowded = len(self._wires.get(wire.address, ())) >= MOST_FROM_ONE_ADDRESS
+                if wire.port < 1024 and not crowded and self._count < MOST_CONNECTIONS:
+                    await self._admit(wire)
+        finally:
+            writer.transport.abort()
+
+    async def _admit(self, wire: Wire) -> None:
+        wires = self._wires.setdefault(wire.address, set())
+        wires.add(wire)
+        self._count += 1
+        try:
+            if await self._is_worker(wire.address):
+                await within(GREETING_SECONDS, wire.greet(self._identity))
+                await self._converse(wire)
+        finally:
+            self._count -= 1
+            wires.remove(wire)
+            if not wires:
+                del self._wires[wire.address]
+
+    async def _converse(self, wire: Wire) -> None:
+        allowance = Allowance(REQUESTS_A_SECOND, REQUESTS_A_SECOND)
+        requests: set[asyncio.Task[None]] = set()
+        try:
+            while len(requests) < MOST_REQUESTS_AT_ONCE:
+                idle = asyncio.get_running_loop().call_later(IDLE, wire.close)
+                try:
+                    message = await wire.receive()
+                finally:
+                    idle.cancel()
+                if isinstance(message, Ping):
+                    wire.send(Done(message.id))
+                else:
+                    requests.add(request := spawn(self._answer(wire, message)))
+                    request.add_done_callback(requests.discard)
+                # Buffered input must not keep the loop from its other work.
+                await asyncio.sleep(0 if allowance.take() else 0.01)
+        finally:
+            for request in requests:
+                request.cancel()

@@ -1,0 +1,81 @@
+"""Journal events in plain words."""
+
+from __future__ import annotations
+
+import signal
+from typing import Callable
+
+from ..text import count
+from .journal import Event
+
+
+def short(host: str) -> str:
+    return host.partition(".")[0]
+
+
+def route(hosts: list[str]) -> str:
+    return " > ".join(map(short, hosts))
+
+
+def size(amount: float) -> str:
+    return f"{amount / 2**30:.1f} GB" if amount >= 2**30 else f"{amount / 2**20:.0f} MB"
+
+
+def _processes(event: Event) -> str:
+    return count(event["count"], "process")
+
+
+def _signal(number: int) -> str:
+    return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
+
+
+def _started(event: Event) -> str:
+    others = f" and {count(event['slots'] - 1, 'other slot')}" if event["slots"] > 1 else ""
+    return f"started in {short(event['slot'])}{others}"
+
+
+def _login(event: Event) -> str:
+    late = ", traced after it had begun" if event["late"] else ""
+    return f"login from {event['connection'].split()[0]}, by the route {route(event['route'])}{late}"
+
+
+def _usage(event: Event) -> str:
+    figures = f"{event['cpu_seconds']:.1f} CPU seconds, {size(event['peak_memory'])} at the peak"
+    text = f"used {figures} and up to {count(event['peak_processes'], 'process')} on {count(event['nodes'], 'node')}"
+    return text if event["complete"] else f"{text}; not every node sent its final figures"
+
+
+_SENTENCES: dict[str, Callable[[Event], str]] = {
+    "attempt-started": _started,
+    "attempt-ended": lambda e: f"the attempt ended: {e['evidence']}",
+    "login": _login,
+    "denied": lambda e: f"refused a login: {e['evidence']}",
+    "refused": lambda e: f"sent back to idle from {e['slot']}: {e['evidence']}",
+    "suspect": lambda e: f"a login of {e['user']} is a suspect: {e['evidence']}",
+    "suspect-ended": lambda e: f"an administrator ended a suspect login of {_processes(e)}",
+    "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
+    "ended": lambda e: f"ended {_processes(e)} with {_signal(e['signal'])}",
+    "killed": lambda e: f"killed {_processes(e)} that outlasted the grace period",
+    "unkillable": lambda e: f"{_processes(e)} could not be killed, so the job's slots here take no new job",
+    "would-end": lambda e: f"left {_processes(e)} running, which enforcing would have ended",
+    "leak": lambda e: f"what was left has used {e['cpu_seconds']:g} CPU seconds since the end",
+    "ipc": lambda e: f"found {count(e['count'], 'leftover IPC object')}, and removed {e['removed']}",
+    "namespace-removed": lambda e: "removed a network namespace that only the job had used",
+    "oom": lambda e: f"out of memory: {_processes(e)} killed on {e['node']}, where the limit is {e['limit_mb']} MB",
+    "stalled": lambda e: f"stalled: no CPU or I/O for {e['seconds']} s ({e['states']})",
+    "zombies": lambda e: f"{count(e['count'], 'zombie')} that nobody reaps",
+    "ghost": lambda e: f"{e['slot']} is a ghost: {e['evidence']}",
+    "suspended": lambda e: "suspended on every node",
+    "resumed": lambda e: "resumed",
+    "lease-renewed": lambda e: f"{e['lead']} was silent for the whole lease, but the schedd says that the job runs",
+    "usage": _usage,
+    "htcondor": lambda e: str(e["text"]),
+}
+
+
+def sentence(event: Event) -> str:
+    """An event of a later release is shown by its name."""
+    try:
+        return _SENTENCES[event["event"]](event)
+    except (KeyError, TypeError, ValueError, IndexError, AttributeError):
+        return str(event["event"])

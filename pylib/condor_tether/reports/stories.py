@@ -1,0 +1,62 @@
+"""The part of each job's journal that anyone may read, kept small enough to leave with the collector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .. import codec
+from .journal import Event
+
+MOST_STORIES = 500
+MOST_EVENTS = 100
+MOST_LOGINS = 20
+# Command lines and file names are the owner's alone.
+_PRIVATE = ("processes", "objects", "name")
+_ROUTINE = ("attempt-started", "attempt-ended", "usage")
+
+
+@dataclass
+class Story:
+    job: str
+    last: float = 0
+    notable: bool = False
+    lines: list[str] = field(default_factory=list)
+    logins: int = 0
+    logins_omitted: int = 0
+
+    def content(self) -> dict[str, object]:
+        return {"events": [codec.loads(line) for line in self.lines], "logins_omitted": self.logins_omitted}
+
+
+class Stories:
+    """Only of jobs that did more than start and exit in their own slot."""
+
+    def __init__(self) -> None:
+        self.all: dict[str, Story] = {}
+        self.changed: set[str] = set()
+
+    def add(self, event: Event) -> None:
+        if event.get("job", "?") == "?":
+            return
+        key, kind = f"{event.get('schedd')}#{event['job']}", event["event"]
+        story = self.all[key] = self.all.pop(key, Story(event["job"]))
+        story.last = max(story.last, event["time"])
+        story.notable = story.notable or _is_notable(event)
+        story.logins = 0 if kind == "attempt-ended" else story.logins + (kind == "login")
+        if kind == "login" and story.logins > MOST_LOGINS:
+            story.logins_omitted += 1
+        else:
+            public = {name: value for name, value in event.items() if name not in _PRIVATE or isinstance(value, int)}
+            story.lines = [*story.lines[1 - MOST_EVENTS :], codec.dumps(public)]
+        if story.notable:
+            self.changed.add(key)
+        elif kind == "usage" or (kind == "attempt-ended" and len(story.lines) == 1):
+            del self.all[key]
+        if len(self.all) > MOST_STORIES:
+            self.changed.discard(oldest := next(iter(self.all)))
+            del self.all[oldest]
+
+
+def _is_notable(event: Event) -> bool:
+    abnormal_end = event.get("reason") not in (None, "exited", "starter-exited", "all-exited")
+    return event["event"] not in _ROUTINE or abnormal_end or bool(event.get("restart")) or event.get("nodes", 1) > 1

@@ -3,9 +3,21 @@
 import pytest
 
 from harness import Pool, in_parallel
+from scenes import Outcome, census, configure, daemon_pid, new_tag, start_daemon, wait_census
 
 INCLUDE = "/etc/condor/config.d/99-tether.conf"
 KNOBS = "/etc/condor/config.d/50-test.conf"
+LOG = "/var/log/condor/TetherLog"
+
+
+def pytest_collection_modifyitems(items):
+    """The tests on stock HTCondor come first, so that the pool is set up once."""
+
+    def on_stock(item):
+        chosen = item.callspec.params.get("outcome") if hasattr(item, "callspec") else None
+        return chosen == "stock" or "stock" in item.fixturenames
+
+    items.sort(key=lambda item: not on_stock(item))
 
 
 @pytest.fixture(scope="session")
@@ -16,13 +28,16 @@ def pool(suite):
 
 @pytest.fixture
 def installed(pool):
-    """The pool with the package on every host, whether or not it is set up."""
+    """The pool with the package on every host, whether or not it is set up. A bug that the daemon logs fails the test."""
     if any(in_parallel(lambda host: host.run("command -v condor-tether", check=False).returncode, pool.hosts)):
         pool.install()
+    pool.each(f"[ ! -e {LOG} ] || : >{LOG}")
     yield pool
     pool.heal()
-    in_parallel(_drop_knobs, [host for host in pool.hosts if host.up])
+    in_parallel(_restore, [host for host in pool.hosts if host.up])
     pool.reset()
+    logs = [done.stdout for done in pool.each(f"cat {LOG}", check=False)]
+    assert not any("Traceback" in log for log in logs), "\n".join(logs)
 
 
 @pytest.fixture
@@ -34,9 +49,31 @@ def stock(installed):
 @pytest.fixture
 def tethered(installed):
     installed.each(f"grep -qsx 'TETHER_MODE = enforce' {INCLUDE} || condor-tether setup --mode enforce")
+    in_parallel(start_daemon, [host for host in installed.workers if not daemon_pid(host)])
     return installed
 
 
-def _drop_knobs(host):
+@pytest.fixture(params=["stock", "tethered"])
+def outcome(request, pool):
+    return Outcome(request.getfixturevalue(request.param), request.param == "tethered")
+
+
+@pytest.fixture
+def bystander(pool):
+    """Alice's own logins, one on each worker and from another worker. They must outlive the test.
+
+    Name it after the fixture that sets the pool up.
+    """
+    tag, everywhere = new_tag(), {host.name: 1 for host in pool.workers}
+    for source, target in zip(pool.workers, [*pool.workers[1:], pool.workers[0]]):
+        source.start(f"ssh {target.name} sleep {tag}", user="alice")
+    wait_census(pool, tag, everywhere)
+    yield tag
+    assert census(pool, tag) == everywhere
+
+
+def _restore(host):
+    if pid := daemon_pid(host):
+        host.run(f"kill -CONT {pid}; [ ! -e /run/condor-tether/off ] || condor-tether on", check=False)
     if host.run(f"test -e {KNOBS}", check=False).returncode == 0:
-        host.configure(None)
+        configure([host], None)

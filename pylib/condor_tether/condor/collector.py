@@ -39,9 +39,11 @@ def advertise(kind: str, node: str, ads: list[tuple[str, str, dict[str, Any], in
 
 def fetch(kind: str, job: str = "") -> list[dict[str, Any]]:
     """The contents of the ads that the workers have left."""
-    constraint = f'MyType == "{kind}"' + (f" && TetherJob == {ad_literal(job)}" if job else "")
+    constraint = f"TetherJob == {ad_literal(job)}"
     contents = []
-    for payload in tools.run("condor_status", "-generic", "-constraint", constraint, "-af", "TetherPayload").split():
+    for payload in tools.run(
+        "condor_status", "-subsystem", kind, "-constraint", constraint, "-af", "TetherPayload"
+    ).split():
         with contextlib.suppress(binascii.Error, zlib.error, ValueError):
             contents.append(codec.loads(zlib.decompressobj().decompress(base64.b64decode(payload), LARGEST_PAYLOAD)))
     return contents

@@ -66,12 +66,17 @@ class Status:
     async def slot_ads(self, request: Request) -> dict[str, Any]:
         ads = self._ads()
         if ads["version"] == request["version"]:
+            before = self._outline()
             for _ in range(HOLD_SECONDS // 2):
                 await asyncio.sleep(2)
-                if self._node_lines() != ads["node"]:
+                if self._outline() != before:
                     break
             ads = self._ads()
         return {"version": ads["version"]} if ads["version"] == request["version"] else ads
+
+    def _outline(self) -> object:
+        """Cheap to make, and changes with all but the figures."""
+        return self._node_lines(), self._node.journal.counts.copy(), len(self._runs.latest())
 
     def _problem(self) -> str:
         problems = [

@@ -1,0 +1,158 @@
+"""What the pool tests stage, and how they look at the result.
+
+A process under test is `sleep TAG`, with a tag that nothing else uses.
+"""
+
+import itertools
+import json
+import time
+
+from harness import USERS, in_parallel, wait_for
+
+JOURNAL = "/var/log/condor-tether/journal.jsonl"
+PEER_PORT = 296
+_tags = itertools.count(70001)
+
+
+def new_tag():
+    return next(_tags)
+
+
+def detach(tag, before=""):
+    """A shell line that leaves a sleeper with no parent, terminal or environment."""
+    return f'setsid env -i sh -c "{before}exec sleep {tag}" </dev/null >/dev/null 2>&1 &'
+
+
+def leave_on(hosts, tag, before=""):
+    return "\n".join(f"ssh {host} '{detach(tag, before)}'" for host in hosts)
+
+
+IGNORING_TERM = 'trap \\"\\" TERM; '
+ON_NODE_0 = '[ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 600\n'
+UNTIL_TOLD = "until [ -e finish ]; do sleep 0.1; done"
+
+
+def tell(job, name="finish"):
+    (job.path / name).touch()
+
+
+def sleepers(host, tag):
+    return [process for process in host.processes() if process.args == f"sleep {tag}"]
+
+
+def census(pool, tag):
+    """How many there are on each worker that has any."""
+    found = {host.name: len(sleepers(host, tag)) for host in pool.workers if host.up}
+    return {name: number for name, number in found.items() if number}
+
+
+def wait_census(pool, tag, expected, timeout=30):
+    try:
+        wait_for(lambda: census(pool, tag) == expected, f"sleepers {expected}", timeout)
+    except TimeoutError as error:
+        raise AssertionError(f"{error}, but there are {census(pool, tag)}") from None
+
+
+def stays(pool, tag, expected, seconds=1.0):
+    deadline = time.monotonic() + seconds
+    while True:
+        assert census(pool, tag) == expected
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.1)
+
+
+def in_cgroups_of_ours(host):
+    return [process for process in host.processes() if "/tether_" in process.cgroup]
+
+
+def of_user(host, user="alice"):
+    return [process for process in host.processes() if process.uid == USERS[user] and process.state != "Z"]
+
+
+def report(host, command, user="root"):
+    return json.loads(host.run(f"condor-tether {command} --json", user=user).stdout)
+
+
+def journal(host, job=None, event=None):
+    lines = host.run(f"cat {JOURNAL}", check=False).stdout.split("\n")[:-1]
+    events = [json.loads(line) for line in lines]
+    return [e for e in events if (not job or e.get("job") == job.id) and event in (None, e["event"])]
+
+
+def wait_event(host, job, event, timeout=30):
+    return wait_for(lambda: journal(host, job, event), f"{event} in the journal of {host.name}", timeout)[-1]
+
+
+def alarms(host):
+    return {alarm["code"] for alarm in report(host, "status")["alarms"]}
+
+
+def configure(hosts, text):
+    """Set knobs until the test ends, and wait until each daemon has them."""
+
+    def on(host):
+        loads = "grep -c 'the mode is' /var/log/condor/TetherLog"
+        before, running = host.run(loads, check=False).stdout, daemon_pid(host)
+        host.configure(text)
+        if running:
+            wait_for(lambda: host.run(loads).stdout != before, f"the daemon on {host.name} to reconfigure")
+
+    in_parallel(on, hosts)
+
+
+def daemon_pid(host):
+    return next((p.pid for p in host.processes() if p.uid == 0 and "tether/daemon" in p.args.split(" -c ")[0]), None)
+
+
+def wait_daemon(host, other_than=None):
+    def answers():
+        done = host.run("condor-tether status --json", check=False)
+        return done.returncode == 0 and json.loads(done.stdout)["pid"] != other_than
+
+    wait_for(answers, f"the daemon on {host.name}")
+
+
+def restart_daemon(host, signal="KILL"):
+    pid = daemon_pid(host)
+    host.run(f"kill -{signal} {pid}")
+    wait_daemon(host, other_than=pid)
+
+
+def stop_daemon(host):
+    host.run("condor_off -daemon TETHER")
+    wait_for(lambda: not daemon_pid(host), f"the daemon on {host.name} to stop")
+
+
+def start_daemon(host):
+    host.run("condor_on -daemon TETHER")
+    wait_daemon(host)
+
+
+def starter_of(host, job):
+    """The pid of the starter above the job's script."""
+    script = next(p for p in host.processes() if p.args.endswith(f"{job.dir}/job") and p.uid)
+    by_pid = {process.pid: process for process in host.processes()}
+    while not script.args.startswith("condor_starter"):
+        script = by_pid[script.ppid]
+    return script.pid
+
+
+def slot_value(pool, host, expression, constraint="true"):
+    """From the collector, for each of the host's slots that meets the constraint."""
+    where = f'Machine == "{host.fqdn}" && ({constraint})'
+    return pool.head.run(f"condor_status -constraint '{where}' -af '{expression}'").stdout.splitlines()
+
+
+class Outcome:
+    """One scene on stock HTCondor and with condor-tether. It must leak on the one and not on the other."""
+
+    def __init__(self, pool, tethered):
+        self.pool, self.tethered = pool, tethered
+
+    def after_the_job(self, tag, leaked):
+        if self.tethered:
+            wait_census(self.pool, tag, {})
+            wait_for(lambda: not any(map(in_cgroups_of_ours, self.pool.workers)), "the annexes to empty")
+        else:
+            stays(self.pool, tag, leaked, 0.5)

@@ -22,7 +22,7 @@ WEAKER_TRACKING = {
 }
 CONTROLLERS = {"memory": "memory limit", "cpu": "CPU weight"}
 ALARMS = {
-    "pam-missed": (PROBLEM, "Correct what the pam, sshd and selinux findings name; without one, the daemon was down."),
+    "pam-missed": (PROBLEM, "Correct any pam, sshd or selinux finding. The next login that passes PAM clears this."),
     "lead-silent": (PROBLEM, "Run doctor on the job's first node, and `condor-tether doctor THAT-NODE` here."),
     "peer-unreachable": (PROBLEM, "Run `condor-tether doctor PEER`. If that host is no worker, set TETHER_PEERS."),
     "unkillable": (PROBLEM, "`condor-tether ps` shows the process. Free what it waits for, or reboot the node."),

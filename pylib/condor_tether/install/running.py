@@ -18,13 +18,16 @@ from . import condor_config
 PATIENCE = 90
 
 
+def _shares(namespace: str, process: psutil.Process) -> bool:
+    try:
+        return os.readlink(f"/proc/{process.pid}/ns/{namespace}") == os.readlink(f"/proc/self/ns/{namespace}")
+    except OSError:
+        return False
+
+
 def _is_the_nodes(process: psutil.Process) -> bool:
     """A job may run an HTCondor of its own, as its user or as root of a container."""
-    try:
-        same_pids = os.readlink(f"/proc/{process.pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
-        return same_pids and process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE
-    except (OSError, psutil.Error):
-        return False
+    return _shares("pid", process) and process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE
 
 
 def processes(name: str) -> list[psutil.Process]:
@@ -65,7 +68,9 @@ def wait_until(condition: Callable[[], object], seconds: float = PATIENCE) -> bo
 
 def startd_is_current() -> bool:
     """A startd that does not tell is starting, or hides its config. A starter reads the files anyway."""
-    names = ("TETHER", "TETHER_MODE") if processes("condor_startd") else ()
+    # rpm may run its scriptlets with no network, where the question would hang.
+    in_reach = any(_shares("net", startd) for startd in processes("condor_startd"))
+    names = ("TETHER", "TETHER_MODE") if in_reach else ()
     return all(condor_config.in_startd(name) in (None, condor_config.value(name, "STARTD")) for name in names)
 
 

@@ -28,7 +28,7 @@ def pool(suite):
 
 @pytest.fixture
 def installed(pool):
-    """The pool with the package on every host, whether or not it is set up. A bug that the daemon logs fails the test."""
+    """The pool with the package on every host, set up or not. A traceback in a daemon's log fails the test."""
     if any(in_parallel(lambda host: host.run("command -v condor-tether", check=False).returncode, pool.hosts)):
         pool.install()
     pool.each(f"[ ! -e {LOG} ] || : >{LOG}")

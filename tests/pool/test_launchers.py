@@ -7,6 +7,7 @@ from scenes import (
     ON_NODE_0,
     UNTIL_TOLD,
     census,
+    configure,
     detach,
     journal,
     leave_on,
@@ -60,9 +61,9 @@ def test_l2_every_way_of_ending_a_job_ends_its_ranks(outcome, bystander):
     for way, tag in tags.items():
         ranks = f"mkdir once || exit 0; {MPIRUN} --host n2:1,n3:1 rank-openmpi '{detach(tag)}'"
         limit = "JobStatus == 2 && time() > MY.Deadline" if way == "out of time" else None
-        jobs[way] = pool.submit(f"{ON_NODE_0}{ranks}\n{UNTIL_TOLD}", nodes=ALL, periodic_remove=limit)
+        jobs[way] = pool.submit(f"{ranks}\n{UNTIL_TOLD}", on="n1", periodic_remove=limit)
     for tag in tags.values():
-        wait_census(pool, tag, {"n2": 1, "n3": 1}, timeout=90)
+        wait_census(pool, tag, {"n2": 1, "n3": 1}, timeout=60)
     jobs["held"].hold()
     jobs["vacated"].vacate()
     pool.head.run(f"condor_qedit {jobs['out of time'].cluster} Deadline 1", user="alice")
@@ -77,12 +78,10 @@ def test_l2_every_way_of_ending_a_job_ends_its_ranks(outcome, bystander):
 
 def test_l3_hydra_with_a_login_to_the_jobs_own_node(outcome, bystander):
     pool, tag = outcome.pool, new_tag()
-    # Hydra forks on its own host unless that goes by another name.
-    hydra = (
-        f"mpiexec.hydra -launcher ssh -hosts localhost.,n2,n3 -localhost n1 -n 3 rank-mpich '{detach(tag)} sleep 600'"
-    )
-    job = pool.submit(ON_NODE_0 + hydra.replace("localhost.", "127.0.0.2"), nodes=ALL)
-    wait_census(pool, tag, ONE_EACH, timeout=60)
+    # Hydra forks on its own host, unless that goes by an address that no interface lists.
+    hydra = f"mpiexec.hydra -launcher ssh -hosts n2,n3,127.0.0.2 -iface eth0 -n 3 rank-mpich '{detach(tag)} sleep 600'"
+    job = pool.submit(ON_NODE_0 + hydra, nodes=ALL)
+    wait_census(pool, tag, ONE_EACH)
     job.remove()
     job.wait_done()
     outcome.after_the_job(tag, ONE_EACH)
@@ -145,7 +144,12 @@ ssh -p 4022 n2 hostname -s"""
 
 def test_l7_htcondors_openmpiscript_and_a_jobs_own_sshd_work_and_leave_no_sshd(outcome):
     pool = outcome.pool
-    pool.each("install -m 755 /dev/stdin /usr/local/bin/say-host", input="#!/bin/sh\nexec rank-openmpi 'hostname -s'\n")
+    configure(pool.workers, "OPENMPI_INSTALL_PATH = /usr/local/openmpi")
+    pool.each("mkdir -p /usr/local/openmpi/bin; ln -sf /usr/bin/{mpirun,prte}* /usr/local/openmpi/bin")
+    say = "printf '#!/bin/sh\\nexec rank-openmpi \"hostname -s\"' >say.$_CONDOR_PROCNO"
+    script = f"{say}; ln -sf /usr/bin/mpirun.openmpi mpirun; exec /usr/local/share/openmpiscript $PWD/say.0"
+    example = pool.submit(script, nodes=["n1", "n2"], want_io_proxy="true")
+    assert (example.wait_done()["ExitCode"], sorted(example.output().split())) == (0, ["n1", "n2"]), example.error()
     own = pool.submit(OWN_SSHD, nodes=["n1", "n2"])
     assert (own.wait_done()["ExitCode"], own.output()) == (0, "n2\n")
     wait_for(lambda: not [p for host in pool.workers for p in of_user(host) if "sshd" in p.args], "the sshds to end")

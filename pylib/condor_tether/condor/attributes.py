@@ -15,6 +15,7 @@ Attributes = Mapping[str, Union[str, float, bool]]
 def of_attempt(attempt: Attempt, usage: Usage) -> Attributes:
     return {
         "TetherAttempt": attempt.id,
+        "TetherStarted": attempt.job.started,
         "TetherNodes": 1 + len(attempt.reports),
         "TetherCpuSeconds": round(float(usage.cpu_seconds), 2),
         "TetherPeakMemoryMB": math.ceil(usage.peak_memory / 2**20),

@@ -65,8 +65,9 @@ class Meter:
         figures.cpu_seconds = max(figures.cpu_seconds, part.holding.cpu_seconds())
         if began >= census.not_before and (figures.cpu_seconds != census.cpu_seconds or part.holding.by_lineage):
             census.cpu_seconds = figures.cpu_seconds
-            figures.processes, memory = await offload(_count, part.holding)
-            figures.peak_processes = max(figures.peak_processes, figures.processes)
+            processes, memory = await offload(_count, part.holding)
+            figures.processes = 0 if isinstance(part, Run) and part.ended else processes
+            figures.peak_processes = max(figures.peak_processes, processes)
             figures.peak_memory = max(figures.peak_memory, memory)
             census.not_before = began + max(0.5, min(50 * (time.monotonic() - began), 10))
             self._node.store.save(part)

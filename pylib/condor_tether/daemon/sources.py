@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 
 from ..linux.sockets import Connection
 from ..ownership.logins import Finding
 from ..peers.links import Links
-from ..peers.messages import Found, Whose
-from ..tasks import offload
+from ..peers.messages import Found, Ping, Whose
+from ..tasks import offload, spawn
 from .node import Node
 from .origins import Origins
 from .workers import Workers
 
-# Long enough for the master to restart a daemon.
-RESTART_SECONDS = 4
+# What a short login detaches cannot be traced later. So for a worker that has answered before, the first login to
+# find it silent waits out a restart of its daemon or a hiccup of the network.
+PATIENCE = 8
 UNREACHABLE_FOR = 600
 
 
@@ -23,6 +25,7 @@ class Sources:
     def __init__(self, node: Node, origins: Origins, workers: Workers, links: Links) -> None:
         self._node, self._origins, self._workers, self._links = node, origins, workers, links
         self._failed: dict[str, float] = {}
+        self._probed: set[str] = set()
 
     def has_answered(self, address: str) -> bool:
         return address in self._links.names
@@ -53,22 +56,21 @@ class Sources:
         return finding if finding and finding.origin else None
 
     async def _ask_peer(self, address: str, connection: Connection) -> Finding:
-        give_up = time.monotonic() + RESTART_SECONDS
+        give_up = time.monotonic() + PATIENCE
         while True:
             try:
                 return await self._request(address, connection)
             except OSError as error:
                 is_worker = self.has_answered(address) or await self._is_host_of_a_job(address)
-                restarting = is_worker and isinstance(error, ConnectionError) and not self.failed_lately(address)
-                if not restarting or time.monotonic() > give_up:
+                hopeful = self.has_answered(address) or (is_worker and isinstance(error, ConnectionRefusedError))
+                if not hopeful or self.failed_lately(address) or time.monotonic() > give_up:
                     return self._unanswered(address, error.strerror or str(error), is_worker)
             await asyncio.sleep(0.1)
 
     async def _request(self, address: str, connection: Connection) -> Finding:
         link = await self._links.to(address, connection.server)
-        self._failed.pop(address, None)
         answer = await link.request(lambda number: Whose(number, str(connection)))
-        self._node.alarms.clear("peer-unreachable", address)
+        self._recovered(address)
         if not isinstance(answer, Found):
             return Finding(f"{address} did not understand the question", certain=False)
         if origin := answer.finding.origin:
@@ -89,4 +91,19 @@ class Sources:
         self._failed[address] = time.monotonic()
         if is_worker:
             self._node.alarms.set("peer-unreachable", address, text)
+            if address not in self._probed:
+                self._probed.add(address)
+                spawn(self._probe(address)).add_done_callback(lambda _: self._probed.remove(address))
         return Finding(text, certain=False)
+
+    async def _probe(self, address: str) -> None:
+        """Notice that the worker is back before its next login has to."""
+        while self.failed_lately(address):
+            await asyncio.sleep(0.5 + (time.monotonic() - self._failed[address]) / 20)
+            with contextlib.suppress(OSError):
+                await (await self._links.to(address)).request(Ping)
+                self._recovered(address)
+
+    def _recovered(self, address: str) -> None:
+        self._failed.pop(address, None)
+        self._node.alarms.clear("peer-unreachable", address)

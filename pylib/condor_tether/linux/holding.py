@@ -73,7 +73,7 @@ class Holding:
             if not all([self.move(process.pid) for process in fresh]):
                 break
             moved.update((process.pid, process.cpu + process.reaped_cpu) for process in fresh)
-        self.follow(newcomers.family, session)
+        self.follow([process.pid for process in newcomers.trace()], session)
         return 0
 
     def move(self, pid: Pid) -> bool:

@@ -1,0 +1,128 @@
+"""The kernel does what the daemon relies on."""
+
+import os
+import signal
+import socket
+import sys
+
+import pytest
+
+from condor_tether.linux import namespaces, network, processes, sockets, sshd
+from condor_tether.linux.cgroups import Cgroup
+from condor_tether.linux.holding import Holding
+from condor_tether.linux.sockets import Connection
+from condor_tether.pids import Pid
+from harness import wait_for
+
+
+def release(child):
+    child.stdin.write(b"\n")
+    return child.stdout.readline()
+
+
+def test_a_cgroup_keeps_and_kills_what_detaches_and_nothing_else(start, cgroup):
+    (child, pid), (bystander, _) = start("(setsid env -i sleep 600 &); echo"), start("")
+    holding = Holding(cgroup)
+    assert holding.move(pid)
+    release(child)
+    child.wait()
+    wait_for(lambda: [process.name for process in holding.members()] == ["sleep"], "the sleeper")
+    assert not cgroup.remove()
+    holding.kill()
+    wait_for(cgroup.remove, "the cgroup to empty")
+    assert bystander.poll() is None
+
+
+@pytest.mark.parametrize("with_cgroup", [True, False])
+def test_a_running_family_is_taken_whole(start, cgroup, with_cgroup):
+    (child, pid), (bystander, _) = start("sleep 600 & sh -c 'sleep 600 & echo; wait' & wait"), start("")
+    release(child)
+    holding = Holding(cgroup if with_cgroup else None)
+    holding.take([pid])
+    child.kill()
+    child.wait()
+    assert (len(holding.members()), holding.by_lineage) == (3, not with_cgroup)
+    holding.kill()
+    wait_for(lambda: not holding.populated(), "the family to die")
+    assert bystander.poll() is None
+
+
+def test_a_cgroup_that_reuses_the_name_is_neither_read_nor_killed(start, cgroup):
+    bystander, pid = start("echo")
+    os.rmdir(cgroup.path)
+    os.mkdir(cgroup.path)
+    Cgroup.at(cgroup.path).add(pid.number)
+    Holding(cgroup).kill()
+    assert (cgroup.numbers(), release(bystander)) == ([], b"\n")
+
+
+def test_a_cgroup_of_htcondors_is_never_killed():
+    os.makedirs("/sys/fs/cgroup/jobs/slot1", exist_ok=True)
+    with pytest.raises(PermissionError):
+        Cgroup.at("/sys/fs/cgroup/jobs/slot1").kill()
+
+
+def test_a_signal_does_not_reach_a_process_that_reuses_the_number(start):
+    bystander, pid = start("echo; read _")
+    processes.send(Pid(pid.number, pid.start - 1), signal.SIGKILL)
+    assert release(bystander) == b"\n"
+    processes.send(pid, signal.SIGKILL)
+    assert bystander.wait() == -signal.SIGKILL
+
+
+def test_a_process_named_like_a_stat_line_or_like_sshd_fools_nobody(start):
+    child, pid = start(
+        'read name; printf %s "$name" >/proc/self/comm; echo; read name; printf sshd >/proc/self/comm; echo; read _'
+    )
+    child.stdin.write(b"\n")
+    child.stdin.write(b"a) Z 1 (b\n")
+    child.stdout.readline()
+    seen = processes.find(pid)
+    assert (seen.name, seen.parent, seen.dead) == ("a) Z 1 (b", os.getpid(), False)
+    release(child)
+    assert (processes.find(pid).name, sshd.is_privileged(processes.find(pid))) == ("sshd", False)
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_socket_names_its_cgroup_and_a_listener_is_no_connection(start, cgroup, address):
+    with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as listener:
+        port = listener.getsockname()[1]
+        program = f"import socket; s = socket.create_connection(('{address}', {port})); print(flush=True); input()"
+        child, pid = start(f'exec {sys.executable} -c "{program}"')
+        cgroup.add(pid.number)
+        release(child)
+        accepted, (_, client_port, *_) = listener.accept()
+        with accepted:
+            connection = Connection(address, client_port, address, port)
+            found = sockets.client_end(connection)
+            assert (found.cgroup_id, found.held_by(pid.number)) == (cgroup.inode, True)
+            assert sockets.server_end(connection).held_by(os.getpid())
+            assert sshd.connection_of(processes.look(os.getpid())) == connection
+            assert sockets.server_end(Connection(address, 1, address, port)) is None
+
+
+def test_a_connection_in_another_namespace_is_found_only_there(start):
+    program = "import socket as s; l = s.create_server(('', 22)); "
+    program += "c = s.create_connection(('127.0.0.1', 22), 5, ('', 40000)); print(flush=True); input()"
+    child, pid = start(f'exec unshare -n sh -c \'ip link set lo up; exec "$0" -c "$1"\' {sys.executable} "{program}"')
+    release(child)
+    connection = Connection("127.0.0.1", 40000, "127.0.0.1", 22)
+    assert list(namespaces.foreign(processes.numbers()).values()) == [[pid.number]]
+    assert namespaces.inside(pid.number, lambda: sockets.client_end(connection)).held_by(pid.number)
+    assert sockets.client_end(connection) is None
+
+
+def test_the_survey_has_subnets_and_gateways_but_no_default_route():
+    steps = [
+        "link add near type veth peer name far",
+        "address add 10.9.0.1/24 dev near",
+        "link set near up",
+        "link set far up",
+    ]
+    steps += ["route add 10.8.0.0/16 via 10.9.0.2", "route add default via 10.9.0.3"]
+    assert [os.system(f"ip {step}") for step in steps] == [0] * len(steps)
+    found = network.survey()
+    os.system("ip link delete near")
+    assert "10.9.0.0/24" in map(str, found.subnets)
+    assert [found.is_local(address) for address in ("10.9.0.1", "10.9.0.2")] == [True, False]
+    assert [found.gateway_to(address) for address in ("10.8.3.4", "192.0.2.1")] == ["10.9.0.2", None]

@@ -1,0 +1,210 @@
+"""Cases F1 to F9 and L10: the promise holds when something else has gone wrong."""
+
+import pytest
+
+from harness import wait_for
+from scenes import (
+    IGNORING_TERM,
+    ON_NODE_0,
+    PEER_PORT,
+    UNTIL_TOLD,
+    alarms,
+    census,
+    daemon_pid,
+    detach,
+    in_cgroups_of_ours,
+    journal,
+    leave_on,
+    new_tag,
+    of_user,
+    report,
+    restart_daemon,
+    start_daemon,
+    starter_of,
+    stays,
+    stop_daemon,
+    tell,
+    wait_census,
+    wait_daemon,
+    wait_event,
+)
+
+LEASE = 20  # the shortest that condor_submit allows
+
+
+def restartable(tag):
+    """The second run writes down how many of the first one's processes it finds."""
+    count = f"""for n in n1 n2 n3; do ssh $n "pgrep -fx 'sleep {tag}'"; done | wc -l >found.new; mv found.new found"""
+    return f"mkdir once || {{ {count}; exit; }}\n{leave_on(['n1', 'n2', 'n3'], tag, IGNORING_TERM)}\nsleep 600"
+
+
+@pytest.mark.parametrize("where", ["n1", "n3"])
+def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystander, where):
+    pool, tag = outcome.pool, new_tag()
+    job = pool.submit(restartable(tag), on="n1", job_lease_duration=0, job_max_vacate_time=6)
+    wait_census(pool, tag, {"n1": 1, "n2": 1, "n3": 1})
+    pool.head.run(f"condor_qedit {job.id} Requirements 'Machine == \"{where}.pool.test\"'", user="alice")
+    pool.n1.run(f"kill -KILL {starter_of(pool.n1, job)}")
+    assert job.wait_file("found", timeout=60) == ("0\n" if outcome.tethered else "3\n")
+    if outcome.tethered:
+        assert journal(pool.n1, job, "attempt-ended")[0]["reason"] == "starter-died"
+
+
+def test_a_job_restarted_while_its_old_run_lives_has_that_run_ended_first(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    job = pool.submit(restartable(tag), on="n1", job_lease_duration=0, job_max_vacate_time=1)
+    wait_census(pool, tag, {"n1": 1, "n2": 1, "n3": 1})
+    wait_event(pool.n1, job, "attempt-started")
+    stays(pool, tag, {"n1": 1, "n2": 1, "n3": 1})  # the restart must come in a later second than the start
+    pool.head.run(f"condor_qedit {job.id} Requirements 'Machine == \"n3.pool.test\"'", user="alice")
+    hung = f"{starter_of(pool.n1, job)} {pool.n1.condor_pids('condor_startd')[0]}"
+    pool.n1.run(f"kill -STOP {hung}")
+    try:
+        pool.head.run(f"kill -KILL {pool.head.condor_pids('condor_shadow')[0]}")
+        assert job.wait_file("found", timeout=90) == "0\n"
+        assert journal(pool.n1, job, "attempt-ended")[0]["reason"] == "restarted"
+        assert not [process for process in of_user(pool.n1) if job.dir in process.args]
+    finally:
+        pool.n1.run(f"kill -CONT {hung}")
+
+
+def test_f2_all_is_cleaned_when_htcondor_is_back(outcome, bystander):
+    pool, tag, everywhere = outcome.pool, new_tag(), {"n1": 1, "n2": 1, "n3": 1}
+    job = pool.submit(f"mkdir once || exit\n{leave_on(everywhere, tag)}\nexec sleep {tag}", on="n1")
+    everywhere["n1"] += 1
+    wait_census(pool, tag, everywhere)
+    pool.n1.run(f"kill -KILL {' '.join(map(str, filter(None, [daemon_pid(pool.n1), *pool.n1.condor_pids()])))}")
+    stays(pool, tag, everywhere)
+    pool.n1.start_condor()
+    pool.n1.wait_condor()
+    outcome.after_the_job(tag, everywhere)
+    job.remove()
+
+
+def test_f3_nothing_is_ended_when_the_schedd_and_the_shadow_come_back(tethered):
+    pool, tag = tethered, new_tag()
+    job = pool.submit(f"{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, tag, {"n2": 1})
+    wait_for(lambda: job.ad().get("NumJobStarts") == 1, "the schedd to have the start on disk")
+    pool.head.run(f"kill -KILL {pool.head.condor_pids('condor_schedd')[0]} {pool.head.condor_pids('condor_shadow')[0]}")
+    wait_for(lambda: "\n023 " in job.log(), "the shadow to reconnect", 60)
+    stays(pool, tag, {"n2": 1})
+    tell(job)
+    assert job.wait_done()["ExitCode"] == 0
+    wait_census(pool, tag, {})
+
+
+def test_f4_f8_a_lease_outlasts_a_blocked_port_and_a_short_cut_but_not_a_long_one(tethered):
+    """n2 has only its way to the lead's port blocked, and n3 is cut off."""
+    pool, tag, both = tethered, new_tag(), {"n2": 1, "n3": 1}
+    job = pool.submit(f"{leave_on(both, tag)}\n{UNTIL_TOLD}", on="n1", job_lease_duration=LEASE)
+    wait_census(pool, tag, both)
+    pool.cut("n3")
+    stays(pool, tag, both, LEASE / 3)
+    pool.heal()
+    pool.block_port("n1", PEER_PORT)
+    pool.cut("n3")
+    wait_census(pool, tag, {"n2": 1}, timeout=2 * LEASE)
+    assert wait_event(pool.n3, job, "attempt-ended")["reason"] == "lease-expired"
+    wait_event(pool.n2, job, "lease-renewed", timeout=LEASE)
+    assert "lead-silent" in alarms(pool.n2)
+    stays(pool, tag, {"n2": 1})
+    pool.heal()
+    wait_for(lambda: "lead-silent" not in alarms(pool.n2), "the alarm to clear")
+    tell(job)
+    wait_census(pool, tag, {})
+
+
+def test_f8_a_blocked_port_holds_up_one_login_and_a_lasting_one_is_traced_later(tethered):
+    pool, tag = tethered, new_tag()
+    pool.block_port("n1", PEER_PORT)
+    script = f"ssh n2 true; touch first\nssh n2 'sleep {tag} & {detach(tag)} wait' &\n{UNTIL_TOLD}"
+    job = pool.submit(ON_NODE_0 + script, nodes=["n1", "n2"])
+    job.wait_file("first")
+    wait_census(pool, tag, {"n2": 2})
+    # The second login has run its command while the question about it is still out.
+    mine = [event for event in journal(pool.n2, event="login-left") if event["time"] > job.ad()["QDate"]]
+    assert len(mine) == 1
+    assert "peer-unreachable" in alarms(pool.n2)
+    pool.heal()
+    assert wait_event(pool.n2, job, "login")["late"]
+    tell(job)
+    wait_census(pool, tag, {})
+
+
+def test_f5_daemons_restart_on_either_end_and_jobs_end_while_they_are_down(tethered, bystander):
+    pool, tags = tethered, {name: new_tag() for name in ("lead down", "annex down", "lives")}
+    jobs = {name: pool.submit(f"{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1") for name, tag in tags.items()}
+    for tag in tags.values():
+        wait_census(pool, tag, {"n2": 1})
+    restart_daemon(pool.n1, "KILL")
+    restart_daemon(pool.n2, "KILL")
+    for name, host in (("lead down", pool.n1), ("annex down", pool.n2)):
+        stop_daemon(host)
+        tell(jobs[name])
+        jobs[name].wait_done()
+        assert census(pool, tags[name]) == {"n2": 1}
+        start_daemon(host)
+        wait_census(pool, tags[name], {})
+    stays(pool, tags["lives"], {"n2": 1})
+    tell(jobs["lives"])
+    wait_census(pool, tags["lives"], {})
+
+
+def test_f5_a_login_waits_out_a_restart_on_either_end(tethered):
+    pool, tag = tethered, new_tag()
+    steps = "".join(f"until [ -e {step} ]; do sleep 0.02; done\n{leave_on(['n2'], tag)}\n" for step in ("n1", "n2"))
+    job = pool.submit(f"ssh n2 true; touch ready\n{steps}{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    for logins, host in enumerate((pool.n1, pool.n2), 1):
+        host.run(f"kill -KILL {daemon_pid(host)}; touch {job.dir}/{host.name}")
+        wait_census(pool, tag, {"n2": logins})
+        wait_daemon(host)
+    tell(job)
+    wait_census(pool, tag, {})
+
+
+def test_a_rebooted_lead_has_ended_its_attempts(tethered):
+    pool, tag = tethered, new_tag()
+    job = pool.submit(f"mkdir once || exit\n{leave_on(['n2'], tag)}\nsleep 600", on="n1")
+    wait_census(pool, tag, {"n2": 1})
+    pool.n1.reboot()
+    wait_census(pool, tag, {}, timeout=60)
+    assert wait_event(pool.n2, job, "attempt-ended")["reason"] in ("lead-rebooted", "restarted")
+
+
+HOPPER = "import os, signal\nsignal.signal(15, signal.SIG_IGN)\nwhile not os.fork(): pass"
+
+
+def test_f6_forking_ignoring_stopping_and_nesting_leave_nothing(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    script = f"""echo '{HOPPER}' >hopper.py
+ssh n2 "nice python3 $PWD/hopper.py </dev/null >/dev/null 2>&1 &"
+{leave_on(["n2"], tag, IGNORING_TERM)}
+ssh n2 "sh -c 'kill -STOP \\$\\$' </dev/null >/dev/null 2>&1 &"
+nest=/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/nest/deeper
+mkdir -p $nest && echo $$ >$nest/cgroup.procs && grep -c deeper /proc/self/cgroup >nested
+{leave_on(["n3"], tag)}
+{UNTIL_TOLD}"""
+    job = pool.submit(script, on="n1", job_max_vacate_time=1)
+    wait_census(pool, tag, {"n2": 1, "n3": 1})
+    assert job.read("nested") == "1\n"
+    assert "T" in {process.state for process in in_cgroups_of_ours(pool.n2)}
+    tell(job)
+    wait_census(pool, tag, {})
+    annex = f"/sys/fs/cgroup/htcondor/tether_{journal(pool.n2, job)[0]['attempt']}_2001"
+    wait_for(lambda: pool.n2.run(f"test -e {annex}", check=False).returncode, "the annex to be removed")
+
+
+def test_l10_bursts_of_short_logins_all_succeed_and_leave_no_state(tethered):
+    pool, logins = tethered, 2000 if tethered.suite == "forky" else 200
+    # The cheapest key exchange, since the pool's hosts share two cores.
+    ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n2 grep -c tether_ /proc/self/cgroup"
+    descriptors = f"ls /proc/{daemon_pid(pool.n2)}/fd | wc -l"
+    before = int(pool.n2.run(descriptors).stdout)
+    job = pool.submit(f"seq {logins} | xargs -P 64 -I @ {ssh}; touch done\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("done", timeout=600)
+    assert (job.output(), job.error()) == ("1\n" * logins, "")
+    wait_for(lambda: int(pool.n2.run(descriptors).stdout) <= before + 4, "the descriptors to be closed")
+    assert int(pool.n2.run("cat /run/condor-tether/state/annex-* | wc -c").stdout) < 100_000
+    assert report(pool.n2, "status")["annexes"] == 1

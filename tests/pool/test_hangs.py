@@ -1,0 +1,161 @@
+"""Cases F7 and F9, with processes that really are stuck in the kernel."""
+
+import contextlib
+
+import pytest
+
+from harness import wait_for
+from scenes import (
+    UNTIL_TOLD,
+    configure,
+    daemon_pid,
+    in_cgroups_of_ours,
+    journal,
+    leave_on,
+    new_tag,
+    restart_daemon,
+    slot_value,
+    tell,
+    wait_census,
+)
+
+# Answers everything but reads. A request that the server has taken cannot be interrupted, even by SIGKILL.
+TAR_PIT = """
+import os, stat, pyfuse3, trio
+
+class TarPit(pyfuse3.Operations):
+    async def getattr(self, inode, ctx=None):
+        entry = pyfuse3.EntryAttributes()
+        entry.st_ino, entry.st_size = inode, 1 << 20
+        entry.st_mode = (stat.S_IFDIR if inode == pyfuse3.ROOT_INODE else stat.S_IFREG) | 0o755
+        return entry
+
+    async def lookup(self, parent, name, ctx=None):
+        return await self.getattr(2)
+
+    async def open(self, inode, flags, ctx):
+        return pyfuse3.FileInfo(fh=inode)
+
+    async def readlink(self, inode, ctx):
+        await trio.sleep_forever()
+
+    async def read(self, handle, offset, size):
+        await trio.sleep_forever()
+
+    async def statfs(self, ctx):
+        await trio.sleep_forever()
+
+os.makedirs("/mnt/pit", exist_ok=True)
+pyfuse3.init(TarPit(), "/mnt/pit", {"allow_other"})
+print("mounted", flush=True)
+trio.run(pyfuse3.main)
+"""
+# Puts the pit where its own arguments and environment are, so that whoever reads those falls in.
+UNREADABLE = r"""
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+int main(int argc, char **argv) {
+    unsigned long page = (unsigned long)argv[0] & ~4095UL;
+    int file = open("/mnt/pit/file", O_RDONLY);
+    if (page < (unsigned long)&file) { execv("/proc/self/exe", argv); return 1; }  /* it is the stack's page too */
+    if (mmap((void *)page, 8192, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0) == MAP_FAILED) return 1;
+    for (;;) pause();
+}
+"""
+
+
+@contextlib.contextmanager
+def tar_pit(host):
+    host.write("/var/tmp/pit.py", TAR_PIT)
+    server = host.start("exec python3 /var/tmp/pit.py")
+    try:
+        assert server.stdout.readline() == "mounted\n"
+        yield
+    finally:
+        server.kill()
+        host.run("umount --lazy /mnt/pit", check=False)
+
+
+def test_f7_an_unkillable_process_withholds_its_slot_until_it_is_gone(tethered):
+    pool, slot = tethered, {"requirements": "SlotID == 2"}
+    with tar_pit(pool.n2):
+        script = f"ssh n2 'stat -f /mnt/pit </dev/null >/dev/null 2>&1 &'\n{UNTIL_TOLD}"
+        job = pool.submit(script, nodes=["n2"], job_max_vacate_time=1, **slot)
+        wait_for(lambda: [p for p in in_cgroups_of_ours(pool.n2) if p.args.startswith("stat")], "the stuck process")
+        tell(job)
+        wait_for(lambda: slot_value(pool, pool.n2, "SlotID", "Start =?= false") == ["2"], "the slot to be withheld")
+        assert f"job {job.id} left a process that cannot be killed" in slot_value(pool, pool.n2, "TetherProblem")
+        pool.n2.run("condor_vacate -fast", check=False)
+        blocked = pool.submit("true", user="bob", on="n2", **slot)
+        assert pool.submit("true", user="bob", on="n2").wait_done()["ExitCode"] == 0
+        assert (blocked.ad()["JobStatus"], blocked.ad().get("NumJobStarts", 0)) == (1, 0)
+    assert blocked.wait_done(60)["ExitCode"] == 0
+    assert journal(pool.n2, job, "unkillable")[0]["processes"][0]["command"] == "stat -f /mnt/pit"
+
+
+@pytest.mark.suites("forky")
+def test_the_prepare_hook_sends_a_job_back_from_a_slot_that_cannot_be_cleaned(tethered):
+    pool, slot = tethered, {"requirements": "SlotID == 2"}
+    # As if the slot had been matched before the startd heard that it is withheld.
+    configure([pool.n2], "STARTD.START = true")
+    with tar_pit(pool.n2):
+        script = f"ssh n2 'stat -f /mnt/pit </dev/null >/dev/null 2>&1 &'\n{UNTIL_TOLD}"
+        job = pool.submit(script, nodes=["n2"], job_max_vacate_time=1, **slot)
+        wait_for(lambda: [p for p in in_cgroups_of_ours(pool.n2) if p.args.startswith("stat")], "the stuck process")
+        tell(job)
+        wait_for(lambda: journal(pool.n2, job, "unkillable"), "the process to be given up on")
+        pool.n2.run("condor_vacate -fast", check=False)
+        refused = pool.submit("true", user="bob", on="n2", **slot)
+        wait_for(lambda: "cannot be made clean" in refused.log(), "the refusal")
+        assert refused.ad()["JobStatus"] != 5
+
+
+def test_f9_hung_reads_and_user_lookups_hold_up_no_other_login_or_cleanup(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    configure([pool.n2], "TETHER_SWEEP_INTERVAL = 1")
+    pool.n2.run("gcc -x c -o /usr/local/bin/unreadable -", input=UNREADABLE)
+    with tar_pit(pool.n2):
+        # One outside the job, whose environment the sweep wants, and one inside, whose command line the journal wants.
+        pool.n2.start("exec unreadable", user="alice")
+        script = f"ssh n2 'unreadable </dev/null >/dev/null 2>&1 &'\n{leave_on(['n2', 'n3'], tag)}\n{UNTIL_TOLD}"
+        job = pool.submit(f"[ $_CONDOR_PROCNO = 0 ] || exec sleep 600\n{script}", nodes=["n1", "n2"])
+        wait_for(lambda: journal(pool.n3, job, "login"), "the logins")
+        probe = pool.n2.start("cat /proc/$(pgrep -n -x unreadable)/cmdline")
+        assert pool.n2.run("condor-tether ps").stdout.count("[unreadable]") == 1
+        assert probe.poll() is None
+        tell(job)
+        wait_for(lambda: pool.n2.run("pgrep -c -x unreadable").stdout == "1\n", "the job's one to be ended")
+    wait_census(pool, tag, {})
+
+
+# The daemon's lookup of bob hangs, and sshd's does not.
+HANGING_NSS = r"""
+#include <nss.h>
+#include <pwd.h>
+#include <string.h>
+#include <unistd.h>
+extern char *program_invocation_name;
+enum nss_status _nss_hang_getpwnam_r(const char *name, struct passwd *entry, char *buffer, size_t size, int *error) {
+    if (!strcmp(name, "bob") && strstr(program_invocation_name, "python")) sleep(3600);
+    return NSS_STATUS_NOTFOUND;
+}
+"""
+
+
+def test_f9_a_hung_user_lookup_holds_up_nobody_else(tethered):
+    pool, tag = tethered, new_tag()
+    pool.n2.run("gcc -shared -fPIC -x c -o /usr/lib/libnss_hang.so.2 -", input=HANGING_NSS)
+    pool.n2.run("sed -i.orig 's/^passwd: */&hang /' /etc/nsswitch.conf")
+    try:
+        restart_daemon(pool.n2, "TERM")
+        assert pool.n1.run("ssh n2 whoami", user="bob").stdout == "bob\n"
+        assert "hrtimer_nanosleep" in pool.n2.run(f"cat /proc/{daemon_pid(pool.n2)}/task/*/wchan").stdout
+        job = pool.submit(f"{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+        wait_census(pool, tag, {"n2": 1})
+        tell(job)
+        wait_census(pool, tag, {})
+    finally:
+        pool.n2.run("mv /etc/nsswitch.conf.orig /etc/nsswitch.conf")
+        restart_daemon(pool.n2, "TERM")

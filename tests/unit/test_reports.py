@@ -1,0 +1,83 @@
+"""The journal's files, what is derived from them, and users' text."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from condor_tether.cli import tree
+from condor_tether.condor.bindings import classad
+from condor_tether.reports import journal, leaks, stories
+from condor_tether.reports.narration import sentence
+from condor_tether.text import ad_literal, printable
+
+any_text = st.binary(max_size=30).map(lambda data: data.decode(errors="surrogateescape")) | st.text(max_size=30)
+
+
+def event(kind, number=1, **fields):
+    job = {"job": f"{number}.0", "schedd": "s", "owner": "alice", "attempt": f"a{number}"}
+    return {"v": 1, "time": number, "node": "n", "event": kind, **job, **fields}
+
+
+def test_the_journal_stays_under_its_cap_and_keeps_the_newest_in_order(tmp_path):
+    path = str(tmp_path / "journal.jsonl")
+    for first in range(0, 1000, 100):
+        journal.append(path, 8000, [event("login", number) for number in range(first, first + 100)])
+    times = [line["time"] for line in journal.read(path)]
+    assert 6000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 8000
+    assert times == list(range(times[0], 1000))
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_torn_last_line_loses_only_that_line(tmp_path):
+    path = tmp_path / "journal.jsonl"
+    journal.append(str(path), 1 << 20, [event("login", 1), event("login", 2)])
+    path.write_bytes(path.read_bytes()[:-9])
+    journal.append(str(path), 1 << 20, [event("login", 3)])
+    assert [line["time"] for line in journal.read(str(path))] == [1, 3]
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(any_text)
+def test_any_text_stays_one_harmless_value(text):
+    assert printable(text).isprintable()
+    ad = classad.parseOne(f"Before = 1\nValue = {ad_literal(text)}\nAfter = 2\n")
+    assert (sorted(ad.keys()), type(ad["Value"]), ad["After"]) == (["After", "Before", "Value"], str, 2)
+
+
+def test_a_story_has_no_command_lines_and_a_bounded_size():
+    told = stories.Stories()
+    for _ in range(500):
+        told.add(event("login"))
+    told.add(event("ended", count=1, processes=[{"command": "secret"}]))
+    told.add(event("ipc", objects=[{"name": "/dev/shm/secret"}]))
+    content = told.all["s#1.0"].content()
+    assert "secret" not in json.dumps(content)
+    assert (len(content["events"]), content["logins_omitted"]) == (stories.MOST_LOGINS + 2, 500 - stories.MOST_LOGINS)
+
+
+@pytest.mark.parametrize(("reason", "kept"), [("exited", False), ("starter-died", True)])
+def test_a_job_that_only_ran_and_exited_has_no_story(reason, kept):
+    told = stories.Stories()
+    for line in (event("attempt-started"), event("attempt-ended", reason=reason), event("usage", nodes=1)):
+        told.add(line)
+    assert bool(told.all) == bool(told.changed) == kept
+
+
+def test_leak_totals_survive_the_folding_of_old_rows():
+    jobs = leaks.MOST_ROWS + 50
+    lines = [line for n in range(jobs) for line in (event("would-end", n, total=2), event("leak", n, cpu_seconds=1))]
+    rows = leaks.Leaks(lines).rows()
+    assert len(rows) <= leaks.MOST_ROWS + 1
+    assert (sum(row.leaked for row in rows), sum(row.cpu_seconds for row in rows)) == (2 * jobs, jobs)
+
+
+def test_an_event_of_a_later_release_is_shown_by_its_name():
+    assert [sentence(event(kind)) for kind in ("migrated", "ended")] == ["migrated", "ended"]
+
+
+def test_a_tree_deeper_than_python_recurses_is_drawn():
+    figures = {"state": "S", "cpu_seconds": 0, "memory_bytes": 0, "command": "sh"}
+    drawn = list(tree.lines([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)]))
+    assert (len(drawn), drawn[1][-5:]) == (3000, "`- sh")

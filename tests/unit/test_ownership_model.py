@@ -127,6 +127,8 @@ class Pool(RuleBasedStateMachine):
         old, new = self.ledgers[node], Ledger(node)
         for kind in ("runs", "attempts", "annexes"):
             setattr(new, kind, {key: copy(record) for key, record in getattr(old, kind).items()})
+        for attempt in new.attempts.values():
+            attempt.heard = self.now
         self.ledgers[node] = new
         self.down.discard(node)
         self.notice_exits(node)
@@ -231,3 +233,16 @@ TestOwnership.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+def test_an_attempt_that_its_lead_has_forgotten_is_ended_within_the_lease():
+    """Too long a sequence for the random ones to find."""
+    pool = Pool()
+    pool.start(["a"], wait_for_all=False)
+    pool.login(0, "a", "b")
+    pool.stop_daemon("b")
+    pool.exit(0, "a")
+    pool.time_passes(1000)
+    assert pool.ledgers["a"].attempts == {}
+    pool.all_is_ended_whose_attempt_has_ended()
+    assert [attempt.ended for attempt in pool.ledgers["b"].attempts.values()] == ["not-running"]

@@ -19,7 +19,7 @@ def read(path: str) -> str | None:
     try:
         with open(path, "rb") as file:
             return decode(file.read())
-    except FileNotFoundError:
+    except (FileNotFoundError, ProcessLookupError):
         return None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from .image import image_of
 from .testbed import Testbed
 from .vm_host import VmHost
+from .wheels import installed_files
 
 
 class VirtualMachine(Testbed):
@@ -18,6 +19,9 @@ class VirtualMachine(Testbed):
         self.cgroup_v1 = cgroup_v1
         self.head = self.n1 = VmHost("n1")
         self.hosts = self.workers = [self.n1]
+
+    def install(self) -> None:
+        self.n1.run("tar -xz -C /", input=installed_files(self.suite))
 
     def outside(self, path: str) -> Path:
         raise NotImplementedError("the VM shares no files with this machine; use its host's read and write")

@@ -87,10 +87,9 @@ class VmHost(Host):
 
 def _qemu_command(image: Path, agent_descriptor: int, cgroup_v1: bool) -> list[str]:
     options = {
-        "-accel": "tcg,thread=multi",
+        "-accel": "tcg",
         # Emulated vector instructions are slower than the plain code that libraries fall back to.
         "-cpu": "Nehalem",
-        "-smp": "2",
         "-m": "2048",
         "-display": "none",
         "-serial": "stdio",

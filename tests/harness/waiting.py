@@ -15,12 +15,15 @@ def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
     """Poll until the condition gives a true value, and return that."""
     deadline = time.monotonic() + timeout
     pause = 0.02
-    while not (value := condition()):
-        if time.monotonic() > deadline:
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        if asked > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
-        time.sleep(pause)
+        # Where asking is costly, as under emulation, leave most of the CPU to what we wait for.
+        time.sleep(max(pause, min(2 * (time.monotonic() - asked), 2)))
         pause = min(pause * 1.5, 0.2)
-    return value
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -21,12 +21,24 @@ def wheel(suite: str = "trixie") -> Path:
     work = Path(tempfile.mkdtemp(prefix="condor-tether-wheel-"))
     atexit.register(shutil.rmtree, work, ignore_errors=True)
     shutil.copytree(CHECKOUT, work / "source", ignore=NOT_SOURCE)
-    # A test host's setuptools does the work, so that our own interpreter needs nothing installed.
+    _run_in(suite, work, "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\"")
+    return next(work.glob("*.whl"))
+
+
+@functools.cache
+def installed_files(suite: str) -> bytes:
+    """A tar archive of what pip makes of the wheel in that suite, for a host on which pip is too slow."""
+    work = wheel(suite).parent
+    install = "pip install --no-deps --no-index --no-cache-dir --prefix /usr --root files *.whl"
+    _run_in(suite, work, f"{install}; tar -czf files.tgz -C files usr")
+    return (work / "files.tgz").read_bytes()
+
+
+def _run_in(suite: str, work: Path, line: str) -> None:
+    """A test host's tools do the work, so that our own interpreter needs nothing installed."""
     script = """mount --bind "$1" "$0/mnt"; umask 022; chmod -R go+rX "$1/source"
-        exec chroot "$0" env -i -C /mnt/source PATH=/usr/bin TMPDIR=/mnt python3 -B -c "$2" """
-    build = "from setuptools import build_meta; build_meta.build_wheel('/mnt')"
-    command = ["unshare", "--mount", "sh", "-ec", script, str(root_of(suite)), str(work), build]
+        exec chroot "$0" env -i -C /mnt PATH=/usr/bin TMPDIR=/mnt sh -ec "$2" """
+    command = ["unshare", "--mount", "sh", "-ec", script, str(root_of(suite)), str(work), line]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
-        raise RuntimeError(f"the wheel did not build:\n{done.stdout[-4000:]}")
-    return next(work.glob("*.whl"))
+        raise RuntimeError(f"{line} failed:\n{done.stdout[-4000:]}")

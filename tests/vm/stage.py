@@ -1,0 +1,104 @@
+"""Jobs and logins in the VM that do as a test says. Starting a job is slow here, so one job serves many steps."""
+
+from __future__ import annotations
+
+import itertools
+from shlex import quote
+
+from harness import VirtualMachine, wait_for
+
+PASSWORD = "only-in-this-vm"
+SSH = {
+    "key": "ssh -o PreferredAuthentications=publickey n1",
+    "keyboard-interactive": f"sshpass -p {PASSWORD} ssh -o PreferredAuthentications=keyboard-interactive n1",
+}
+OBEY = """
+[ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 3600
+mkfifo orders
+exec 3<>orders
+echo $$ >ready
+while read -r -u 3 number line; do
+    (eval "$line") </dev/null >"said.$number" 2>&1 3<&-
+    echo $? >"status.$number"
+done
+"""
+DETACH = "{ setsid sleep 3600 </dev/null >/dev/null 2>&1 & echo $!; }"
+_numbers = itertools.count(1)
+
+
+def is_alive(vm: VirtualMachine, pid: int) -> bool:
+    """A VM never gets far enough to reuse a pid."""
+    return bool(vm.n1.read_file(f"/proc/{pid}/cmdline"))
+
+
+def cgroup_of(vm: VirtualMachine, pid: int) -> str:
+    return vm.n1.read_file(f"/proc/{pid}/cgroup").rpartition("0::")[2].strip()
+
+
+def setting(vm: VirtualMachine, cgroup: str, name: str) -> str | None:
+    text = vm.n1.read_file(f"/sys/fs/cgroup{cgroup}/{name}")
+    return text and text.strip()
+
+
+class Sleeper:
+    """A detached process. `run` gives a line's output, and `through` is what starts a shell from there."""
+
+    def __init__(self, vm: VirtualMachine, run, through: str = SSH["key"], first: str = "true") -> None:
+        self._vm = vm
+        self.pid = int(run(f"{through} {quote(f'{first} && {DETACH}')}").split()[-1])
+
+    @property
+    def alive(self) -> bool:
+        return is_alive(self._vm, self.pid)
+
+    @property
+    def cgroup(self) -> str:
+        return cgroup_of(self._vm, self.pid)
+
+    def wait_ended(self) -> None:
+        wait_for(lambda: not self.alive, f"process {self.pid} to be ended", self._vm.patience / 2)
+
+
+def own_process(vm: VirtualMachine, **how: str) -> Sleeper:
+    """What alice left running outside any job: by default, from a login of her own."""
+    return Sleeper(vm, lambda line: vm.n1.run(line, user="alice").stdout, **how)
+
+
+def wait_for_starters(vm: VirtualMachine) -> None:
+    """After this, stock HTCondor has ended all that it ever will."""
+    wait_for(lambda: not vm.n1.condor_pids("condor_starter"), "the starters to exit", vm.patience)
+
+
+class Puppet:
+    """A job whose node 0 runs the lines that it is given."""
+
+    def __init__(self, vm: VirtualMachine, **commands: object) -> None:
+        self._vm = vm
+        self.job = vm.submit(OBEY, **commands)
+        self.pid = int(self._wait_line("ready"))
+
+    @property
+    def cgroup(self) -> str:
+        return cgroup_of(self._vm, self.pid)
+
+    def attempt(self, line: str) -> tuple[int, str]:
+        """The line's exit status and output."""
+        number = next(_numbers)
+        self._vm.n1.run(f"echo {number} {quote(line)} >{self.job.dir}/orders")
+        return int(self._wait_line(f"status.{number}")), self.job.read(f"said.{number}")
+
+    def run(self, line: str) -> str:
+        status, output = self.attempt(line)
+        assert status == 0, f"{line}\n{output}"
+        return output
+
+    def leave(self, **how: str) -> Sleeper:
+        return Sleeper(self._vm, self.run, **how)
+
+    def remove(self) -> None:
+        self.job.remove()
+        self.job.wait_done()
+
+    def _wait_line(self, name: str) -> str:
+        self.job.wait_file(name)
+        return wait_for(lambda: self.job.read(name), f"{name} of {self.job} to be written", self._vm.patience)

@@ -58,7 +58,7 @@ class Endings:
         await self._annexes.regulate(annex, attempt)
         if users and not signalled:
             node.store.save(annex)
-            await offload(_send, users, attempt.job.kill_signal, signal.SIGCONT)
+            await offload(holding.send, users, attempt.job.kill_signal, signal.SIGCONT)
             node.journal.note("ended", attempt, count=len(users), signal=attempt.job.kill_signal, processes=described)
         # A login that arrives now may be a rank saving its state, so it is waited for even while it runs nothing.
         await _poll(lambda: not _has_users(holding) and not _is_starting(annex), deadline, self._is_off(attempt))
@@ -81,6 +81,13 @@ class Endings:
     async def _kill(self, annex: Annex, attempt: Attempt) -> None:
         """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
         holding = annex.holding
+        crowd = len(await offload(holding.numbers))
+        if crowd > MOST_KILLED_SINGLY and holding.cgroup and await offload(_has_users, holding):
+            # To look at each of them would take as long as the kernel needs to end them all.
+            self._node.journal.note("killed", attempt, count=crowd)
+            await offload(holding.cgroup.kill)
+            await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS)
+            return
         if survivors := await offload(_users, holding):
             self._node.journal.note("killed", attempt, count=len(survivors))
             if len(survivors) > MOST_KILLED_SINGLY:

@@ -108,6 +108,24 @@ class Cgroup:
     def kill(self) -> None:
         self._control("cgroup.kill", 1)
 
+    def send(self, numbers: list[int], *signals: int) -> set[int]:
+        """Signal those of the processes that are in this cgroup, and return them."""
+        pidfds: dict[int, int] = {}
+        try:
+            for number in numbers:
+                with contextlib.suppress(OSError):
+                    pidfds[number] = libc.pidfd_open(number)
+            # Listed after the opening. So a pidfd names the listed process, or one that is dead and takes no signal.
+            inside = pidfds.keys() & self.numbers()
+            for number in filter(inside.__contains__, numbers):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    for signal in signals:
+                        libc.pidfd_send_signal(pidfds[number], signal)
+            return inside
+        finally:
+            for pidfd in pidfds.values():
+                os.close(pidfd)
+
     def freeze(self, frozen: bool) -> None:
         self._control("cgroup.freeze", int(frozen))
 

@@ -14,6 +14,7 @@ from . import processes
 from .cgroups import Cgroup, in_container, within
 from .processes import Process
 
+BATCH = 500
 _family_lock = threading.Lock()
 
 
@@ -118,6 +119,16 @@ class Holding:
     def cpu_seconds(self) -> float:
         counted = self.cgroup.figures("cpu.stat").get("usage_usec", 0) / 1e6 if self.cgroup else 0
         return counted + self.past_cpu + sum(self.family_cpu)
+
+    def send(self, members: list[Process], *signals: int) -> None:
+        """For a crowd, one listing of the cgroup vouches for a whole batch of pidfds, in place of a look at each."""
+        for first in range(0, len(members), BATCH):
+            batch, done = members[first : first + BATCH], set()
+            if self.cgroup and len(members) > BATCH:
+                done = self.cgroup.send([process.pid.number for process in batch], *signals)
+            for process in batch:
+                if process.pid.number not in done:
+                    processes.send(process.pid, *signals)
 
     def freeze(self, frozen: bool) -> None:
         if self.cgroup:

@@ -1,0 +1,55 @@
+"""Usage: watchers.py LEAD ATTEMPT COUNT NETWORK
+
+Simulates nodes that watch an attempt's lead, each from its own address and through the daemon's own client code.
+Prints one line when all are watching, and one with the time at which each was told of the end.
+"""
+
+import asyncio
+import ipaddress
+import json
+import resource
+import sys
+import time
+
+from condor_tether.condor.knobs import Settings
+from condor_tether.ownership.records import Report, Usage
+from condor_tether.peers.links import Links
+from condor_tether.peers.messages import Watch
+from condor_tether.peers.wire import Identity
+
+lead, attempt, count, network = sys.argv[1], sys.argv[2], int(sys.argv[3]), ipaddress.ip_network(sys.argv[4])
+# As often as the daemon of a node whose ranks are busy.
+PERIOD = max(2, count / 200)
+
+
+async def watch(number, known):
+    links = Links(Identity(f"node{number}.simulated.test", "1"), lambda: Settings().peer_port)
+    told = asyncio.get_running_loop().create_future()
+
+    def heard(link, state):
+        if state.known and not known.done():
+            known.set_result(None)
+        if state.ended and not told.done():
+            told.set_result(time.monotonic())
+
+    links.on_state = heard
+    await asyncio.sleep(PERIOD * number / count)
+    link, usage = await links.to(lead, str(network[number + 1])), Usage(processes=32)
+    while not told.done():
+        usage.cpu_seconds += 32 * PERIOD
+        link.send(Watch(attempt, Report(usage)))
+        await asyncio.wait([told], timeout=PERIOD)
+    link.send(Watch(attempt, Report(usage, clean=True)))
+    return told.result()
+
+
+async def main():
+    known = [asyncio.get_running_loop().create_future() for _ in range(count)]
+    told = asyncio.gather(*map(watch, range(count), known))
+    await asyncio.wait_for(asyncio.gather(*known), 60)
+    print("watching", flush=True)
+    print(json.dumps(await asyncio.wait_for(told, 120)), flush=True)
+
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+asyncio.run(main())

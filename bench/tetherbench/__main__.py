@@ -1,0 +1,120 @@
+"""Measure stock HTCondor, condor-tether and Slurm with pam_slurm_adopt side by side, on four test hosts."""
+
+import argparse
+import json
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from harness.cache import CHECKOUT, progress
+
+from . import emulated, machine, targets
+from .cluster import SLURM_CONTAINS, Cluster, EmulatedCluster
+from .measures import MEASURES
+from .probes import OtherLoad
+
+
+def parse_arguments():
+    listing = "\n".join(f"  {name:11}{module.__doc__}" for name, module in MEASURES.items())
+    parser = argparse.ArgumentParser(
+        "bench/run", description=__doc__, epilog=f"measures:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("measures", nargs="*", metavar="MEASURE", help="all of them, if none is named")
+    parser.add_argument("--quick", action="store_true", help="a tenth of each size, and few rounds")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=CHECKOUT / "build/performance.json",
+        help="the JSON, in which measures that are not run now are kept; the chart goes beside it\n"
+        "(default: build/performance.json)",
+    )
+    parser.add_argument("--report", action="store_true", help="measure nothing; only judge and draw the JSON")
+    parser.add_argument(
+        "--only",
+        choices=("native", "emulated"),
+        help="on a kernel with cgroup v1 hierarchies, Slurm's outcomes come from an emulated one; run one part",
+    )
+    parser.add_argument("--inside-vm", action="store_true", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.measures if name not in MEASURES]:
+        parser.error(f"no measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")
+    if arguments.report and not arguments.output.exists():
+        parser.error(f"{arguments.output} does not exist")
+    return arguments
+
+
+def save(results, output):
+    output.write_text(json.dumps(results, indent=1) + "\n")
+
+
+def run_here(names, arguments, results):
+    """The file is written after each measure, so that a failure loses no other."""
+    revision = machine.revision()
+    with EmulatedCluster() if arguments.inside_vm else Cluster() as cluster:
+        cluster.prepare()
+        results["machine"] = machine.describe(cluster)
+        for name in names:
+            progress(f"measuring {name}")
+            began, load = time.monotonic(), OtherLoad(cluster)
+            results["measures"].pop(name, None)
+            try:
+                figures = MEASURES[name].measure(cluster, arguments.quick)
+            except Exception:  # noqa: BLE001 - it is reported, and the exit status tells
+                traceback.print_exc()
+            else:
+                results["measures"][name] = {
+                    "revision": revision,
+                    "quick": arguments.quick,
+                    "took": round(time.monotonic() - began),
+                    "cores_busy_with_other_work": load.read(),
+                    "figures": figures,
+                }
+            save(results, arguments.output)
+            cluster.reset()
+    return [name for name in names if name not in results["measures"]]
+
+
+def run_emulated(names, arguments, results):
+    fresh, kept = emulated.run(names), results.get("emulated", {}).get("measures", {})
+    kept = {name: measure for name, measure in kept.items() if name not in names}
+    results["emulated"] = {**fresh, "measures": {**kept, **fresh["measures"]}}
+    save(results, arguments.output)
+    return [f"{name} (emulated)" for name in names if name not in fresh["measures"]]
+
+
+def report(results, output):
+    from . import chart  # only this needs matplotlib
+
+    native, slow = (
+        {name: measure["figures"] for name, measure in part.get("measures", {}).items()}
+        for part in (results, results.get("emulated", {}))
+    )
+    for case, outcomes in native.get("cases", {}).items():
+        outcomes.update(slow.get("cases", {}).get(case, {}))
+    if "ending" in slow:
+        native["emulated_ending"] = slow["ending"]
+    print(*targets.verdicts(native), sep="\n")
+    chart.draw(native, output.with_suffix(".svg"), results.get("machine", {}).get("slurm_has_cgroups"))
+    progress(f"the results are in {output}")
+
+
+def main():
+    arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    output, names, failed = arguments.output, arguments.measures or list(MEASURES), []
+    output.parent.mkdir(parents=True, exist_ok=True)
+    results = json.loads(output.read_text()) if output.exists() else {"measures": {}}
+    if not arguments.report:
+        if arguments.only != "emulated":
+            failed += run_here(names, arguments, results)
+        again = [name for name in emulated.MEASURES if name in names]
+        if again and not SLURM_CONTAINS and arguments.only != "native":
+            failed += run_emulated(again, arguments, results)
+    if not arguments.inside_vm:
+        report(results, output)
+    return f"bench/run: failed: {', '.join(failed)}" if failed else 0
+
+
+sys.exit(main())

@@ -1,0 +1,88 @@
+"""The targets, and whether a run's figures meet them. Each is judged at the largest size that was measured."""
+
+
+def largest(figures):
+    size = max(figures, key=int)
+    return size, figures[size]
+
+
+def _ratio(spreads, one, other, statistic="median"):
+    return spreads[one][statistic] / spreads[other][statistic]
+
+
+def _login(figures):
+    yield "a job's login, against stock", _ratio(figures["job"], "tether", "stock"), "<=", 1.15
+    yield "a job's login, against Slurm", _ratio(figures["job"], "tether", "slurm"), "<=", 1
+    for kind, source in (("no_job_from_worker", "a worker"), ("no_job_from_submit_host", "the submit host")):
+        yield f"no job's login from {source}, against stock", _ratio(figures[kind], "tether", "stock"), "<=", 1.10
+    yield "root's login, against stock", _ratio(figures["root"], "tether", "stock"), "<=", 1.02
+
+
+def _wrapper(figures):
+    yield "the wrapper, against a bare Python", _ratio(figures, "tether", "python"), "<=", 1.5
+
+
+def _throughput(figures):
+    size, at = largest(figures)
+    yield f"throughput of {size} jobs, against stock", _ratio(at["jobs_a_second"], "tether", "stock"), ">=", 0.95
+
+
+def _ending(figures):
+    yield "seconds to the last rank's end, 99th percentile", figures["tether"]["p99"], "<=", 0.25
+    if "slurm" in figures:
+        yield "the same, against Slurm", _ratio(figures, "tether", "slurm", "p99"), "<=", 1
+
+
+def _emulated_ending(figures):
+    yield "the last rank's end under emulation, against Slurm", _ratio(figures, "tether", "slurm"), "<=", 1
+
+
+def _burst(figures):
+    size, at = largest(figures)
+    for fate in ("failed", "misattributed"):
+        yield f"{fate}, of {size} logins at once", at["tether"][fate], "<=", 0
+
+
+def _kill(figures):
+    size, at = largest(figures)
+    for way, manner in (("tether", "obey"), ("tether_ignoring_sigterm", "ignore")):
+        ratio = _ratio(at["seconds"], way, "cgroup_kill")
+        yield f"ending {size} processes that {manner} SIGTERM, against cgroup.kill", ratio, "<=", 2
+
+
+def _idle(figures):
+    size, at = largest(figures)
+    yield f"percent of a core, idle with {size} runs", at["percent_of_core"], "<=", 0.2
+    yield f"megabytes, idle with {size} runs", at["peak_mb"], "<=", 60
+
+
+def _watchers(figures):
+    size, at = largest(figures)
+    yield f"seconds until {size} watchers are told, at worst", at["all_told"]["max"], "<=", 1
+    yield "queries to the schedd or collector meanwhile", at["queries"], "<=", 0
+
+
+def _cases(figures):
+    for fate in ("leaked", "wrongly_ended"):
+        yield f"{fate.replace('_', ' ')}, in all cases", sum(case["tether"][fate] for case in figures.values()), "<=", 0
+
+
+TARGETS = {
+    "login": _login,
+    "wrapper": _wrapper,
+    "throughput": _throughput,
+    "ending": _ending,
+    "emulated_ending": _emulated_ending,
+    "burst": _burst,
+    "kill": _kill,
+    "idle": _idle,
+    "watchers": _watchers,
+    "cases": _cases,
+}
+
+
+def verdicts(figures):
+    for name in filter(figures.__contains__, TARGETS):
+        for what, value, relation, bound in TARGETS[name](figures[name]):
+            holds = value <= bound if relation == "<=" else value >= bound
+            yield f"{'holds ' if holds else 'MISSED'} {value:7.3g} {relation} {bound:<5g} {what}"

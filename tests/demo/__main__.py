@@ -59,7 +59,8 @@ def start(pool: Pool, system: str) -> Job:
 def remove(pool: Pool, job: Job) -> Outcome:
     before = scene.census(pool)
     show(pool.head, f"condor_rm {job.cluster}", user=job.user)
-    job.wait_done()
+    # Not the queue, where a removed parallel job can linger.
+    wait_for(lambda: not scene.launcher_runs(pool), "HTCondor to end mpirun", scene.PATIENCE)
     with contextlib.suppress(TimeoutError):
         wait_for(lambda: not scene.left_by_job(scene.census(pool)), "the job's processes to end", SETTLE)
     # A bystander that was ended by mistake gets the time to die too.

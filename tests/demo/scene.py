@@ -58,6 +58,10 @@ def census(pool: Pool) -> Census:
     return found
 
 
+def launcher_runs(pool: Pool) -> bool:
+    return any("rank-openmpi" in process.args and "--host" in process.args for process in pool.n1.processes())
+
+
 def counts(found: Census) -> dict[str, dict[str, int]]:
     return {name: {node: len(pids) for node, pids in nodes.items()} for name, nodes in found.items()}
 

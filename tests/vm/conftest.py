@@ -32,7 +32,8 @@ def stock_vm(suite):
 
 @pytest.fixture(scope="session")
 def played_on_stock(request, stock_vm):
-    markers = [item.get_closest_marker("on_stock") for item in request.session.items]
+    items = [item for item in request.session.items if "played_on_stock" in item.fixturenames]
+    markers = [item.get_closest_marker("on_stock") for item in items if item.callspec.params["suite"] == stock_vm.suite]
     scenes = dict.fromkeys(marker.kwargs["scene"] for marker in markers if marker)
     # This keeps alice's systemd running, which each of her logins would otherwise have to start.
     own_process(stock_vm)

@@ -68,6 +68,8 @@ def _quick_sweeps(vm):
     vm.n1.configure(None)
 
 
+# Slow, so it is played once. Trixie's VM has case F2 instead.
+@pytest.mark.suites("forky")
 @pytest.mark.usefixtures("_quick_sweeps")
 @pytest.mark.on_stock(scene=stray_survives)
 def test_e1_a_scope_started_from_a_slot_is_claimed_and_ends_with_the_job(vm, stock, bystander):

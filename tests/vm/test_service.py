@@ -6,6 +6,8 @@ from harness import wait_for
 from vm.stage import Puppet
 
 PROGRAMS = ("condor_master", "condor_startd", "condor_starter")
+# Or the shadow would look for its starter for the whole lease.
+FORGET_JOBS = "condor_rm -all; condor_rm -all -forcex"
 
 
 def crash_under_a_job(vm):
@@ -27,10 +29,12 @@ def crash_under_a_job(vm):
 
 def login_survives(vm):
     login, _ = crash_under_a_job(vm)
-    vm.n1.run("condor_rm -all; condor_rm -all -forcex", check=False)
+    vm.n1.run(FORGET_JOBS, check=False)
     return login.alive
 
 
+# Slow, and the unit is the same in both suites. Forky's VM has case E1 instead.
+@pytest.mark.suites("trixie")
 @pytest.mark.on_stock(scene=login_survives)
 def test_f2_all_is_cleaned_when_the_service_is_back(vm, stock, bystander):
     assert stock is True
@@ -38,6 +42,7 @@ def test_f2_all_is_cleaned_when_the_service_is_back(vm, stock, bystander):
     login.wait_ended()
     wait_for(lambda: vm.n1.read_file(f"/sys/fs/cgroup{annex}/cgroup.procs") is None, "the annex to go", vm.patience)
     assert bystander.alive
+    vm.n1.run(FORGET_JOBS, check=False)
 
     # systemd has made the service's cgroups anew, and the node works as before.
     puppet = Puppet(vm, machine_count=1)

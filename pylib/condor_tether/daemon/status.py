@@ -20,6 +20,8 @@ from .suspects import Suspects
 
 # The probe's request is held this long while nothing changes. Slots' figures are looked at only that often, too.
 HOLD_SECONDS = 10
+# Each look costs in proportion to the runs, so the hold grows by as much again for each this many.
+RUNS_A_HOLD = 32
 
 
 class Status:
@@ -67,7 +69,7 @@ class Status:
         ads = self._ads()
         if ads["version"] == request["version"]:
             before = self._outline()
-            for _ in range(HOLD_SECONDS // 2):
+            for _ in range(HOLD_SECONDS // 2 * (1 + len(ads["slots"]) // RUNS_A_HOLD)):
                 await asyncio.sleep(2)
                 if self._outline() != before:
                     break

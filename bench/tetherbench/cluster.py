@@ -61,7 +61,7 @@ class Cluster(Pool):
     def tether(self, wanted):
         """Set condor-tether up on the workers, or take it out."""
         if wanted != self._tethered:
-            self.each(f"condor-tether setup {'--mode enforce' if wanted else '--undo'}")
+            self.each(f"condor-tether setup {'--mode enforce' if wanted else '--undo'}", timeout=self.patience)
             self._tethered = wanted
 
     def reset(self):

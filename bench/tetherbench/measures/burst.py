@@ -2,7 +2,7 @@
 
 import time
 
-from ..figures import in_turns, sizes, spread
+from ..figures import sizes
 from ..probes import Gauge, Trigger, wait_lines
 from ..systems import to_judge
 
@@ -11,13 +11,13 @@ WHERE = "ssh -n n2 grep ^0:: /proc/self/cgroup"
 
 def measure(cluster, quick):
     systems, counts = to_judge(cluster), sizes(256, quick)
-    bursts = {count: {system.name: [] for system in systems} for count in counts}
-    for system in in_turns(systems, 1):
+    bursts = {str(count): {} for count in counts}
+    for system in systems:
         system.take_turn()
         for count in counts:
-            bursts[count][system.name].append(_burst(cluster, system, count))
+            bursts[str(count)][system.name] = _burst(cluster, system, count)
         cluster.reset()
-    return {str(count): {name: _sum_up(each) for name, each in bursts[count].items()} for count in counts}
+    return bursts
 
 
 def _burst(cluster, system, count):
@@ -35,7 +35,8 @@ def _burst(cluster, system, count):
     seen = [wait_lines(job.path / "seen", each, 300) for job in jobs]
     # The last write is a better clock than our polling.
     late = time.time() - max((job.path / "seen").stat().st_mtime for job in jobs)
-    figures = {"seconds": time.monotonic() - late - began, "failed": sum(lines.count("failed") for lines in seen)}
+    seconds = round(time.monotonic() - late - began, 2)
+    figures = {"seconds": seconds, "failed": sum(lines.count("failed") for lines in seen)}
     if system.name != "stock":
         figures["misattributed"] = sum(line not in (own, "failed") for own, lines in zip(right, seen) for line in lines)
     if gauge:
@@ -43,8 +44,3 @@ def _burst(cluster, system, count):
     for job in jobs:
         job.remove()
     return figures
-
-
-def _sum_up(bursts):
-    totals = {key: sum(burst[key] for burst in bursts) for key in ("failed", "misattributed") if key in bursts[0]}
-    return {**bursts[-1], **totals, "seconds": spread(burst["seconds"] for burst in bursts)}

@@ -56,7 +56,8 @@ def wait_census(pool, tag, expected, timeout=30):
 def stays(pool, tag, expected, seconds=1.0):
     deadline = time.monotonic() + seconds
     while True:
-        assert census(pool, tag) == expected
+        found = census(pool, tag)
+        assert found == expected, f"there are {found} sleepers, not {expected}"
         if time.monotonic() > deadline:
             return
         time.sleep(0.1)

@@ -51,8 +51,7 @@ class Soak:
             commands["machine_count"] = 2
         if kind == "removed":
             commands["periodic_remove"] = f"time() - JobCurrentStartDate > {self.random.randint(1, 5)}"
-        # With no lease, a job whose starter is killed restarts at once.
-        self.pool.submit(SCRIPT, user=user, job_lease_duration=0 if kind != "parallel" else 60, **commands)
+        self.pool.submit(SCRIPT, user=user, job_lease_duration=60, **commands)
 
     def do_harm(self):
         fault, host = (

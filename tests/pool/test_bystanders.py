@@ -35,8 +35,8 @@ def test_b1_b2_the_users_other_job_and_own_logins_are_untouched(tethered, bystan
     jobs = [pool.submit(f"{ON_NODE_0}{leave_on(ALL, tag)}\n{UNTIL_TOLD}", nodes=ALL) for tag in (doomed, spared)]
     for tag in (doomed, spared):
         wait_census(pool, tag, ONE_EACH)
-    pool.head.run(f"ssh n2 tmux -L from-head new -d 'exec sleep {own}'", user="alice")
-    pool.n1.run(f"ssh n2 tmux -L from-worker new -d 'exec sleep {own}'", user="alice")
+    pool.head.run(f"ssh n2 tmux -L from-head new -d sleep {own}", user="alice")
+    pool.n1.run(f"ssh n2 tmux -L from-worker new -d sleep {own}", user="alice")
     wait_census(pool, own, {"n2": 2})
     jobs[0].remove()
     wait_census(pool, doomed, {})
@@ -155,7 +155,8 @@ if mkdir once; then {leave_on(["n2"], before)}; until [ -e checkpoint ]; do slee
     transfer = {"should_transfer_files": "YES", "transfer_executable": "false", "transfer_output_files": '""'}
     job = pool.submit(script, on="n1", checkpoint_exit_code=85, **transfer)
     wait_census(pool, before, {"n2": 1})
-    assert pool.head.run(f"condor_ssh_to_job {job.id} hostname -s", user="alice").stdout == "n1\n"
+    job.wait_running()
+    assert pool.head.run(f"condor_ssh_to_job -auto-retry {job.id} hostname -s", user="alice").stdout == "n1\n"
     stays(pool, before, {"n2": 1})
     tell(job, "checkpoint")
     wait_census(pool, after, {"n2": 1})

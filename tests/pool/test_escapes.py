@@ -30,7 +30,8 @@ ONE_EACH = dict.fromkeys(ALL, 1)
 def test_e1_what_at_starts_is_claimed_and_the_users_own_at_job_is_not(outcome):
     pool, tag, own = outcome.pool, new_tag(), new_tag()
     pool.n1.run(f"echo exec sleep {own} | at now", user="alice")
-    job = pool.submit(f"echo exec sleep {tag} | at now\n{UNTIL_TOLD}", on="n1")
+    # `at` copies the environment, and HTCondor's procd itself ends what has these variables.
+    job = pool.submit(f"unset ${{!_CONDOR_ANCESTOR*}}; echo exec sleep {tag} | at now\n{UNTIL_TOLD}", on="n1")
     wait_census(pool, own, {"n1": 1})
     wait_census(pool, tag, {"n1": 1})
     tell(job)
@@ -195,7 +196,8 @@ def leaves_nothing(pool, **commands):
 
 @pytest.mark.parametrize("knob", ["BASE_CGROUP =", "USE_PID_NAMESPACES = true"])
 def test_e4_the_promise_holds_without_htcondors_cgroups_and_in_pid_namespaces(tethered, bystander, knob):
-    configure([tethered.n1], knob)
+    # 23.9 itself cannot start a job that has both a pid namespace and a cgroup.
+    configure([tethered.n1], f"{knob}\nBASE_CGROUP =" if tethered.suite == "trixie" else knob)
     leaves_nothing(tethered, on="n1")
     wait_for(lambda: not tethered.n1.run("find /sys/fs/cgroup -name 'tether_*'").stdout, "our cgroups to go")
 

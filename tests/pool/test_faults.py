@@ -41,7 +41,7 @@ def restartable(tag):
 @pytest.mark.parametrize("where", ["n1", "n3"])
 def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystander, where):
     pool, tag = outcome.pool, new_tag()
-    job = pool.submit(restartable(tag), on="n1", job_lease_duration=0, job_max_vacate_time=6)
+    job = pool.submit(restartable(tag), on="n1", job_max_vacate_time=6)
     wait_census(pool, tag, {"n1": 1, "n2": 1, "n3": 1})
     pool.head.run(f"condor_qedit {job.id} Requirements 'Machine == \"{where}.pool.test\"'", user="alice")
     pool.n1.run(f"kill -KILL {starter_of(pool.n1, job)}")
@@ -52,7 +52,7 @@ def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystand
 
 def test_a_job_restarted_while_its_old_run_lives_has_that_run_ended_first(tethered, bystander):
     pool, tag = tethered, new_tag()
-    job = pool.submit(restartable(tag), on="n1", job_lease_duration=0, job_max_vacate_time=1)
+    job = pool.submit(restartable(tag), on="n1", job_lease_duration=LEASE, job_max_vacate_time=1)
     wait_census(pool, tag, {"n1": 1, "n2": 1, "n3": 1})
     wait_event(pool.n1, job, "attempt-started")
     stays(pool, tag, {"n1": 1, "n2": 1, "n3": 1})  # the restart must come in a later second than the start

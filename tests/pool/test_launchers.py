@@ -7,7 +7,6 @@ from scenes import (
     ON_NODE_0,
     UNTIL_TOLD,
     census,
-    configure,
     detach,
     journal,
     leave_on,
@@ -60,13 +59,14 @@ def test_l2_every_way_of_ending_a_job_ends_its_ranks(outcome, bystander):
     tags, jobs = {way: new_tag() for way in ways}, {}
     for way, tag in tags.items():
         ranks = f"mkdir once || exit 0; {MPIRUN} --host n2:1,n3:1 rank-openmpi '{detach(tag)}'"
-        limit = "JobStatus == 2 && time() > MY.Deadline" if way == "out of time" else None
-        jobs[way] = pool.submit(f"{ranks}\n{UNTIL_TOLD}", on="n1", periodic_remove=limit)
+        limit = "JobStatus == 2 && time() > MY.ChirpDeadline" if way == "out of time" else None
+        last = "/usr/libexec/condor/condor_chirp set_job_attr_delayed ChirpDeadline 1; sleep 600" if limit else ""
+        jobs[way] = pool.submit(f"{ranks}\n{UNTIL_TOLD}\n{last}", on="n1", periodic_remove=limit)
     for tag in tags.values():
         wait_census(pool, tag, {"n2": 1, "n3": 1}, timeout=60)
     jobs["held"].hold()
     jobs["vacated"].vacate()
-    pool.head.run(f"condor_qedit {jobs['out of time'].cluster} Deadline 1", user="alice")
+    tell(jobs["out of time"])
     tell(jobs["finished"])
     wait_for(
         lambda: all(any(e in job.log() for e in ("\n004 ", "\n005 ", "\n009 ", "\n012 ")) for job in jobs.values()),
@@ -135,6 +135,13 @@ def test_l6_a_vanilla_jobs_logins_as_a_guest_and_at_home(outcome, bystander):
     outcome.after_the_job(tag, ONE_EACH)
 
 
+# It is written for Open MPI 4. From 5, also on stock, it needs two settings under new names, and no --tmpdir.
+OPENMPISCRIPT = """export _CONDOR_OPENMPI_INSTALL_PATH=/usr _CONDOR_LIBEXEC=$PWD/libexec.$_CONDOR_PROCNO
+export PRTE_MCA_plm_ssh_agent=$_CONDOR_LIBEXEC/get_orted_cmd.sh PRTE_MCA_plm_ssh_no_tree_spawn=1
+mkdir $_CONDOR_LIBEXEC; cp /usr/libexec/condor/{condor_chirp,get_orted_cmd.sh,orted_launcher.sh} $_CONDOR_LIBEXEC
+sed -i /--tmpdir/d $_CONDOR_LIBEXEC/orted_launcher.sh
+printf '#!/bin/sh\\nexec rank-openmpi "hostname -s"' >say.$_CONDOR_PROCNO
+exec /usr/local/share/openmpiscript $PWD/say.0"""
 OWN_SSHD = """ssh-keygen -q -t ed25519 -N '' -f key.$_CONDOR_PROCNO
 /usr/sbin/sshd -f /dev/null -p 4022 -h $PWD/key.$_CONDOR_PROCNO -o PidFile=none && touch up.$_CONDOR_PROCNO
 [ $_CONDOR_PROCNO = 0 ] || exec sleep 600
@@ -144,11 +151,7 @@ ssh -p 4022 n2 hostname -s"""
 
 def test_l7_htcondors_openmpiscript_and_a_jobs_own_sshd_work_and_leave_no_sshd(outcome):
     pool = outcome.pool
-    configure(pool.workers, "OPENMPI_INSTALL_PATH = /usr/local/openmpi")
-    pool.each("mkdir -p /usr/local/openmpi/bin; ln -sf /usr/bin/{mpirun,prte}* /usr/local/openmpi/bin")
-    say = "printf '#!/bin/sh\\nexec rank-openmpi \"hostname -s\"' >say.$_CONDOR_PROCNO"
-    script = f"{say}; ln -sf /usr/bin/mpirun.openmpi mpirun; exec /usr/local/share/openmpiscript $PWD/say.0"
-    example = pool.submit(script, nodes=["n1", "n2"], want_io_proxy="true")
+    example = pool.submit(OPENMPISCRIPT, nodes=["n1", "n2"], want_io_proxy="true")
     assert (example.wait_done()["ExitCode"], sorted(example.output().split())) == (0, ["n1", "n2"]), example.error()
     own = pool.submit(OWN_SSHD, nodes=["n1", "n2"])
     assert (own.wait_done()["ExitCode"], own.output()) == (0, "n2\n")

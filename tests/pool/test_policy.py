@@ -1,5 +1,7 @@
 """The modes, the switch, suspension, and the knobs that say who may do what."""
 
+import pytest
+
 from harness import wait_for
 from scenes import (
     ON_NODE_0,
@@ -136,6 +138,7 @@ def is_frozen(host, tag):
     return "frozen 1" in host.read(f"/sys/fs/cgroup{sleepers(host, tag)[0].cgroup}/cgroup.events")
 
 
+@pytest.mark.suites("forky")  # 23.9 tells the schedd of a suspension only where there is a memory controller
 def test_suspension_reaches_every_node_and_off_thaws_with_the_daemon_hung(tethered):
     pool, tag = tethered, new_tag()
     job = pool.submit(f"{leave_on(BOTH, tag)}\n{UNTIL_TOLD}", on="n1")

@@ -39,7 +39,7 @@ def assert_documented(*reports):
 
 def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
     pool, tag = tethered, new_tag()
-    job = pool.submit(f"{leave_on(['n2'], tag)}\nmkdir once || touch again; sleep 600", on="n1", job_lease_duration=0)
+    job = pool.submit(f"{leave_on(['n2'], tag)}\nmkdir once || touch again; sleep 600", on="n1")
     wait_census(pool, tag, {"n2": 1})
     pool.n1.run(f"kill -KILL {starter_of(pool.n1, job)}")
     job.wait_file("again", timeout=60)

@@ -38,7 +38,15 @@ HOSTILE = (
     "BASH_FUNC_module%%='() { echo; }' LATIN1=$'caf\\xe9' EMPTY="
 ).replace("BASH_FUNC_module%%=", "'BASH_FUNC_module%%'=")
 # What differs between any two jobs.
-PER_JOB = ("CHIRP", "_CONDOR_ANCESTOR", "_CONDOR_INHERIT", "_CONDOR_PRIVATE", "/execute/", "_CONDOR_JOB_IWD")
+PER_JOB = (
+    "CHIRP",
+    "STARTER_PID",
+    "_CONDOR_ANCESTOR",
+    "_CONDOR_INHERIT",
+    "_CONDOR_PRIVATE",
+    "/execute/",
+    "_CONDOR_JOB_IWD",
+)
 COMPARED = ("fd ", "argument", "variable", "Max ", "SigBlk", "SigIgn", "SigCgt", "Umask", "Uid", "Groups", "0::", "two")
 
 
@@ -101,22 +109,24 @@ def test_l11_the_sites_wrapper_and_hooks_run_with_and_without_the_daemon(tethere
     program = functools.partial(pool.n1.write, mode=0o755)
     program("/usr/local/bin/site-wrapper", '#!/bin/sh\nWRAPPED=yes exec "$@"\n')
     program("/usr/local/bin/site-prepare", "#!/bin/sh\ngrep -q ^ClusterId && echo 'Arguments = \"prepared\"'\n")
-    program("/usr/local/bin/site-update", '#!/bin/sh\ntouch "$(sed -n \'s/^Iwd = "\\(.*\\)"/\\1/p\')/updated"\n')
+    program("/usr/local/bin/site-update", "#!/bin/sh\ncat >/home/alice/updated\n")
     configure([pool.n1], SITE)
     for daemon_runs in (True, False):
         job = pool.submit(f"echo $WRAPPED $1\n{leave_on(['n2'] * daemon_runs, tag)}\n{UNTIL_TOLD}", on="n1")
-        job.wait_file("updated")
+        wait_for(lambda: " = " in (pool.read_home("/home/alice/updated") or ""), "the site's update hook")
         wait_census(pool, tag, {"n2": 1} if daemon_runs else {})
         tell(job)
         job.wait_done()
         assert job.output() == "yes prepared\n"
         wait_census(pool, tag, {})
         stop_daemon(pool.n1)
+        pool.n1.run("rm /home/alice/updated")
 
 
 APPTAINER = """SINGULARITY = /usr/bin/apptainer
 SINGULARITY_BIND_EXPR = "/usr /etc /home"
 SINGULARITY_JOB = true
+SINGULARITY_RUN_TEST_BEFORE_JOB = false
 SINGULARITY_IMAGE_EXPR = "/var/lib/image"
 """
 

@@ -10,9 +10,9 @@ from ..figures import sizes
 from ..probes import Gauge
 from ..systems import contenders
 
-SETTLE = 30
-# One period of the daemon's slowest chore, the health check.
-WINDOW = 300
+SETTLE = 20
+# Two sweeps. The health check, every 300 s, falls outside it.
+WINDOW = 60
 
 
 def measure(cluster, quick):
@@ -23,7 +23,7 @@ def measure(cluster, quick):
     in_parallel(lambda load: _fill(cluster, tether, *load), loads)
     time.sleep(SETTLE / (6 if quick else 1))
     gauges = [Gauge(cluster, host) for host, _, _ in loads]
-    time.sleep(window := WINDOW / (10 if quick else 1))
+    time.sleep(window := WINDOW / (2 if quick else 1))
     figures = {
         str(runs): {**gauge.read(), "window": window, "processes": len(host.processes())}
         for (host, runs, _), gauge in zip(loads, gauges)

@@ -9,7 +9,7 @@ def measure(cluster, quick):
     systems, counts = contenders(cluster), sizes(500, quick)
     rates = {count: {system.name: [] for system in systems} for count in counts}
     daemon = {}
-    for system in in_turns(systems, 1 if quick else 3):
+    for system in in_turns(systems, 1 if quick else 2):
         system.take_turn()
         for count in counts:
             gauge = Gauge(cluster, cluster.n1) if system.name == "tether" else None

@@ -24,6 +24,7 @@ def pytest_generate_tests(metafunc):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "suites(*names): the test applies to these Debian suites only")
+    config.addinivalue_line("markers", "usually_on(name): to save time, the test runs on another suite only by --suite")
 
 
 @pytest.hookimpl(trylast=True)
@@ -71,4 +72,6 @@ def _suite(item):
 
 def _applies(item):
     marker = item.get_closest_marker("suites")
+    if not marker and not item.config.getoption("suite"):
+        marker = item.get_closest_marker("usually_on")
     return marker is None or _suite(item) in marker.args

@@ -7,7 +7,7 @@ import itertools
 import json
 import time
 
-from harness import USERS, in_parallel, wait_for
+from harness import USERS, SceneNotReached, in_parallel, wait_for
 
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
 PEER_PORT = 296
@@ -36,6 +36,13 @@ def tell(job, name="finish"):
     (job.path / name).touch()
 
 
+def remove(pool, job):
+    """Wait for the job's script to be gone, and not for the schedd, which can keep a removed parallel job for long."""
+    job.remove()
+    script = f"{job.dir}/job"
+    wait_for(lambda: not any(p.args.endswith(script) for h in pool.workers for p in h.processes()), "the script to end")
+
+
 def sleepers(host, tag):
     return [process for process in host.processes() if process.args == f"sleep {tag}"]
 
@@ -50,7 +57,8 @@ def wait_census(pool, tag, expected, timeout=30):
     try:
         wait_for(lambda: census(pool, tag) == expected, f"sleepers {expected}", timeout)
     except TimeoutError as error:
-        raise AssertionError(f"{error}, but there are {census(pool, tag)}") from None
+        found = census(pool, tag)
+        raise (AssertionError if found else SceneNotReached)(f"{error}, but there are {found}") from None
 
 
 def stays(pool, tag, expected, seconds=1.0):

@@ -7,7 +7,7 @@ from .pool import Pool
 from .procfs import Process
 from .rootfs import SUITES, build_all
 from .vm import VirtualMachine
-from .waiting import in_parallel, wait_for
+from .waiting import SceneNotReached, in_parallel, wait_for
 from .wheels import wheel
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Job",
     "Pool",
     "Process",
+    "SceneNotReached",
     "VirtualMachine",
     "build_all",
     "build_images",

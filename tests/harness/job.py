@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .host import PATH
-from .waiting import wait_for
+from .waiting import SceneNotReached, wait_for
 
 if TYPE_CHECKING:
     from .testbed import Testbed
@@ -138,7 +138,7 @@ class Job:
         try:
             return wait_for(condition, f"job {self.id} {what}", timeout or self._testbed.patience)
         except TimeoutError as error:
-            raise TimeoutError(f"{error}\n{self._story()}") from None
+            raise SceneNotReached(f"{error}\n{self._story()}") from None
 
     def _story(self) -> str:
         events = [line for line in self.log().splitlines() if line[:1].isdigit() or line.startswith("\t")]

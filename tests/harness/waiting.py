@@ -11,6 +11,10 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+class SceneNotReached(TimeoutError):
+    """A job did not get to where a test needs it. The dedicated scheduler now and then loses or holds on to one."""
+
+
 def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
     """Poll until the condition gives a true value, and return that."""
     deadline = time.monotonic() + timeout

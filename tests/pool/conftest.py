@@ -53,7 +53,7 @@ def tethered(installed):
     return installed
 
 
-@pytest.fixture(params=["stock", "tethered"])
+@pytest.fixture(params=[pytest.param("stock", marks=pytest.mark.usually_on("trixie")), "tethered"])
 def outcome(request, pool):
     return Outcome(request.getfixturevalue(request.param), request.param == "tethered")
 

@@ -42,6 +42,7 @@ def test_condor_history_has_the_ranks_cpu_time_across_daemon_restarts(tethered, 
     assert wait_event(pool.n1, job, "usage")["cpu_seconds"] == pytest.approx(own, rel=0.02)
 
 
+@pytest.mark.usually_on("trixie")
 def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cannot_be_forged(tethered):
     pool = tethered
     hold = "python3 -c 'import time; held = bytearray(b\"x\") * (200 << 20); time.sleep(600)'"

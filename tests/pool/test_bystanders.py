@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from harness import wait_for
 from scenes import (
     IGNORING_TERM,
@@ -49,6 +51,7 @@ def test_b1_b2_the_users_other_job_and_own_logins_are_untouched(tethered, bystan
     assert jobs[1].wait_done()["ExitCode"] == 0
 
 
+@pytest.mark.usually_on("forky")
 def test_b3_a_copied_marker_or_an_edited_ad_affects_nobody_else(tethered):
     pool, victim, liar, copycat = tethered, new_tag(), new_tag(), new_tag()
     configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")
@@ -99,6 +102,7 @@ def test_b4_the_next_job_in_the_slot_and_a_reused_pid_are_untouched(tethered):
     assert second.wait_done()["ExitCode"] == 0
 
 
+@pytest.mark.usually_on("forky")
 def test_a_new_run_waits_for_what_another_job_left(tethered):
     pool, tag = tethered, new_tag()
     first = pool.submit(f"{leave_on(['n2'], tag, IGNORING_TERM)}\n{UNTIL_TOLD}", on="n1", job_max_vacate_time=6)
@@ -192,6 +196,7 @@ def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it
     assert journal(pool.n2, job, "suspect-ended")
 
 
+@pytest.mark.usually_on("trixie")
 def test_b11_ranks_get_the_jobs_own_signal_and_all_of_its_vacate_time(tethered):
     pool = tethered
     script = """cat >rank <<END

@@ -23,6 +23,8 @@ from scenes import (
     wait_event,
 )
 
+pytestmark = pytest.mark.usually_on("trixie")
+
 ALL = ["n1", "n2", "n3"]
 ONE_EACH = dict.fromkeys(ALL, 1)
 
@@ -195,6 +197,7 @@ def leaves_nothing(pool, **commands):
 
 
 @pytest.mark.parametrize("knob", ["BASE_CGROUP =", "USE_PID_NAMESPACES = true"])
+@pytest.mark.usually_on("forky")
 def test_e4_the_promise_holds_without_htcondors_cgroups_and_in_pid_namespaces(tethered, bystander, knob):
     # 23.9 itself cannot start a job that has both a pid namespace and a cgroup.
     configure([tethered.n1], f"{knob}\nBASE_CGROUP =" if tethered.suite == "trixie" else knob)
@@ -222,6 +225,7 @@ def test_e4_the_promise_holds_on_nodes_with_no_usable_cgroups(tethered):
             wait_daemon(host)
 
 
+@pytest.mark.usually_on("forky")
 def test_partitionable_slots(tethered, bystander):
     pool = tethered
     pool.n1.write(

@@ -29,6 +29,8 @@ from scenes import (
     wait_event,
 )
 
+pytestmark = pytest.mark.usually_on("forky")
+
 LEASE = 20  # the shortest that condor_submit allows
 
 
@@ -38,6 +40,7 @@ def restartable(tag):
     return f"mkdir once || {{ {count}; exit; }}\n{leave_on(['n1', 'n2', 'n3'], tag, IGNORING_TERM)}\nsleep 600"
 
 
+@pytest.mark.suites("trixie", "forky")
 @pytest.mark.parametrize("where", ["n1", "n3"])
 def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystander, where):
     pool, tag = outcome.pool, new_tag()
@@ -183,10 +186,14 @@ ssh n2 "nice python3 $PWD/hopper.py </dev/null >/dev/null 2>&1 &"
 {leave_on(["n2"], tag, IGNORING_TERM)}
 ssh n2 "sh -c 'kill -STOP \\$\\$' </dev/null >/dev/null 2>&1 &"
 nest=/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/nest/deeper
-mkdir -p $nest && echo $$ >$nest/cgroup.procs && grep -c deeper /proc/self/cgroup >nested
+until mkdir -p $nest 2>/dev/null; do sleep 0.1; done
+echo $$ >$nest/cgroup.procs && grep -c deeper /proc/self/cgroup >nested
 {leave_on(["n3"], tag)}
 {UNTIL_TOLD}"""
     job = pool.submit(script, on="n1", job_max_vacate_time=1)
+    wait_census(pool, tag, {"n2": 1})
+    # HTCondor delegates a job's cgroup only where there are controllers.
+    pool.n1.run("chown -R alice /sys/fs/cgroup/htcondor/*slot*")
     wait_census(pool, tag, {"n2": 1, "n3": 1})
     assert job.read("nested") == "1\n"
     assert "T" in {process.state for process in in_cgroups_of_ours(pool.n2)}
@@ -197,7 +204,7 @@ mkdir -p $nest && echo $$ >$nest/cgroup.procs && grep -c deeper /proc/self/cgrou
 
 
 def test_l10_bursts_of_short_logins_all_succeed_and_leave_no_state(tethered):
-    pool, logins = tethered, 2000 if tethered.suite == "forky" else 200
+    pool, logins = tethered, 2000
     # The cheapest key exchange, since the pool's hosts share two cores.
     ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n2 grep -c tether_ /proc/self/cgroup"
     descriptors = f"ls /proc/{daemon_pid(pool.n2)}/fd | wc -l"

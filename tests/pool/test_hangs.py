@@ -6,7 +6,9 @@ import pytest
 
 from harness import wait_for
 from scenes import (
+    ON_NODE_0,
     UNTIL_TOLD,
+    census,
     configure,
     daemon_pid,
     in_cgroups_of_ours,
@@ -14,10 +16,14 @@ from scenes import (
     leave_on,
     new_tag,
     restart_daemon,
+    sleepers,
     slot_value,
     tell,
     wait_census,
+    wait_event,
 )
+
+pytestmark = pytest.mark.usually_on("forky")
 
 # Answers everything but reads. A request that the server has taken cannot be interrupted, even by SIGKILL.
 TAR_PIT = """
@@ -36,9 +42,6 @@ class TarPit(pyfuse3.Operations):
     async def open(self, inode, flags, ctx):
         return pyfuse3.FileInfo(fh=inode)
 
-    async def readlink(self, inode, ctx):
-        await trio.sleep_forever()
-
     async def read(self, handle, offset, size):
         await trio.sleep_forever()
 
@@ -49,20 +52,6 @@ os.makedirs("/mnt/pit", exist_ok=True)
 pyfuse3.init(TarPit(), "/mnt/pit", {"allow_other"})
 print("mounted", flush=True)
 trio.run(pyfuse3.main)
-"""
-# Puts the pit where its own arguments and environment are, so that whoever reads those falls in.
-UNREADABLE = r"""
-#include <fcntl.h>
-#include <stdio.h>
-#include <sys/mman.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-    unsigned long page = (unsigned long)argv[0] & ~4095UL;
-    int file = open("/mnt/pit/file", O_RDONLY);
-    if (page < (unsigned long)&file) { execv("/proc/self/exe", argv); return 1; }  /* it is the stack's page too */
-    if (mmap((void *)page, 8192, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0) == MAP_FAILED) return 1;
-    for (;;) pause();
-}
 """
 
 
@@ -112,22 +101,27 @@ def test_the_prepare_hook_sends_a_job_back_from_a_slot_that_cannot_be_cleaned(te
         assert refused.ad()["JobStatus"] != 5
 
 
-def test_f9_hung_reads_and_user_lookups_hold_up_no_other_login_or_cleanup(tethered, bystander):
-    pool, tag = tethered, new_tag()
+def test_f9_a_hung_read_of_one_process_holds_up_no_other_login_or_cleanup(tethered, bystander):
+    """The daemon wants the command line of the job's process, and the environment of the one outside."""
+    pool, inside, outside, tag = tethered, new_tag(), new_tag(), new_tag()
     configure([pool.n2], "TETHER_SWEEP_INTERVAL = 1")
-    pool.n2.run("gcc -x c -o /usr/local/bin/unreadable -", input=UNREADABLE)
+    pool.n2.start(f"exec sleep {outside}", user="alice")
+    script = f"{leave_on(['n2'], inside)}\nuntil [ -e more ]; do sleep 0.1; done\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}"
+    job = pool.submit(ON_NODE_0 + script, nodes=["n1", "n2"])
+    wait_census(pool, inside, {"n2": 1})
+    doomed, spared = sleepers(pool.n2, inside)[0].pid, sleepers(pool.n2, outside)[0].pid
     with tar_pit(pool.n2):
-        # One outside the job, whose environment the sweep wants, and one inside, whose command line the journal wants.
-        pool.n2.start("exec unreadable", user="alice")
-        script = f"ssh n2 'unreadable </dev/null >/dev/null 2>&1 &'\n{leave_on(['n2', 'n3'], tag)}\n{UNTIL_TOLD}"
-        job = pool.submit(f"[ $_CONDOR_PROCNO = 0 ] || exec sleep 600\n{script}", nodes=["n1", "n2"])
-        wait_for(lambda: journal(pool.n3, job, "login"), "the logins")
-        probe = pool.n2.start("cat /proc/$(pgrep -n -x unreadable)/cmdline")
-        assert pool.n2.run("condor-tether ps").stdout.count("[unreadable]") == 1
-        assert probe.poll() is None
+        pool.n2.run(
+            f"mount --bind /mnt/pit/file /proc/{doomed}/cmdline; mount --bind /mnt/pit/file /proc/{spared}/environ"
+        )
+        assert "[sleep]" in pool.n2.run("condor-tether ps").stdout
+        tell(job, "more")
+        wait_for(lambda: f"sleep {tag}" in pool.n2.run("condor-tether ps").stdout, "the next login")
         tell(job)
-        wait_for(lambda: pool.n2.run("pgrep -c -x unreadable").stdout == "1\n", "the job's one to be ended")
-    wait_census(pool, tag, {})
+        wait_event(pool.n1, job, "usage")
+        assert pool.n2.run(f"ls -l /proc/{daemon_pid(pool.n2)}/fd | grep -cE '/(cmdline|environ)$'").stdout == "2\n"
+        assert not in_cgroups_of_ours(pool.n2)
+    assert census(pool, outside) == {"n2": 1}
 
 
 # The daemon's lookup of bob hangs, and sshd's does not.

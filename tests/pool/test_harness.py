@@ -6,6 +6,8 @@ import pytest
 
 from harness import USERS, CommandFailed, CommandTimedOut, HostDown, wait_for
 
+pytestmark = pytest.mark.usually_on("forky")
+
 VERSIONS = {"trixie": "23.9.", "forky": "25."}
 LAUNCHERS = {
     "openmpi": "mpirun.openmpi --host n1:2,n2:2,n3:2 rank-openmpi",

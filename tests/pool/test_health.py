@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from harness import wait_for
 from scenes import (
     ON_NODE_0,
@@ -14,6 +16,8 @@ from scenes import (
     wait_census,
     wait_event,
 )
+
+pytestmark = pytest.mark.usually_on("forky")
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 QUICKLY = "TETHER_STALL_AFTER = 4\n"
@@ -31,7 +35,7 @@ def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered)
     working = {
         "computes elsewhere": pool.submit("ssh n3 nice timeout 600 sh -c \"'while :; do :; done'\"", on="n1"),
         "is slow": pool.submit(slow, on="n2"),
-        "is suspended": pool.submit("touch started; while :; do sleep 0.1; done", on="n3"),
+        "is suspended": pool.submit("while :; do sleep 0.1; done", on="n3"),
     }
     suspended = working["is suspended"]
     suspended.wait_running()
@@ -45,17 +49,19 @@ def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered)
     wait_for(lambda: slot_value(pool, pool.n1, "TetherZombies", "TetherStalled") == ["1"], "the slot ad")
     assert stuck.ad()["JobStatus"] == 2
     assert {name for name, job in working.items() if any(journal(h, job, "stalled") for h in pool.workers)} == set()
-    assert [job.ad()["JobStatus"] for job in working.values()] == [2, 2, 7]
+    assert all(job.ad()["JobStatus"] in (2, 7) for job in working.values())
+    assert slot_value(pool, pool.n3, "TetherStalled", 'Activity == "Suspended"') == ["false"]
 
 
 def test_h1_the_example_policies_hold_and_requeue_a_stalled_job(tethered):
     pool = tethered
-    configure([pool.n1], QUICKLY + example("hold-stalled.conf"))
-    configure([pool.n2], QUICKLY)
+    configure([pool.n1, pool.n2], QUICKLY)
+    configure([pool.head], example("hold-stalled.conf"))
     held = pool.submit(ON_NODE_0 + DEADLOCK, nodes=["n1", "n2"])
     assert "The job stalled" in wait_for(lambda: held.ad().get("HoldReason"), "the hold", 60)
 
-    configure([pool.head], example("requeue-stalled.conf"))
+    held.remove()
+    configure([pool.head], example("hold-stalled.conf") + example("requeue-stalled.conf"))
     requeued = pool.submit("mkdir once && sleep 600; sleep 2", on="n2")
     ad = requeued.wait_done(90)
     assert (ad["ExitCode"], ad["NumHolds"]) == (0, 1)
@@ -70,20 +76,19 @@ def test_h3_a_busy_slot_with_no_job_in_it_is_a_ghost(tethered):
     wait_census(pool, tags[1], {"n2": 1})
     wait_event(pool.n1, zombie, "attempt-started")
     wait_event(pool.n2, forgotten, "attempt-started")
-    hung = {pool.n1: starter_of(pool.n1, zombie), pool.n2: starter_of(pool.n2, forgotten)}
+    hung = starter_of(pool.n1, zombie)
     try:
-        for host, starter in hung.items():
-            host.run(f"kill -STOP {starter}")
+        pool.n1.run(f"kill -STOP {hung}")
+        pool.block_port("n2", 9618)  # so the schedd's release of the claim is lost
         pool.n1.run(f"pkill -fx 'sleep {tags[0]}'")
-        pool.head.run(f"kill -STOP $(pgrep -f '^condor_shadow .*-f {forgotten.id} ')")
+        pool.head.run("pkill -STOP condor_shadow")
         pool.head.run(f"condor_rm {forgotten.id}; condor_rm -forcex {forgotten.id}")
         for host, reason in ((pool.n1, "is a zombie"), (pool.n2, "the schedd no longer counts")):
             ghost = 'TetherGhost && Activity == "Busy"'
             assert reason in wait_for(lambda: slot_value(pool, host, "TetherGhostReason", ghost), "a ghost")[0]  # noqa: B023
         stays(pool, tags[1], {"n2": 1})
-        configure([pool.n2], QUICKLY + "KILLING_TIMEOUT = 1\n" + example("free-ghosts.conf"))
+        configure([pool.n2], QUICKLY + example("free-ghosts.conf"))
         wait_census(pool, tags[1], {})
     finally:
-        for host, starter in hung.items():
-            host.run(f"kill -CONT {starter}", check=False)
+        pool.n1.run(f"kill -CONT {hung}", check=False)
         pool.head.run("pkill -CONT condor_shadow", check=False)

@@ -12,6 +12,7 @@ from scenes import (
     leave_on,
     new_tag,
     of_user,
+    remove,
     report,
     sleepers,
     stays,
@@ -29,8 +30,7 @@ def test_l1_a_ring_of_detached_daemons_ends_with_the_job(outcome, bystander):
     pool, tag = outcome.pool, new_tag()
     job = pool.submit(f"{ON_NODE_0}{leave_on(ALL, tag)}\nsleep 600", nodes=ALL)
     wait_census(pool, tag, ONE_EACH)
-    job.remove()
-    job.wait_done()
+    remove(pool, job)
     outcome.after_the_job(tag, ONE_EACH)
 
 
@@ -40,8 +40,7 @@ def test_l2_32_open_mpi_ranks_end_and_the_users_other_job_goes_on(outcome, bysta
     ranks = f"{MPIRUN} --host n2:16,n3:16 rank-openmpi '{detach(tag)} sleep 600'"
     job = pool.submit(ON_NODE_0 + ranks, nodes=ALL)
     wait_census(pool, tag, {"n2": 16, "n3": 16}, timeout=120)
-    job.remove()
-    job.wait_done()
+    remove(pool, job)
     if outcome.tethered:
         wait_census(pool, tag, {})
         wait_for(lambda: not [p for h in pool.workers for p in of_user(h) if "rank" in p.args], "the ranks to end")
@@ -82,8 +81,7 @@ def test_l3_hydra_with_a_login_to_the_jobs_own_node(outcome, bystander):
     hydra = f"mpiexec.hydra -launcher ssh -hosts n2,n3,127.0.0.2 -iface eth0 -n 3 rank-mpich '{detach(tag)} sleep 600'"
     job = pool.submit(ON_NODE_0 + hydra, nodes=ALL)
     wait_census(pool, tag, ONE_EACH)
-    job.remove()
-    job.wait_done()
+    remove(pool, job)
     outcome.after_the_job(tag, ONE_EACH)
 
 
@@ -99,8 +97,7 @@ ssh n2 sh $PWD/hop; ssh n2 sh $PWD/hop; touch launched; sleep 600"""
     if outcome.tethered:
         why = report(pool.n3, f"why {sleepers(pool.n3, tag)[0].pid}")
         assert (why["job"]["job"], why["route"]) == (job.id, [host.fqdn for host in pool.workers])
-    job.remove()
-    job.wait_done()
+    remove(pool, job)
     outcome.after_the_job(tag, {"n1": 2, "n3": 2})
 
 
@@ -140,8 +137,8 @@ OPENMPISCRIPT = """export _CONDOR_OPENMPI_INSTALL_PATH=/usr _CONDOR_LIBEXEC=$PWD
 export PRTE_MCA_plm_ssh_agent=$_CONDOR_LIBEXEC/get_orted_cmd.sh PRTE_MCA_plm_ssh_no_tree_spawn=1
 mkdir $_CONDOR_LIBEXEC; cp /usr/libexec/condor/{condor_chirp,get_orted_cmd.sh,orted_launcher.sh} $_CONDOR_LIBEXEC
 sed -i /--tmpdir/d $_CONDOR_LIBEXEC/orted_launcher.sh
-printf '#!/bin/sh\\nexec rank-openmpi "hostname -s"' >say.$_CONDOR_PROCNO
-exec /usr/local/share/openmpiscript $PWD/say.0"""
+cp /usr/bin/hostname $_CONDOR_LIBEXEC
+exec /usr/local/share/openmpiscript $PWD/libexec.0/hostname -s"""
 OWN_SSHD = """ssh-keygen -q -t ed25519 -N '' -f key.$_CONDOR_PROCNO
 /usr/sbin/sshd -f /dev/null -p 4022 -h $PWD/key.$_CONDOR_PROCNO -o PidFile=none && touch up.$_CONDOR_PROCNO
 [ $_CONDOR_PROCNO = 0 ] || exec sleep 600
@@ -179,8 +176,7 @@ def test_l8_every_kind_of_login_is_attributed(outcome, bystander):
         wait_census(pool, tag, {"n2": 1})
     if outcome.tethered:
         assert [len(journal(host, job, "login")) for host in (pool.n2, pool.n3)] == [len(WAYS), 2]
-    job.remove()
-    job.wait_done()
+    remove(pool, job)
     for tag in tags.values():
         outcome.after_the_job(tag, {"n2": 1})
 

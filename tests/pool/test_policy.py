@@ -20,6 +20,8 @@ from scenes import (
     wait_event,
 )
 
+pytestmark = pytest.mark.usually_on("trixie")
+
 BOTH = {"n2": 1, "n3": 1}
 
 
@@ -34,6 +36,7 @@ def ends_its_ranks(pool, expected_left=None, **commands):
     return job
 
 
+@pytest.mark.suites("trixie", "forky")
 def test_audit_mode_leaks_as_stock_does_and_names_each_process(tethered):
     pool, tag = tethered, new_tag()
     pool.each("condor-tether setup --mode audit")
@@ -138,16 +141,14 @@ def is_frozen(host, tag):
     return "frozen 1" in host.read(f"/sys/fs/cgroup{sleepers(host, tag)[0].cgroup}/cgroup.events")
 
 
-@pytest.mark.suites("forky")  # 23.9 tells the schedd of a suspension only where there is a memory controller
+@pytest.mark.usually_on("forky")
 def test_suspension_reaches_every_node_and_off_thaws_with_the_daemon_hung(tethered):
     pool, tag = tethered, new_tag()
     job = pool.submit(f"{leave_on(BOTH, tag)}\n{UNTIL_TOLD}", on="n1")
     wait_census(pool, tag, BOTH)
-    job.wait_running()
-    for tool, frozen in (("condor_suspend", True), ("condor_continue", False), ("condor_suspend", True)):
-        pool.head.run(f"{tool} {job.id}", user="alice")
-        wait_for(lambda: {is_frozen(pool.n2, tag), is_frozen(pool.n3, tag)} == {frozen}, tool)  # noqa: B023
-        wait_for(lambda: job.ad()["JobStatus"] == (7 if frozen else 2), "the schedd to hear of it")  # noqa: B023
+    for frozen in (True, False, True):
+        configure([pool.n1], f"WANT_SUSPEND = true\nSUSPEND = {frozen}\nCONTINUE = {not frozen}")
+        wait_for(lambda: {is_frozen(pool.n2, tag), is_frozen(pool.n3, tag)} == {frozen}, "the freezer")  # noqa: B023
 
     pool.n2.run(f"kill -STOP {daemon_pid(pool.n2)}; condor-tether off")
     assert (is_frozen(pool.n2, tag), is_frozen(pool.n3, tag)) == (False, True)

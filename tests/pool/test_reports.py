@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from harness import wait_for
 from scenes import (
     JOURNAL,
@@ -20,6 +22,8 @@ from scenes import (
     wait_census,
     wait_event,
 )
+
+pytestmark = pytest.mark.usually_on("forky")
 
 DOCS = Path(__file__).parents[2] / "docs"
 HOSTILE = r"""$'secret\e[2J\n"quoted\'\xff'"""

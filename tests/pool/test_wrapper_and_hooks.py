@@ -104,6 +104,7 @@ SITE_HOOK_UPDATE_JOB_INFO = /usr/local/bin/site-update
 """
 
 
+@pytest.mark.usually_on("forky")
 def test_l11_the_sites_wrapper_and_hooks_run_with_and_without_the_daemon(tethered):
     pool, tag = tethered, new_tag()
     program = functools.partial(pool.n1.write, mode=0o755)

@@ -16,7 +16,8 @@ def publish(attributes: "dict[str, str]", environment: "dict[bytes, bytes]") -> 
             connection.connect((host, int(port)))
             for request in [f"cookie {cookie}\n".encode(), *requests(attributes)]:
                 connection.sendall(request)
-                if connection.recv(64).strip() != b"0":
+                # The starter writes its answer and the newline apart.
+                if connection.recv(1) != b"0" or connection.recv(1) != b"\n":
                     return
         finally:
             connection.close()

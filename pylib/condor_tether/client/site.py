@@ -28,7 +28,9 @@ def _from_config(role: str) -> str:
     if role == "wrapper":
         path = _expand("$(TETHER_SITE_WRAPPER:$(USER_JOB_WRAPPER))")
     else:
-        keyword = _expand("$(TETHER_HOOK_KEYWORD:$(STARTER_JOB_HOOK_KEYWORD:$(STARTER_DEFAULT_JOB_HOOK_KEYWORD)))")
+        # HTCondor misreads a default inside a default.
+        keywords = _expand(f"{_KEYWORD} $(STARTER_JOB_HOOK_KEYWORD) $(STARTER_DEFAULT_JOB_HOOK_KEYWORD)")
+        keyword = keywords.partition(" ")[0]
         path = _expand(SITE_PROGRAMS[role].replace(_KEYWORD, keyword))  # -macro does not expand a computed name
     return path if posix.access(path, posix.F_OK) else ""
 

@@ -35,6 +35,7 @@ class Annexes:
         attempt.lead_address = attempt.lead_address or origin.lead_address
         if is_new:
             self._node.store.save(attempt)
+            self._node.attend_to(attempt)
         self._node.announce(ended)
         return attempt
 

@@ -8,6 +8,7 @@ from typing import Callable
 
 from ..condor import starters
 from ..linux import network, processes
+from ..linux.cgroups import Cgroup
 from ..linux.holding import Holding
 from ..linux.processes import Process
 from ..ownership.logins import exemption
@@ -25,6 +26,7 @@ from .suspects import Suspects
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
 STARTDS_TURN = 1.0
+STAYED = "it stayed in the slot after its starter"
 
 
 class Sweep:
@@ -76,7 +78,7 @@ class Sweep:
         while (populated := await offload(run.holding.populated)) and time.monotonic() < deadline:
             await asyncio.sleep(0.1)
         if populated:
-            await self._claim(run, await offload(self._left_in, run), "it stayed in the slot after its starter")
+            await self._claim(run, await offload(self._left_in, run), STAYED)
         if run.holding.cgroup and run.holding.cgroup.ours:
             await offload(run.holding.cgroup.remove)
 
@@ -85,7 +87,7 @@ class Sweep:
         if cgroup and not cgroup.ours:
             # The next job in the slot may have been given this very cgroup.
             others = [p for p in processes.everyone() if p.name == "condor_starter" and not p.dead]
-            if any(starters.slot_of(starter) in ("", run.slot) for starter in others):
+            if any(starters.slot_of(starter) == run.slot for starter in others):
                 return []
         return members
 
@@ -140,12 +142,20 @@ class Sweep:
         for annex in list(self._ledger.annexes.values()):
             if self._ledger.attempts[annex.attempt].ended:
                 self._endings.begin(annex)
-        for run in self._ledger.runs.values():
-            cgroup = run.holding.cgroup if run.starter_gone and now - run.ended_at > 10 else None
-            if cgroup and (not cgroup.ours or cgroup.remove()):
-                run.holding = Holding()
+        for run in list(self._ledger.runs.values()):
+            if run.starter_gone and run.holding.cgroup and now - run.ended_at > 10:
+                await self._let_go(run, run.holding.cgroup)
         for record in self._ledger.forget(now):
             self._node.store.drop(record)
             for listener in self.on_forget:
                 listener(record.id)
         self._node.store.save()
+
+    async def _let_go(self, run: Run, cgroup: Cgroup) -> None:
+        """A last look, in case the first was put off by a starter that came and went."""
+        later = [other for other in self._ledger.runs.values() if other.since > run.since]
+        if cgroup.populated() and not any(other.holding.cgroup == cgroup for other in later):
+            await self._claim(run, await offload(self._left_in, run), STAYED)
+        if not cgroup.ours or await offload(cgroup.remove):
+            run.holding = Holding()
+            self._node.store.save(run)

@@ -25,10 +25,10 @@ def _panels(figures):
     if "slurm" in figures.get("ending", {}):
         yield "From a job's end to its last rank's (ms)", figures["ending"], 1000
     elif "emulated_ending" in figures:
-        yield "From a job's end to its last rank's (ms, emulated)", figures["emulated_ending"], 1000
+        yield "Job's end to last rank's (ms, emulated)", figures["emulated_ending"], 1000
     if "throughput" in figures:
         size, at = largest(figures["throughput"])
-        yield f"{size} empty jobs (jobs a second; more is better)", at["jobs_a_second"], 1
+        yield f"{size} empty jobs (a second; more is better)", at["jobs_a_second"], 1
     if "kill" in figures:
         size, at = largest(figures["kill"])
         yield f"Ending {int(size):,} processes (ms)", at["seconds"], 1000

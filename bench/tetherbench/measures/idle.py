@@ -28,7 +28,8 @@ def measure(cluster, quick):
         str(runs): {**gauge.read(), "window": window, "processes": len(host.processes())}
         for (host, runs, _), gauge in zip(loads, gauges)
     }
-    cluster.reset()
+    # A restart frees hundreds of slots sooner than a reset, which would time out.
+    cluster.head.run("condor_rm -all")
     in_parallel(cluster.resize, [host for host, _, _ in loads])
     return figures
 

@@ -34,5 +34,10 @@ def slot_of(starter: Process) -> str:
     return ""
 
 
+def may_serve(starter: Process, slot: str) -> bool:
+    """In doubt, it does. The startd also runs one with -classad, only to learn what starters can do."""
+    return slot_of(starter) in ("", slot) and b"-classad" not in _arguments(starter)
+
+
 def _arguments(process: Process) -> list[bytes]:
     return peeking.peek("cmdline", [process.pid.number], 1).get(process.pid.number, b"").split(b"\0")

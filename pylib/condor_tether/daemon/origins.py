@@ -50,9 +50,10 @@ class Origins:
         return Finding(f"its socket on {self._node.name} {evidence}", origin)
 
     async def _holder_of_socket(self, socket: Socket) -> tuple[Holder | None, str]:
-        holders = self.holders()
-        cgroups = ((holder, holder.holding.cgroup) for holder in holders)
-        by_cgroup = next((holder for holder, cgroup in cgroups if cgroup and cgroup.inode == socket.cgroup_id), None)
+        by_cgroup = self._holder_of_cgroup(socket.cgroup_id)
+        if isinstance(by_cgroup, Run) and by_cgroup.starter_gone:
+            await self._runs.discover_all()  # the slot's next job may be in that cgroup by now
+            by_cgroup = self._holder_of_cgroup(socket.cgroup_id)
         if by_cgroup and not (isinstance(by_cgroup, Run) and by_cgroup.ended):
             return by_cgroup, f"is in the cgroup of {_name(by_cgroup)}"
         # A nested cgroup, no cgroup, or a run that we have not met: go by the process that holds the socket.
@@ -60,9 +61,13 @@ class Origins:
         starter = await offload(starters.starter_above, process, self._node.master) if process else None
         if process and starter:
             return await self._run_under(starter, process), f"is held by process {process.pid.number}, under a starter"
-        if process and (holder := await offload(self.holder_of, process, holders)):
+        if process and (holder := await offload(self.holder_of, process, self.holders())):
             return holder, f"is held by process {process.pid.number} of {_name(holder)}"
         return by_cgroup, "is in the cgroup of a run that has ended"
+
+    def _holder_of_cgroup(self, inode: int) -> Holder | None:
+        cgroups = ((holder, holder.holding.cgroup) for holder in self.holders())
+        return next((holder for holder, cgroup in cgroups if cgroup and cgroup.inode == inode), None)
 
     async def _run_under(self, starter: Process, process: Process) -> Run | None:
         run = self._runs.of_starter(starter.pid)

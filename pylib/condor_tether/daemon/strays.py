@@ -132,9 +132,8 @@ class Lookout:
 
 
 def _members(holders: list[Holder]) -> dict[int, Holder]:
-    current = [
-        holder for holder in holders if isinstance(holder, Annex) or holder.holding.cgroup or holder.holding.family
-    ]
+    # What is in an ended run's cgroup may be the slot's next job.
+    current = [holder for holder in holders if isinstance(holder, Annex) or not holder.starter_gone]
     table = processes.everyone() if any(holder.holding.by_lineage for holder in current) else None
     for holder in current:
         holder.holding.trace(table)

@@ -87,7 +87,7 @@ class Sweep:
         if cgroup and not cgroup.ours:
             # The next job in the slot may have been given this very cgroup.
             others = [p for p in processes.everyone() if p.name == "condor_starter" and not p.dead]
-            if any(starters.slot_of(starter) == run.slot for starter in others):
+            if any(starters.may_serve(starter, run.slot) for starter in others):
                 return []
         return members
 

@@ -126,3 +126,15 @@ def test_the_survey_has_subnets_and_gateways_but_no_default_route():
     assert "10.9.0.0/24" in map(str, found.subnets)
     assert [found.is_local(address) for address in ("10.9.0.1", "10.9.0.2")] == [True, False]
     assert [found.gateway_to(address) for address in ("10.8.3.4", "192.0.2.1")] == ["10.9.0.2", None]
+
+
+def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number(start, cgroup):
+    (child, pid), (bystander, outsider) = start("for _ in $(seq 600); do sleep 600 & done; echo; wait"), start("echo")
+    holding = Holding(cgroup)
+    holding.move(pid)
+    release(child)
+    # As if a member had exited, and the bystander had been given its number.
+    stale = processes.find(outsider)._replace(pid=Pid(outsider.number, outsider.start - 1))
+    holding.send([stale, *holding.members()], signal.SIGTERM)
+    wait_for(lambda: not holding.populated(), "the crowd to die")
+    assert release(bystander) == b"\n"

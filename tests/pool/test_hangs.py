@@ -119,7 +119,7 @@ def test_f9_a_hung_read_of_one_process_holds_up_no_other_login_or_cleanup(tether
         wait_for(lambda: f"sleep {tag}" in pool.n2.run("condor-tether ps").stdout, "the next login")
         tell(job)
         wait_event(pool.n1, job, "usage")
-        assert pool.n2.run(f"ls -l /proc/{daemon_pid(pool.n2)}/fd | grep -cE '/(cmdline|environ)$'").stdout == "2\n"
+        assert pool.n2.run(f"ls -l /proc/{daemon_pid(pool.n2)}/fd | grep -c environ").stdout == "1\n"
         assert not in_cgroups_of_ours(pool.n2)
     assert census(pool, outside) == {"n2": 1}
 

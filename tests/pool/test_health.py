@@ -64,7 +64,7 @@ def test_h1_the_example_policies_hold_and_requeue_a_stalled_job(tethered):
     configure([pool.head], example("hold-stalled.conf") + example("requeue-stalled.conf"))
     requeued = pool.submit("mkdir once && sleep 600; sleep 2", on="n2")
     ad = requeued.wait_done(90)
-    assert (ad["ExitCode"], ad["NumHolds"]) == (0, 1)
+    assert (ad["ExitCode"], ad["NumShadowStarts"]) == (0, 2)
     assert "The job stalled" in requeued.log()
 
 
@@ -87,7 +87,7 @@ def test_h3_a_busy_slot_with_no_job_in_it_is_a_ghost(tethered):
             ghost = 'TetherGhost && Activity == "Busy"'
             assert reason in wait_for(lambda: slot_value(pool, host, "TetherGhostReason", ghost), "a ghost")[0]  # noqa: B023
         stays(pool, tags[1], {"n2": 1})
-        configure([pool.n2], QUICKLY + example("free-ghosts.conf"))
+        configure([pool.n2], QUICKLY + "KILLING_TIMEOUT = 1\n" + example("free-ghosts.conf"))
         wait_census(pool, tags[1], {})
     finally:
         pool.n1.run(f"kill -CONT {hung}", check=False)

@@ -22,7 +22,8 @@ from scenes import (
 
 ALL = ["n1", "n2", "n3"]
 ONE_EACH = dict.fromkeys(ALL, 1)
-# A radix of 1 makes each daemon start the next, which is the tree spawn of a large job.
+# A radix of 1 makes each daemon start the next, which is the tree spawn of a large job. Forky's Open MPI 6 has 2 as
+# its least, so with three workers its tree stays flat.
 MPIRUN = "mpirun.openmpi --mca routed_radix 1 --prtemca rml_base_radix 1 --mca mpi_yield_when_idle 1 --bind-to none"
 
 
@@ -45,7 +46,7 @@ def test_l2_32_open_mpi_ranks_end_and_the_users_other_job_goes_on(outcome, bysta
         wait_census(pool, tag, {})
         wait_for(lambda: not [p for h in pool.workers for p in of_user(h) if "rank" in p.args], "the ranks to end")
         routes = [login["route"] for host in pool.workers for login in journal(host, job, "login")]
-        assert max(map(len, routes)) == 3
+        assert max(map(len, routes)) == (3 if pool.suite == "trixie" else 2)
     else:
         stays(pool, tag, {"n2": 16, "n3": 16})
     assert census(pool, spared) == ONE_EACH
@@ -146,10 +147,14 @@ until [ -e up.1 ]; do sleep 0.1; done
 ssh -p 4022 n2 hostname -s"""
 
 
-def test_l7_htcondors_openmpiscript_and_a_jobs_own_sshd_work_and_leave_no_sshd(outcome):
+@pytest.mark.suites("trixie")  # with forky's Open MPI 6 it never starts its ranks
+def test_l7_htcondors_openmpiscript_works(outcome):
+    job = outcome.pool.submit(OPENMPISCRIPT, nodes=["n1", "n2"], want_io_proxy="true")
+    assert (job.wait_done()["ExitCode"], sorted(job.output().split())) == (0, ["n1", "n2"]), job.error()
+
+
+def test_l7_a_jobs_own_sshd_works_and_is_not_left(outcome):
     pool = outcome.pool
-    example = pool.submit(OPENMPISCRIPT, nodes=["n1", "n2"], want_io_proxy="true")
-    assert (example.wait_done()["ExitCode"], sorted(example.output().split())) == (0, ["n1", "n2"]), example.error()
     own = pool.submit(OWN_SSHD, nodes=["n1", "n2"])
     assert (own.wait_done()["ExitCode"], own.output()) == (0, "n2\n")
     wait_for(lambda: not [p for host in pool.workers for p in of_user(host) if "sshd" in p.args], "the sshds to end")

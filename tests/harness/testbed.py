@@ -154,7 +154,12 @@ class Testbed(ABC):
                 host.run("condor_vacate -fast", check=False)
             return states == {"Unclaimed"} and host.advertises(slots)
 
-        wait_for(free, f"the slots of {host.name} to be free", self.patience)
+        try:
+            wait_for(free, f"the slots of {host.name} to be free", self.patience)
+        except TimeoutError:
+            # A starter that is stuck must not fail every later test.
+            host.run("pkill -KILL -x condor_starter", check=False)
+            wait_for(free, f"the slots of {host.name} to be free", self.patience)
         # A job that was just starting may have been missed.
         self._kill_users(host)
 

@@ -50,7 +50,8 @@ def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cann
     job = pool.submit(f"for n in n2 n3; do ssh $n <<'END' &\n{hold}\nEND\ndone\n{UNTIL_TOLD}\n{forge}", on="n1")
     ad = wait_for(lambda: (ad := job.ad()).get("ChirpTetherPeakMemoryMB", 0) >= 400 and ad, "the ranks' memory")
     assert ad["ChirpTetherPeakMemoryMB"] < 550
-    assert (ad["ChirpTetherNodes"], ad["ChirpTetherProcesses"] >= 7) == (3, True)
+    wait_for(lambda: job.ad().get("ChirpTetherNodes") == 3, "all three nodes to be counted")
+    assert job.ad()["ChirpTetherProcesses"] >= 7
     wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherPeakMemoryMB >= 400") == [job.id], "the slot ad")
     assert slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds > 0") == [job.id]
     tell(job)

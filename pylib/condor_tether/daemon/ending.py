@@ -61,7 +61,7 @@ class Endings:
             await offload(holding.send, users, attempt.job.kill_signal, signal.SIGCONT)
             node.journal.note("ended", attempt, count=len(users), signal=attempt.job.kill_signal, processes=described)
         # A login that arrives now may be a rank saving its state, so it is waited for even while it runs nothing.
-        await _poll(lambda: not _has_users(holding) and not _is_starting(annex), deadline, self._is_off(attempt))
+        await _poll(lambda: not _has_users(holding) and not self._is_starting(annex), deadline, self._is_off(attempt))
         if node.enforcing(attempt.job):
             await self._kill(annex, attempt)
         await self._meter.sample_annex(annex, attempt)
@@ -74,6 +74,10 @@ class Endings:
             await asyncio.sleep(0.01)
         node.alarms.clear("unkillable", annex.id)
         await leftovers.clear()
+
+    def _is_starting(self, annex: Annex) -> bool:
+        late = (login for login in annex.logins if login.after_end)
+        return annex.id in self._annexes.arriving or any(processes.alive(login.root) for login in late)
 
     def _is_off(self, attempt: Attempt) -> Callable[[], bool]:
         return lambda: not self._node.enforcing(attempt.job)
@@ -137,10 +141,6 @@ def _has_users(holding: Holding) -> bool:
     holding.trace()
     seen = filter(None, map(processes.look, holding.numbers()))
     return any(sshd.users_processes([process]) for process in seen if not process.dead)
-
-
-def _is_starting(annex: Annex) -> bool:
-    return any(login.after_end and processes.alive(login.root) for login in annex.logins)
 
 
 def _send(members: Iterable[Process], *signals: int) -> None:

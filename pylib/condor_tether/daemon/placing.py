@@ -42,7 +42,7 @@ class Placing:
         attempt = self._annexes.attempt_for(origin)
         route = [*origin.route, self._node.name][-LONGEST_ROUTE:]
         login = Login(case.root.pid, case.account.name, str(case.connection), route, decision.evidence)
-        login.after_end = bool(attempt.ended)
+        login.after_end = bool(attempt.ended or origin.ended)
         in_logind = cgroups.name_of(login.root.number).startswith("/user.slice/")
         await self._fence.older_attempts_here(attempt)
         slot = await self._into_slot(case, attempt, origin) if decision.place is Place.SLOT else ""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 
 from ..client import chirp
 from ..condor import attributes
@@ -71,7 +72,11 @@ class Publishing:
 
         try:
             await say(f"cookie {cookie}\n".encode())
+            all_sent = 0.0
             while await self._senders[run.id].until(lambda: self._unsent(run), KEEP_OPEN):
+                # The starter passes each value on once, and one of its updates can be lost.
+                if time.monotonic() - all_sent > 1:
+                    self._sent[run.id], all_sent = {}, time.monotonic()
                 unsent = self._unsent(run)
                 for request in chirp.requests(unsent):
                     await say(request)

@@ -13,6 +13,7 @@ import psutil
 
 from ..client.channel import exchange
 from ..errors import TetherError
+from ..linux import peeking
 from . import condor_config
 
 PATIENCE = 90
@@ -38,6 +39,17 @@ def processes(name: str) -> list[psutil.Process]:
             if comm.read() == f"{name}\n".encode() and _is_the_nodes(process := psutil.Process(pid)):
                 found.append(process)
     return found
+
+
+def job_starters() -> list[psutil.Process]:
+    """Without the one that the startd runs after a reconfig, only to learn what starters can do."""
+    starters = processes("condor_starter")
+    lines = peeking.command_lines([starter.pid for starter in starters])
+    return [
+        starter
+        for starter in starters
+        if lines.get(starter.pid) != "" and " -classad" not in lines.get(starter.pid, "")
+    ]
 
 
 def daemon_status() -> dict[str, Any] | None:

@@ -25,7 +25,7 @@ def removing() -> None:
     if used == str(libexec.LOCAL):
         return  # set up from a pip installation, which stays
     command(["setup", "--undo"])
-    if used and running.processes("condor_starter"):
+    if used and running.job_starters():
         shutil.copytree(libexec.PACKAGED, KEPT, dirs_exist_ok=True)
         libexec.remove(KEPT, starters_live=True)
         print(f"Kept the wrapper and hooks for the jobs that run now. Remove {libexec.PACKAGED} when those have ended.")

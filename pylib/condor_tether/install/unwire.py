@@ -45,7 +45,7 @@ def carry_out(edits: list[Edit]) -> int:
         if running.processes("condor_master"):
             _check_that_htcondor_can_reconfigure()
     # Any starter from here on reads the files as they are now.
-    starters = running.processes("condor_starter")
+    starters = running.job_starters()
     release_all()
     if edits or daemon:
         running.reconfigure()

@@ -31,6 +31,7 @@ ONE_EACH = dict.fromkeys(ALL, 1)
 
 def test_e1_what_at_starts_is_claimed_and_the_users_own_at_job_is_not(outcome):
     pool, tag, own = outcome.pool, new_tag(), new_tag()
+    configure([pool.n1], "TETHER_SWEEP_INTERVAL = 5")
     pool.n1.run(f"echo exec sleep {own} | at now", user="alice")
     # `at` copies the environment, and HTCondor's procd itself ends what has these variables.
     job = pool.submit(f"unset ${{!_CONDOR_ANCESTOR*}}; echo exec sleep {tag} | at now\n{UNTIL_TOLD}", on="n1")

@@ -43,6 +43,7 @@ from .workers import Workers
 class Daemon:
     def __init__(self, config: Config) -> None:
         node = self._node = Node(config)
+        self._peers = config.settings.peers
         master = processes.look(node.master)
         self.master = master.pid if master and master.name == "condor_master" else None
         runs = self._runs = Runs(node)
@@ -103,8 +104,9 @@ class Daemon:
             log.error("%s The last good settings stay in force.", complaint)
         # A key file that has gone bad leaves the old keys in force, and never opens the port to everyone.
         keys = node.identity.keys or None if keys is None else keys
-        if keys != node.identity.keys:
-            node.identity.keys = keys
+        # A connection is vetted only when it opens.
+        if (keys, node.settings.peers) != (node.identity.keys, self._peers):
+            node.identity.keys, self._peers = keys, node.settings.peers
             self._links.close_all()
             self._server.close_all()
         await self._listen()

@@ -13,6 +13,7 @@ import sys
 
 from .. import __version__
 from ..client.channel import DOWN_SINCE, RUN_DIR
+from ..linux import libc
 from ..tasks import Shared, log, spawn
 from ..text import printable
 from . import settings
@@ -45,6 +46,7 @@ def main() -> int:
 
 def _make_room() -> None:
     """Every login waits for us, on a node whose cores are all taken."""
+    libc.keep_heap_small()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

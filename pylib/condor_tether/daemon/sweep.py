@@ -7,7 +7,7 @@ import time
 from typing import Callable
 
 from ..condor import starters
-from ..linux import network, processes
+from ..linux import libc, network, processes
 from ..linux.cgroups import Cgroup
 from ..linux.holding import Holding
 from ..linux.processes import Process
@@ -71,6 +71,8 @@ class Sweep:
     def _starter_gone(self, run: Run) -> None:
         if run.holding.cgroup or run.holding.by_lineage:
             spawn(self._empty(run))
+        if not run.attempt:  # it was too short to be named, so no attempt's end will ask for a sweep
+            spawn(self.now())
 
     async def _empty(self, run: Run) -> None:
         """What stays in a slot after its starter: logins that were moved there, or all of it without a cgroup."""
@@ -150,6 +152,7 @@ class Sweep:
             for listener in self.on_forget:
                 listener(record.id)
         self._node.store.save()
+        libc.keep_heap_small()
 
     async def _let_go(self, run: Run, cgroup: Cgroup) -> None:
         """A last look, in case the first was put off by a starter that came and went."""

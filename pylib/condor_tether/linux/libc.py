@@ -8,6 +8,7 @@ import os
 _libc = ctypes.CDLL(None, use_errno=True)
 # The same on every architecture that HTCondor runs on.
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_M_ARENA_MAX = -8
 CLONE_NEWNET = 0x40000000
 
 
@@ -17,6 +18,13 @@ def call(function: str, *arguments: int | bytes | None) -> int:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return result
+
+
+def keep_heap_small() -> None:
+    """glibc would give each short-lived thread an arena of its own, and keep what is freed in them."""
+    if hasattr(_libc, "malloc_trim"):
+        _libc.mallopt(_M_ARENA_MAX, 1)
+        _libc.malloc_trim(0)
 
 
 def pidfd_open(pid: int) -> int:

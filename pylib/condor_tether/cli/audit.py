@@ -26,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     nodes, leaks = _of_pool() if arguments.pool else _of_node()
     if os.geteuid() != 0:
-        leaks = [leak for leak in leaks if leak.owner == pwd.getpwuid(os.geteuid()).pw_name]
+        user = pwd.getpwuid(os.geteuid()).pw_name
+        leaks = [leak for leak in leaks if leak.owner == user]
     report = {
         "nodes": nodes,
         "users": _totals(leaks, lambda leak: {"owner": leak.owner}),

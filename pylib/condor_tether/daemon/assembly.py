@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+from ..client.channel import switched_off
 from ..condor.config import Config
 from ..errors import TetherError
 from ..linux import network, processes
@@ -130,7 +131,7 @@ class Daemon:
 
     async def _switched(self, request: Request) -> dict[str, Any]:
         if request.uid == 0:
-            self._node.journal.note("switched", off=self._status.summary()["off"])
+            self._node.journal.note("switched", off=switched_off())
             await self._keeper.reconsider()
         return {}
 

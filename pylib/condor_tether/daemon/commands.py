@@ -78,8 +78,7 @@ class Commands:
         process = _process(request)
         own = request.uid in (0, processes.real_uid(process.pid.number))
         holder = await offload(self._origins.holder_of, process, self._origins.holders())
-        attempt = await self._runs.attempt_of(holder) if isinstance(holder, Run) else None
-        attempt = attempt or (self._ledger.attempts.get(holder.attempt) if holder else None)
+        attempt = await self._runs.attempt_of(holder) if holder else None
         if not (own or (holder and attempt and _may_see(request, await self._name_of(request.uid), holder, attempt))):
             raise TetherError(f"process {process.pid.number} is another user's. Only root can ask about it.")
         starter = await offload(starters.starter_above, process, self._node.master)
@@ -129,7 +128,10 @@ class Commands:
         if request["confirm"] == shown["token"]:
             await self._end_suspect(suspect)
             self._node.journal.note(
-                "suspect-ended", suspect.attempt, count=len(shown["processes"]), processes=shown["processes"][:200]
+                "suspect-ended",
+                suspect.attempt,
+                count=len(shown["processes"]),
+                processes=shown["processes"][: listing.LISTED],
             )
             shown["ended"] = True
         return shown

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import signal
 import time
-from collections.abc import Iterable
 from typing import Callable
 
 from ..linux import processes, sshd
@@ -17,12 +16,12 @@ from ..text import count
 from . import listing
 from .annexes import Annexes
 from .leftovers import Leftovers
+from .listing import LISTED
 from .meter import Meter
 from .node import Node
 
 SSHD_SECONDS = 0.5
 UNKILLABLE_AFTER = 3
-LISTED = 200
 # Beyond this many, one cgroup.kill matters more than sshd's orderly exit.
 MOST_KILLED_SINGLY = 500
 
@@ -96,9 +95,11 @@ class Endings:
             self._node.journal.note("killed", attempt, count=len(survivors))
             if len(survivors) > MOST_KILLED_SINGLY:
                 return
-            await offload(_send, survivors, signal.SIGKILL)
+            await offload(holding.send, survivors, signal.SIGKILL)
         if not await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS):
-            await offload(lambda: _send([p for p in holding.members() if not sshd.is_privileged(p)], signal.SIGKILL))
+            await offload(
+                lambda: holding.send([p for p in holding.members() if not sshd.is_privileged(p)], signal.SIGKILL)
+            )
             await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS)
 
     async def _withhold(self, annex: Annex, attempt: Attempt) -> None:
@@ -141,11 +142,6 @@ def _has_users(holding: Holding) -> bool:
     holding.trace()
     seen = filter(None, map(processes.look, holding.numbers()))
     return any(sshd.users_processes([process]) for process in seen if not process.dead)
-
-
-def _send(members: Iterable[Process], *signals: int) -> None:
-    for process in members:
-        processes.send(process.pid, *signals)
 
 
 async def _poll(done: Callable[[], bool], deadline: float, give_up: Callable[[], bool] = lambda: False) -> bool:

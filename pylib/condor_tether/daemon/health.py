@@ -14,7 +14,7 @@ from ..ownership.usage import Progress
 from ..pids import Pid
 from ..tasks import offload, spawn
 from . import listing
-from .ending import LISTED
+from .listing import LISTED
 from .meter import Meter
 from .node import Node
 from .runs import Runs

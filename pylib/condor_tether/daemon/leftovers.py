@@ -8,11 +8,11 @@ from ..linux import ipc, namespaces, processes
 from ..linux.processes import Process
 from ..ownership.records import Annex, Attempt
 from ..tasks import offload
+from .listing import LISTED
 from .node import Node
 
 # The kill signal does not wait longer than this for a look into the processes.
 PEEK_SECONDS = 0.1
-LISTED = 200
 
 
 class Leftovers:

@@ -8,6 +8,8 @@ from typing import Any
 from ..linux import peeking
 from ..linux.processes import Process
 
+# The most that one journal line names.
+LISTED = 200
 STATES = {"R": "running", "S": "sleeping", "D": "in disk wait", "T": "stopped", "t": "traced", "Z": "zombie"}
 
 

@@ -81,8 +81,7 @@ class Origins:
 
     async def _origin(self, holder: Holder) -> Origin | None:
         node, is_run = self._node, isinstance(holder, Run)
-        attempt = await self._runs.attempt_of(holder) if isinstance(holder, Run) else None
-        attempt = attempt or node.ledger.attempts.get(holder.attempt)
+        attempt = await self._runs.attempt_of(holder)
         if not attempt:
             return None
         return Origin(

@@ -15,7 +15,7 @@ from ..linux import processes
 from ..linux.cgroups import Cgroup, within
 from ..linux.holding import Holding
 from ..linux.processes import Process
-from ..ownership.records import Attempt, Job, Run
+from ..ownership.records import Annex, Attempt, Job, Run
 from ..pids import Pid
 from ..tasks import Bell, Shared, log, offload, spawn
 from .exits import on_exit
@@ -99,10 +99,10 @@ class Runs:
                     run.holding.follow([child.pid])
         self._node.store.save(run)
 
-    async def attempt_of(self, run: Run) -> Attempt | None:
-        if not run.attempt and not run.starter_gone:
+    async def attempt_of(self, holder: Run | Annex) -> Attempt | None:
+        if isinstance(holder, Run) and not holder.attempt and not holder.starter_gone:
             await self.slots()
-        return self._ledger.attempts.get(run.attempt)
+        return self._ledger.attempts.get(holder.attempt)
 
     def name_anonymously(self, run: Run) -> Attempt:
         """For the strays of a run that was over before the startd had been asked about it."""

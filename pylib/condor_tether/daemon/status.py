@@ -41,15 +41,15 @@ class Status:
         }
 
     def summary(self) -> dict[str, Any]:
-        node, tree = self._node, self._node.tree
+        node, tree, problem = self._node, self._node.tree, self._problem()
         return {
             "version": __version__,
             "pid": os.getpid(),
             "node": node.name,
             "mode": node.settings.mode,
             "off": switched_off(),
-            "healthy": not self._problem(),
-            "problem": self._problem(),
+            "healthy": not problem,
+            "problem": problem,
             "peer_port": node.settings.peer_port,
             "listening": bool(self._server.port),
             "tracking": "lineage" if not tree else "private-cgroup2" if tree.private else "cgroup2",

@@ -16,7 +16,8 @@ from ..ownership.records import Annex, Attempt, Limits, Run
 from ..tasks import Shared, offload, spawn
 from . import listing
 from .annexes import Annexes
-from .ending import LISTED, Endings
+from .ending import Endings
+from .listing import LISTED
 from .logins import Logins
 from .node import Node
 from .origins import Holder, Origins

@@ -32,15 +32,15 @@ class Holding:
     def by_lineage(self) -> bool:
         return bool(self.family or self.sessions)
 
-    def members(self, table: list[Process] | None = None) -> list[Process]:
-        """The live ones. A table of all processes saves making one."""
+    def members(self) -> list[Process]:
+        """The live ones."""
         inside = set(self.cgroup.numbers() if self.cgroup else [])
         found = processes.look_at(inside)
         if self.cgroup and found:
             # A number that is listed before and after the look names the process that was seen.
             still = set(self.cgroup.numbers())
             found = [process for process in found if process.pid.number in still]
-        outside = [process for process in self.trace(table) if process.pid.number not in inside]
+        outside = [process for process in self.trace() if process.pid.number not in inside]
         return [process for process in found + outside if not process.dead]
 
     def numbers(self) -> list[int]:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 LARGEST_NUMBER = 2**63
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=vars)
 
 
 class Malformed(ValueError):
@@ -25,8 +26,8 @@ def encode(record: Any) -> dict[str, Any]:
 
 
 def dumps(value: Any) -> str:
-    """One line of ASCII."""
-    return json.dumps(value, separators=(",", ":"))
+    """One line of ASCII. The value may have dataclasses in it."""
+    return _ENCODER.encode(value)
 
 
 def loads(line: bytes | str) -> dict[str, Any]:

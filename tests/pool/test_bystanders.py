@@ -200,7 +200,7 @@ def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it
 def test_b11_ranks_get_the_jobs_own_signal_and_all_of_its_vacate_time(tethered):
     pool = tethered
     script = """cat >rank <<END
-trap 'sleep 30; ssh n3 touch $PWD/saved; exit' USR1
+trap 'sleep 30; ssh n3 touch $PWD/fresh; ssh n2 touch $PWD/saved; exit' USR1
 touch $PWD/ready; while :; do sleep 1 & wait; done
 END
 ssh n2 "setsid bash $PWD/rank </dev/null >/dev/null 2>&1 &"; sleep 600"""
@@ -208,4 +208,7 @@ ssh n2 "setsid bash $PWD/rank </dev/null >/dev/null 2>&1 &"; sleep 600"""
     job.wait_file("ready")
     job.remove()
     job.wait_file("saved", timeout=45)
+    assert (job.path / "fresh").exists()
     assert not journal(pool.n2, job, "killed")
+    # The node that is ending the attempt must not keep that attempt's own login waiting for the end.
+    assert [login["late"] for login in journal(pool.n2, job, "login")] == [False, False]

@@ -1,6 +1,7 @@
-"""The PAM helper: have this login attributed before any of the user's code runs."""
+"""The PAM helper's slower way, by the socket, and the placeholder that stays in a login's logind session."""
 
 import posix
+import sys
 import time
 
 from .channel import DEADLINE, DOWN_SINCE, exchange, switched_off
@@ -9,6 +10,8 @@ NOBODY = 65534
 
 
 def main() -> int:
+    if sys.argv[1:2] == ["--hold-session"]:
+        _hold_session(sys.argv[2])
     if posix.environ.get(b"PAM_TYPE") != b"open_session":
         return 0
     user = posix.environ.get(b"PAM_USER", b"").decode(errors="surrogateescape")

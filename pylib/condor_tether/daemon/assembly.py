@@ -25,6 +25,7 @@ from .health import Health
 from .hooks import Hooks
 from .keeper import Keeper
 from .leading import Leading
+from .lobby import Lobby
 from .local import LocalServer, Request
 from .logins import Logins
 from .meter import Meter
@@ -63,6 +64,7 @@ class Daemon:
         self._server = PeerServer(node.identity, workers.includes, Answers(node, runs, origins, leading, fence).answer)
         status = self._status = Status(node, runs, suspects, meter, self._health, self._server)
         self._exports = Exports(node, status)
+        self._lobby = Lobby(logins.announced)
         self._local = LocalServer(
             {
                 **Hooks(node, runs, logins, fence, publishing, status).handlers,
@@ -83,6 +85,7 @@ class Daemon:
         self._runs.resume()
         await self._apply_config()
         self._local.listen()
+        self._lobby.open()
         for chore in (self._sweep.keep_sweeping(), self._health.keep_checking(), self._exports.keep_exporting()):
             spawn(chore)
         spawn(self._keep_listening())
@@ -93,6 +96,7 @@ class Daemon:
         self._node.reconfigured.ring()
 
     async def stop(self) -> None:
+        self._lobby.close()
         await self._node.journal.flushed()
 
     async def _apply_config(self) -> None:

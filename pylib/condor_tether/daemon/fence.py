@@ -32,7 +32,8 @@ class Fence:
         await asyncio.gather(*waits)
 
     async def older_attempts_here(self, attempt: Attempt) -> bool:
-        older = [other for other in self.older(attempt.job.key, attempt.job.started) if other.ended]
+        same_job = self.older(attempt.job.key, attempt.job.started)
+        older = [other for other in same_job if other.ended and other is not attempt]
         seconds = self._node.grace(attempt.job) + KILL_SECONDS if self._node.enforcing(attempt.job) else 0
         return await self._node.changed.until(lambda: all(other.settled for other in older), seconds)
 

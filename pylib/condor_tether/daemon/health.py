@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
+from collections.abc import Iterable
 
 from ..condor import schedd
 from ..linux import processes, sockets, sshd
 from ..linux.processes import Process
 from ..ownership.ledger import Queue
-from ..ownership.records import Attempt, Run
+from ..ownership.records import Annex, Attempt, Run
 from ..ownership.usage import Progress
 from ..pids import Pid
 from ..tasks import offload, spawn
@@ -44,11 +46,16 @@ class Health:
     async def _check(self) -> None:
         attempts = [attempt for attempt in self._ledger.attempts.values() if not attempt.ended]
         runs = [run for run in self._runs.latest() if run.attempt]
-        table = await offload(processes.everyone) if attempts or runs else []
-        by_number = {process.pid.number: process for process in table}
+        parts = {attempt.id: self._live_parts(attempt) for attempt in attempts}
+        listed = await offload(lambda: {part.id: part.holding.numbers() for each in parts.values() for part in each})
+        table = await offload(_all_but, listed.values()) if attempts or runs else []
         dead = [process for process in table if process.dead]
+        # One that was a zombie at the last check too is not just waiting its turn.
+        unreaped = Counter(process.parent for process in dead if process.pid in self._zombies)
         for attempt in attempts:
-            await self._check_attempt(attempt, by_number, dead)
+            for part in parts[attempt.id]:
+                self._note_zombies(attempt, part, sum(unreaped[n] for n in unreaped.keys() & listed[part.id]))
+            await self._check_progress(attempt, parts[attempt.id], [n for p in parts[attempt.id] for n in listed[p.id]])
         self._zombies = {process.pid for process in dead}
         self._stalled &= {attempt.id for attempt in attempts if attempt.stalled}
         connected = await offload(sockets.established) if runs else set()
@@ -60,25 +67,31 @@ class Health:
         self.ghosts = ghosts
         self._starter_io = {run.id: processes.io_bytes(run.starter.number) for run in runs if run.ended}
 
-    async def _check_attempt(self, attempt: Attempt, table: dict[int, Process], dead: list[Process]) -> None:
-        parts = [part for part in self._ledger.parts_of(attempt) if not (isinstance(part, Run) and part.ended)]
-        members: list[Process] = []
-        for part in parts:
-            numbers = set(part.holding.numbers())
-            members += [table[number] for number in numbers if number in table]
-            # One that was a zombie at the last check too is not just waiting its turn.
-            zombies = sum(process.parent in numbers and process.pid in self._zombies for process in dead)
-            if zombies and not part.usage.zombies:
-                self._node.journal.note("zombies", attempt, count=zombies)
+    def _live_parts(self, attempt: Attempt) -> list[Run | Annex]:
+        return [part for part in self._ledger.parts_of(attempt) if not (isinstance(part, Run) and part.ended)]
+
+    def _note_zombies(self, attempt: Attempt, part: Run | Annex, zombies: int) -> None:
+        if zombies and not part.usage.zombies:
+            self._node.journal.note("zombies", attempt, count=zombies)
+        if zombies != part.usage.zombies:
             part.usage.zombies = zombies
-        await self._meter.sample(attempt)
-        now, io_bytes = time.monotonic(), await offload(_io_bytes, members)
+            self._node.attend_to(attempt)
+
+    async def _check_progress(self, attempt: Attempt, parts: list[Run | Annex], numbers: list[int]) -> None:
+        for part in parts:
+            part.usage.cpu_seconds = max(part.usage.cpu_seconds, part.holding.cpu_seconds())
+        now, cpu_seconds = time.monotonic(), self._meter.report(attempt).usage.cpu_seconds
         progress = self._meter.progress.setdefault(attempt.id, Progress(now, now))
         if attempt.suspended:
             progress.worked = now
-        progress.note(self._meter.report(attempt).usage.cpu_seconds, io_bytes, now)
-        self._node.attend_to(attempt)
-        if attempt.stalled and attempt.id not in self._stalled and members:
+        exact = not any(part.holding.by_lineage for part in parts)
+        in_doubt = progress.depends_on_io(cpu_seconds, exact, now)
+        progress.note(cpu_seconds, await offload(_io_bytes, numbers) if in_doubt else None, now)
+        is_quiet = progress.quiet_seconds >= self._node.settings.stall_after
+        if attempt.stalled != is_quiet or not self._ledger.leads(attempt):
+            self._node.attend_to(attempt)
+        if attempt.stalled and attempt.id not in self._stalled and numbers:
+            members = await offload(processes.look_at, numbers)
             self._stalled.add(attempt.id)
             self._node.journal.note(
                 "stalled",
@@ -105,5 +118,10 @@ class Health:
         return ""
 
 
-def _io_bytes(members: list[Process]) -> int:
-    return sum(processes.io_bytes(process.pid.number) for process in sshd.users_processes(members))
+def _all_but(listed: Iterable[list[int]]) -> list[Process]:
+    """Zombies are in no job's list, so the many that are need no look."""
+    return processes.look_at(set(processes.numbers()).difference(*listed))
+
+
+def _io_bytes(numbers: list[int]) -> int:
+    return sum(processes.io_bytes(number) for number in numbers if not sshd.is_part_of_it(number))

@@ -7,9 +7,8 @@ from typing import Any
 
 from ..condor import starters
 from ..errors import TetherError
-from ..linux import processes, sshd
+from ..linux import processes
 from ..linux.processes import Process
-from ..linux.sockets import Connection
 from ..ownership.records import Run
 from ..tasks import offload, spawn
 from .fence import Fence
@@ -73,14 +72,9 @@ class Hooks:
         return {**self._chain(request.verb), **self._figures(run)}
 
     async def _login(self, request: Request) -> dict[str, Any]:
-        root = next(processes.ancestors(request.caller), None)
-        if request.uid != 0 or not (root and sshd.is_privileged(root)):
+        if request.uid != 0:
             raise TetherError("only the system's sshd can announce a login")
-        try:
-            connection = Connection.parse(request["connection"])
-        except ValueError:
-            raise TetherError("SSH_CONNECTION is missing or malformed") from None
-        return {"hold_session": await self._logins.arrived(root, request["user"], connection)}
+        return {"hold_session": await self._logins.announced(request.caller, request["user"], request["connection"])}
 
     def _chain(self, role: str) -> dict[str, Any]:
         return {"chain": self._node.config.site_programs.get(role, "")}

@@ -6,6 +6,7 @@ import asyncio
 import time
 
 from .. import codec
+from ..linux.holding import Holding
 from ..ownership.records import Attempt
 from ..tasks import Bell, spawn
 from .annexes import Annexes
@@ -24,6 +25,7 @@ STALENESS = 0.005
 FASTEST, SLOWEST = 0.05, 2.0
 # For an attempt that is only in its own slot, where HTCondor counts too.
 FASTEST_ALONE, SLOWEST_ALONE = 0.5, 60.0
+UNTIL_WOKEN = 1e9
 
 
 class Keeper:
@@ -44,6 +46,8 @@ class Keeper:
         self._endings, self._fence, self._sweep = endings, fence, sweep
         self._bells: dict[str, Bell] = {}
         self._news: set[str] = set()
+        # Attempts that sleep in their own slots, each with those slots and the CPU time that they had then.
+        self._resting: dict[str, tuple[list[Holding], float]] = {}
         node.on_news.append(self._attend)
         node.on_end.append(self._ended)
 
@@ -54,6 +58,7 @@ class Keeper:
             if attempt.ended and not attempt.settled:
                 self._ended(attempt)
             self._attend(attempt)
+        spawn(self._keep_watch_on_the_resting())
 
     async def reconsider(self) -> None:
         """The mode or the switch may have changed, and annexes may have been released behind our back."""
@@ -80,12 +85,36 @@ class Keeper:
             round_ = spawn(self._tend(attempt))
             await asyncio.wait([round_])
             previous, cpu_seconds = cpu_seconds, self._meter.report(attempt).usage.cpu_seconds
-            pause = self._pause(attempt, pause, idle=cpu_seconds == previous)
+            idle = cpu_seconds == previous
+            pause = self._pause(attempt, pause, idle)
+            self._node.samples += 1
             await asyncio.sleep(FASTEST / 2)
             longest = 1 if round_.exception() else round_.result()
-            await self._bells[attempt.id].until(lambda: attempt.id in self._news, min(pause, longest) - FASTEST / 2)
+            may_rest = idle and min(pause, longest) >= SLOWEST_ALONE
+            wait = UNTIL_WOKEN if may_rest and self._put_to_rest(attempt) else min(pause, longest)
+            await self._bells[attempt.id].until(lambda: attempt.id in self._news, wait - FASTEST / 2)
+            self._resting.pop(attempt.id, None)
         del self._bells[attempt.id]
         self._news.discard(attempt.id)
+
+    def _put_to_rest(self, attempt: Attempt) -> bool:
+        """Only a cgroup's CPU time shows, without a round, that nothing has happened."""
+        runs = [run for run in self._ledger.runs_of(attempt) if not run.ended]
+        holdings = [run.holding for run in runs]
+        if attempt.reports or self._ledger.annexes_of(attempt) or attempt.suspended:
+            return False
+        if not holdings or any(holding.by_lineage or not holding.cgroup for holding in holdings):
+            return False
+        self._resting[attempt.id] = holdings, sum(run.usage.cpu_seconds for run in runs)
+        return True
+
+    async def _keep_watch_on_the_resting(self) -> None:
+        """One timer for them all: waking up costs more than the look."""
+        while True:
+            await asyncio.sleep(SLOWEST_ALONE)
+            for attempt_id, (holdings, cpu_seconds) in self._resting.items():
+                if sum(holding.cpu_seconds() for holding in holdings) != cpu_seconds:
+                    self._attend(self._ledger.attempts[attempt_id])
 
     async def _tend(self, attempt: Attempt) -> float:
         await self._meter.sample(attempt)

@@ -7,7 +7,8 @@ import contextlib
 from functools import partial
 
 from ..condor import collector
-from ..linux import accounts, sockets, sshd
+from ..errors import TetherError
+from ..linux import accounts, processes, sockets, sshd
 from ..linux.accounts import Account
 from ..linux.processes import Process
 from ..linux.sockets import Connection
@@ -40,8 +41,15 @@ class Logins:
             return await self._accounts.get(user, self._node.settings.exempt_groups, seconds=ACCOUNT_SECONDS)
         return None
 
-    async def arrived(self, root: Process, user: str, connection: Connection) -> str:
+    async def announced(self, helper: Process, user: str, ssh_connection: str) -> str:
         """Hold a login up until it is placed. Returns the cgroup for whose life the helper should keep the session."""
+        root = next(processes.ancestors(helper), None)
+        if not (root and sshd.is_privileged(root)):
+            raise TetherError("only the system's sshd can announce a login")
+        try:
+            connection = Connection.parse(ssh_connection)
+        except ValueError:
+            raise TetherError("SSH_CONNECTION is missing or malformed") from None
         socket = sockets.server_end(connection)
         if not (socket and socket.held_by(root.pid.number)):
             return ""

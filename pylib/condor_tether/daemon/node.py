@@ -40,6 +40,7 @@ class Node:
         # Rung when a run, an attempt or an annex moves on to its next stage.
         self.changed = Bell()
         self.reconfigured = Bell()
+        self.samples = 0  # while it stands still, so do all attempts' figures
         self.on_news: list[AttemptListener] = []
         self.on_end: list[AttemptListener] = []
 

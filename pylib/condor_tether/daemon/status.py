@@ -30,6 +30,7 @@ class Status:
     ) -> None:
         self._node, self._ledger, self._runs = node, node.ledger, runs
         self._suspects, self._meter, self._health, self._server = suspects, meter, health, server
+        self._cached: tuple[object, dict[str, Any]] = (None, {})
 
     def withheld(self) -> dict[int, str]:
         """The reason, by SlotID, which a dynamic slot shares with its parent."""
@@ -104,6 +105,12 @@ class Status:
         )
 
     def _ads(self) -> dict[str, Any]:
+        state = (self._outline(), self._node.samples, self._health.ghosts)
+        if self._cached[0] != state:
+            self._cached = state, self._make_ads()
+        return self._cached[1]
+
+    def _make_ads(self) -> dict[str, Any]:
         slots = {}
         for run in self._runs.latest():
             if run.slot_name and (attempt := self._ledger.attempts.get(run.attempt)):

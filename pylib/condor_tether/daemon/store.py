@@ -33,8 +33,8 @@ class Store:
         self._unsaved.update((self._path(record), record) for record in records)
         for path, record in list(self._unsaved.items()):
             try:
-                with open(f"{path}.new", "w") as file:
-                    file.write(codec.dumps({"v": FORMAT, **codec.encode(record)}))
+                with open(f"{path}.new", "wb") as file:
+                    file.write(codec.dumps({"v": FORMAT, **vars(record)}).encode())
                 os.replace(f"{path}.new", path)
             except OSError as error:
                 self.problem = f"cannot save {path}: {error.strerror}"

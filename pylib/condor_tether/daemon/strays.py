@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field
 
 from ..client.wrapper import MARKER
 from ..condor import starters
 from ..linux import cgroups, namespaces, peeking, processes, sshd
+from ..linux.births import Births
 from ..linux.processes import Process
 from ..ownership.records import Annex, Run
 from ..pids import Pid
@@ -23,46 +23,51 @@ class Sighting:
     namespaces: list[tuple[Holder, str]] = field(default_factory=list)
 
 
-class _Seen:
-    __slots__ = ("holder", "inode", "pid", "sweeps", "uid")
-
-    def __init__(self, inode: int) -> None:
-        self.inode, self.sweeps, self.uid = inode, 0, 0
-        self.pid: Pid | None = None
-        self.holder: Holder | None = None
+@dataclass
+class _Outsider:
+    sweeps: int = 0
+    uid: int = 0
 
 
 class Lookout:
-    """A process is looked at in its 1st, 2nd, 4th, 8th... sweep, so that a full and quiet node costs little."""
+    """A full and quiet node must cost little.
+
+    So a job's process is looked at only in its 1st and 2nd sweep, and any other in its 1st, 2nd, 4th, 8th and so on.
+    """
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._seen: dict[int, _Seen] = {}
+        self._births = Births()
+        self._members: dict[int, tuple[int, Holder]] = {}  # each one's start time, and what held it
+        self._outsiders: dict[int, _Outsider] = {}
         # A namespace's number is reused, so each stays a job's only while a witness of that job is still in it.
         self._namespaces: dict[str, tuple[Holder, Pid]] = {}
 
     def look(self, holders: list[Holder], runs: dict[str, Run], known_starters: set[Pid], uids: set[int]) -> Sighting:
         """Call it off the event loop. The processes of `uids` are all looked at, whatever their age."""
-        with os.scandir("/proc") as entries:
-            listed = {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
-        inside = _members(holders)
-        self._seen = {number: self._seen.get(number) or _Seen(inode) for number, inode in listed.items()}
-        sighting, newcomers, outsiders = Sighting(), [], []
-        for number, seen in self._seen.items():
-            if seen.inode != listed[number]:  # /proc gives a reused number a new inode
-                seen.inode, seen.sweeps = listed[number], 0
-            seen.sweeps += 1
-            if number in inside:
-                if seen.sweeps <= 2 or not seen.holder:
-                    newcomers.append(number)
-            elif seen.holder or seen.uid in uids or not seen.sweeps & (seen.sweeps - 1):
-                outsiders.append(number)
+        young, inside = self._births.recent(thorough=bool(uids)), _members(holders)
+        left = {number: self._members.pop(number) for number in self._members.keys() - inside.keys()}
+        newcomers = [*(inside.keys() - self._members.keys()) | (young & inside.keys())]
         for process in processes.look_at(newcomers):
-            seen = self._seen[process.pid.number]
-            seen.pid, seen.holder = process.pid, inside[process.pid.number]
+            self._members[process.pid.number] = process.pid.start, inside[process.pid.number]
+            self._outsiders.pop(process.pid.number, None)
+        self._outsiders.update((number, _Outsider()) for number in {*young, *left} if number not in inside)
+        formerly = {Pid(number, start): holder for number, (start, holder) in left.items()}
+        sighting = Sighting()
         self._review_namespaces(newcomers, inside, sighting)
-        self._examine(processes.look_at(outsiders), inside, runs, known_starters, sighting)
+        self._examine(self._due(uids), formerly, inside, runs, known_starters, sighting)
         return sighting
+
+    def _due(self, uids: set[int]) -> list[Process]:
+        due = []
+        for number, seen in list(self._outsiders.items()):
+            seen.sweeps += 1
+            if seen.uid in uids or not seen.sweeps & (seen.sweeps - 1):
+                if process := processes.look(number):
+                    due.append(process)
+                else:
+                    del self._outsiders[number]
+        return due
 
     def _review_namespaces(self, newcomers: list[int], inside: dict[int, Holder], sighting: Sighting) -> None:
         self._namespaces = {
@@ -71,7 +76,7 @@ class Lookout:
             if processes.alive(witness) and namespaces.of(witness.number) == namespace
         }
         if new := namespaces.foreign(newcomers).keys() - self._namespaces.keys():
-            for namespace, numbers in namespaces.foreign(self._seen).items():
+            for namespace, numbers in namespaces.foreign(processes.numbers()).items():
                 # The oldest process in it made it, or was there when it was made.
                 oldest = min(processes.look_at(numbers), key=lambda p: (p.pid.start, p.pid.number), default=None)
                 holder = inside.get(oldest.pid.number) if oldest and namespace in new else None
@@ -83,6 +88,7 @@ class Lookout:
     def _examine(
         self,
         outsiders: list[Process],
+        formerly: dict[Pid, Holder],
         inside: dict[int, Holder],
         runs: dict[str, Run],
         known_starters: set[Pid],
@@ -90,8 +96,7 @@ class Lookout:
     ) -> None:
         candidates, run_uids = [], {run.uid for run in runs.values()} - {0}
         for process in outsiders:
-            seen = self._seen[process.pid.number]
-            former, seen.holder = seen.holder if seen.pid == process.pid else None, None
+            seen = self._outsiders[process.pid.number]
             seen.uid = processes.real_uid(process.pid.number) or 0
             if process.dead:
                 continue
@@ -99,25 +104,25 @@ class Lookout:
                 sighting.starters = sighting.starters or starters.is_starter(process, self._node.master)
             elif root := sshd.login_above(process):
                 sighting.logins.append((root, seen.uid))
-            elif claim := self._claim(process, former, inside):
+            elif claim := self._claim(process, formerly.get(process.pid), inside):
                 self._add(sighting, process, *claim)
             elif seen.uid in run_uids:
                 candidates.append(process)
         markers = peeking.variable(MARKER, [process.pid.number for process in candidates])
         for process in candidates:
             run = runs.get(markers.get(process.pid.number, ""))
-            if run and run.uid == self._seen[process.pid.number].uid:
+            if run and run.uid == self._outsiders[process.pid.number].uid:
                 self._add(sighting, process, run, "it carries the run's marker")
 
     def _claim(self, process: Process, former: Holder | None, inside: dict[int, Holder]) -> tuple[Holder, str] | None:
         if former:
             return former, "it was one of the job's processes at the last sweep"
-        parent = next(processes.ancestors(process), None) if process.parent in inside else None
+        parent = next(processes.ancestors(process), None) if process.parent in self._members else None
         # The PAM helper is sshd's child, and is meant to stay outside.
-        if parent and parent.pid == self._seen.get(process.parent, _Seen(0)).pid and not sshd.is_privileged(parent):
+        if parent and parent.pid.start == self._members[process.parent][0] and not sshd.is_privileged(parent):
             return inside[process.parent], f"its parent {process.parent} is the job's"
         owner = self._namespaces.get(namespaces.of(process.pid.number)) if self._namespaces else None
-        if owner and owner[0].uid == self._seen[process.pid.number].uid:
+        if owner and owner[0].uid == self._outsiders[process.pid.number].uid:
             return owner[0], "it is in a network namespace that only the job has used"
         return None
 
@@ -137,4 +142,7 @@ def _members(holders: list[Holder]) -> dict[int, Holder]:
     table = processes.everyone() if any(holder.holding.by_lineage for holder in current) else None
     for holder in current:
         holder.holding.trace(table)
-    return {number: holder for holder in reversed(current) for number in holder.holding.numbers()}
+    inside: dict[int, Holder] = {}
+    for holder in reversed(current):
+        inside.update(dict.fromkeys(holder.holding.numbers(), holder))
+    return inside

@@ -45,6 +45,8 @@ class Sweep:
         self._logins, self._suspects, self._annexes, self._endings = logins, suspects, annexes, endings
         self._lookout = Lookout(node)
         self._uids: set[int] = set()
+        self._network_changes, self._survey_due = network.Changes(), False
+        self._emptying: dict[str, asyncio.Task[None]] = {}  # by run
         self.on_forget: list[Callable[[str], None]] = []
         # However many jobs end, sweeping takes a twentieth of the time at most.
         self.now = Shared(self._sweep, rest=lambda took: min(20 * took, 1))
@@ -64,16 +66,23 @@ class Sweep:
             if attempt.ended == "restarted" and not run.ended:
                 await self._claim(run, await offload(run.holding.members), "the job has been started again elsewhere")
             elif run.starter_gone:
-                await self._empty(run)
+                await asyncio.shield(self._empty_once(run))
         self._uids.update(run.uid for run in runs if run.uid)
         if runs or self._ledger.annexes_of(attempt):
             await asyncio.wait([spawn(self.now())], timeout=5)
 
     def _starter_gone(self, run: Run) -> None:
         if run.holding.cgroup or run.holding.by_lineage:
-            spawn(self._empty(run))
+            self._empty_once(run)
         if not run.attempt:  # it was too short to be named, so no attempt's end will ask for a sweep
             spawn(self.now())
+
+    def _empty_once(self, run: Run) -> asyncio.Task[None]:
+        """A starter's death and its attempt's end both ask for it, and two at once would claim everything twice."""
+        if run.id not in self._emptying:
+            self._emptying[run.id] = spawn(self._empty(run))
+            self._emptying[run.id].add_done_callback(lambda _: self._emptying.pop(run.id))
+        return self._emptying[run.id]
 
     async def _empty(self, run: Run) -> None:
         """What stays in a slot after its starter: logins that were moved there, or all of it without a cgroup."""
@@ -95,7 +104,10 @@ class Sweep:
         return members
 
     async def _survey(self) -> None:
-        self._node.network = await offload(network.survey)
+        self._survey_due = self._network_changes.any_since_asked() or self._survey_due
+        if self._survey_due:
+            self._node.network = await offload(network.survey)
+            self._survey_due = False
 
     async def _sweep(self) -> None:
         ledger, uids, self._uids = self._ledger, self._uids, set()

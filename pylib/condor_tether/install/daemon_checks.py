@@ -15,8 +15,8 @@ WEAKER_TRACKING = {
         "Boot with systemd.unified_cgroup_hierarchy=1.",
     ),
     "lineage": (
-        "no cgroup can be made, so processes are tracked by lineage and marker: an annex has no limit, is not "
-        "frozen, and can lose a process that detaches quickly and clears its environment",
+        "no cgroup can be made, so processes are tracked by lineage and marker: an annex has no limit, "
+        "and can lose a process that detaches quickly and clears its environment",
         "Mount cgroup v2 read-write at /sys/fs/cgroup.",
     ),
 }

@@ -18,7 +18,7 @@ from .edits import Edit, edits_for
 
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
-PROGRAMS = ("daemon", "exit", "login", "pam-session", "prepare", "probe", "update", "wrapper")
+PROGRAMS = ("announce", "daemon", "exit", "login", "pam-session", "prepare", "probe", "update", "wrapper")
 # A starter keeps the paths of these for as long as it lives.
 STARTERS_NEED = ("exit", "lib", "prepare", "update", "wrapper")
 CLIENT_PYTHON = "/usr/bin/python3"

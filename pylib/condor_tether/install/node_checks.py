@@ -71,8 +71,8 @@ def check_settings() -> Iterator[Finding]:
         yield Finding(
             NOTE,
             "settings",
-            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a submit host on the workers' subnet looks like "
-            "a worker whose daemon is silent, and logins from it are not denied",
+            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a host on the workers' subnet that the collector "
+            "does not know as a submit host looks like a worker whose daemon is silent, and its logins are not denied",
             "List the workers, and only them, in TETHER_PEERS.",
         )
     if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):

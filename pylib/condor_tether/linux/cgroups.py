@@ -96,8 +96,8 @@ class Cgroup:
 
     def numbers(self) -> list[int]:
         """The processes in it and below it."""
-        found = [int(word) for path in self._tree() for word in read(f"{path}/cgroup.procs").split()]
-        return [number for number in found if number] if self.exists() else []
+        listed = b"".join([read(f"{path}/cgroup.procs") for path in self._tree()])
+        return list(filter(None, map(int, listed.split()))) if self.exists() else []
 
     def populated(self) -> bool:
         return bool(self.figures("cgroup.events").get("populated"))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+import signal
+from typing import Callable
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # The same on every architecture that HTCondor runs on.
@@ -27,9 +29,14 @@ def keep_heap_small() -> None:
         _libc.malloc_trim(0)
 
 
-def pidfd_open(pid: int) -> int:
+def _pidfd_open(pid: int) -> int:
     return call("syscall", _PIDFD_OPEN, pid, 0)
 
 
-def pidfd_send_signal(pidfd: int, signal: int) -> None:
-    call("syscall", _PIDFD_SEND_SIGNAL, pidfd, signal, None, 0)
+def _pidfd_send_signal(pidfd: int, number: int) -> None:
+    call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
+
+
+# Python's own are several times faster.
+pidfd_open: Callable[[int], int] = getattr(os, "pidfd_open", _pidfd_open)
+pidfd_send_signal: Callable[[int, int], None] = getattr(signal, "pidfd_send_signal", _pidfd_send_signal)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import ipaddress
 import socket
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Union
 from .sockets import plain
 
 Subnet = Union[ipaddress.IPv4Network, ipaddress.IPv6Network]
+_LINKS_ADDRESSES_AND_ROUTES = 0x551  # RTMGRP_LINK, and RTMGRP_IPV[46]_IFADDR and _ROUTE
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,26 @@ class Network:
         parsed = ipaddress.ip_address(address)
         routes = sorted((subnet for subnet in self.gateways if parsed in subnet), key=lambda s: s.prefixlen)
         return self.gateways[routes[-1]] if routes else None
+
+
+class Changes:
+    """Tells whether a survey is out of date, at a hundredth of the cost of making one."""
+
+    def __init__(self) -> None:
+        self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)
+        self._kernel.bind((0, _LINKS_ADDRESSES_AND_ROUTES))
+
+    def any_since_asked(self) -> bool:
+        changed = False
+        while True:
+            try:
+                self._kernel.recv(1)
+            except BlockingIOError:
+                return changed
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    return True
+            changed = True
 
 
 def survey() -> Network:

@@ -107,6 +107,10 @@ def descendants(roots: Iterable[Pid], table: list[Process]) -> list[Process]:
     return found
 
 
+def name(number: int) -> str:
+    return os.fsdecode(read(f"/proc/{number}/comm")[:-1])
+
+
 def real_uid(number: int) -> int | None:
     fields = read(f"/proc/{number}/status").partition(b"\nUid:")[2].split(None, 1)
     return int(fields[0]) if fields else None
@@ -122,9 +126,9 @@ def io_bytes(number: int) -> int:
     return sum(map(int, read(f"/proc/{number}/io").split()[1:4:2]))
 
 
-def link(number: int, name: str) -> str:
+def link(number: int, entry: str) -> str:
     try:
-        return os.readlink(f"/proc/{number}/{name}")
+        return os.readlink(f"/proc/{number}/{entry}")
     except OSError:
         return ""
 

@@ -32,12 +32,19 @@ class Progress:
     checked: float
     worked: float
     cpu_seconds: float = 0
-    io_bytes: int = -1
+    io_bytes: int | None = None  # None if it was not read after the last work
 
-    def note(self, cpu_seconds: float, io_bytes: int, now: float) -> None:
-        if io_bytes != self.io_bytes or cpu_seconds - self.cpu_seconds > IDLE_SHARE * (now - self.checked):
-            self.worked = now
-        self.checked, self.cpu_seconds, self.io_bytes = now, cpu_seconds, io_bytes
+    def depends_on_io(self, cpu_seconds: float, exact: bool, now: float) -> bool:
+        """I/O is costly to read. It adds nothing if much CPU time was used, or if an exact count shows none at all."""
+        return not self._computed(cpu_seconds, now) and not (exact and cpu_seconds == self.cpu_seconds)
+
+    def note(self, cpu_seconds: float, io_bytes: int | None, now: float) -> None:
+        if self._computed(cpu_seconds, now) or io_bytes not in (None, self.io_bytes):
+            self.worked, self.io_bytes = now, io_bytes
+        self.checked, self.cpu_seconds = now, cpu_seconds
+
+    def _computed(self, cpu_seconds: float, now: float) -> bool:
+        return cpu_seconds - self.cpu_seconds > IDLE_SHARE * (now - self.checked)
 
     @property
     def quiet_seconds(self) -> float:

@@ -110,7 +110,7 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def render(message: Message) -> bytes:
-    return codec.dumps({"v": VERSION, "type": _NAMES[type(message)], **codec.encode(message)}).encode()
+    return codec.dumps({"v": VERSION, "type": _NAMES[type(message)], **vars(message)}).encode()
 
 
 def parse(line: bytes) -> Message:

@@ -1,0 +1,94 @@
+"""Where logins wait to be attributed: a folder for root alone, which a shell can use with no other program.
+
+`hooks/announce` writes the user and SSH_CONNECTION, each with a NUL after it, to a file named by its pid. The answer is
+a line in the pipe that is its descriptor 3. A request stays until it is answered, so it outlives a restart of ours.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import stat
+from collections.abc import Awaitable
+from typing import Callable
+
+from ..client.channel import DEADLINE, RUN_DIR
+from ..errors import TetherError
+from ..linux import libc, processes
+from ..linux.processes import Process
+from ..pids import Pid
+from ..tasks import log, spawn
+
+FOLDER = f"{RUN_DIR}/lobby"
+OPEN_SIGN = f"{FOLDER}.open"
+_IN_CLOSE_WRITE = 0x8
+
+
+class Lobby:
+    def __init__(self, announce: Callable[[Process, str, str], Awaitable[str]]) -> None:
+        """`announce` takes the helper, the user and the connection."""
+        self._announce = announce
+        self._serving: set[str] = set()
+
+    def open(self) -> None:
+        try:
+            os.makedirs(FOLDER, mode=0o700, exist_ok=True)
+            self.close()
+            events = libc.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+            libc.call("inotify_add_watch", events, os.fsencode(FOLDER), _IN_CLOSE_WRITE)
+            asyncio.get_running_loop().add_reader(events, self._admit, events)
+            os.symlink(f"/proc/{os.getpid()}/fd/{os.open(FOLDER, os.O_PATH)}", OPEN_SIGN)
+        except OSError as error:
+            log.warning("logins will take the slower way, by the socket: cannot watch %s: %s", FOLDER, error.strerror)
+        else:
+            self._admit(events)
+
+    def close(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(OPEN_SIGN)
+
+    def _admit(self, events: int) -> None:
+        with contextlib.suppress(OSError):
+            os.read(events, 1 << 16)
+        with contextlib.suppress(FileNotFoundError):
+            for name in set(os.listdir(FOLDER)) - self._serving:
+                helper = processes.look(int(name)) if name.isascii() and name.isdigit() else None
+                fields = os.fsdecode(processes.read(f"{FOLDER}/{name}")).split("\0")
+                if not helper or helper.dead:
+                    _remove(name)
+                elif len(fields) == 3:  # otherwise it is still being written
+                    self._serving.add(name)
+                    spawn(self._serve(name, helper, *fields[:2]))
+
+    async def _serve(self, name: str, helper: Process, user: str, connection: str) -> None:
+        answer = ""
+        try:
+            if _tell(helper.pid, b""):
+                work = spawn(self._announce(helper, user, connection), expected=TetherError)
+                while not (await asyncio.wait([work], timeout=DEADLINE / 2))[0]:
+                    _tell(helper.pid, b"pending\n")
+                answer = "" if work.exception() else work.result()
+        finally:
+            _remove(name)
+            self._serving.remove(name)
+            _tell(helper.pid, os.fsencode(answer) + b"\n")
+
+
+def _remove(name: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(f"{FOLDER}/{name}")
+
+
+def _tell(helper: Pid, line: bytes) -> bool:
+    """False if that is no waiting helper: a request can outlast its writer, whose number is then reused."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as descriptors:
+        found = os.open(f"/proc/{helper.number}/fd/3", os.O_PATH)
+        descriptors.callback(os.close, found)
+        is_root, process = processes.real_uid(helper.number) == 0, processes.find(helper)
+        if is_root and process and process.name == "announce" and stat.S_ISFIFO(os.fstat(found).st_mode):
+            pipe = os.open(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_NONBLOCK)
+            descriptors.callback(os.close, pipe)
+            os.write(pipe, line)
+            return True
+    return False

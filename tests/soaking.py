@@ -102,8 +102,17 @@ class Soak:
         return {"pid": pid, "memory": memory, "descriptors": descriptors - links}
 
     def leaked(self):
-        processes = [(host.name, process) for host in self.pool.workers for process in host.processes()]
-        return [f"{name}: {process}" for name, process in processes if re.fullmatch(r"sleep 9\d{15,}", process.args)]
+        processes = [(host, process) for host in self.pool.workers for process in host.processes()]
+        return [(host, process) for host, process in processes if re.fullmatch(r"sleep 9\d{15,}", process.args)]
+
+    def account_for(self, host, process):
+        """A sleeper's tag holds the time at which its run began."""
+        began = int(process.args.removeprefix("sleep 9")) / 1e9
+        left = [event for event in journal(host, event="login-left") if 0 < event["time"] - began < 20]
+        reasons = [
+            f"    {event['time'] - began:.1f} s into the run, a login was left: {event['evidence']}" for event in left
+        ]
+        return "\n".join([f"{host.name} has {process}", *reasons])
 
     def lines_of(self, name):
         return [line for user in USERS for line in (self.pool.read_home(f"/home/{user}/{name}") or "").splitlines()]
@@ -123,7 +132,8 @@ def soak(pool, jobs, seed):
     run.run(jobs - jobs // 3)
     last = run.at_rest()
     assert warm["pid"] == last["pid"], "the witness's daemon has restarted"
-    print("".join(f"  {line}\n" for line in run.leaked() + run.lines_of("ended-early")), end="")
+    for line in [run.account_for(*leak) for leak in run.leaked()] + run.lines_of("ended-early"):
+        print(f"  {line}")
     return {
         "jobs": jobs,
         "runs that left processes on other nodes": len(run.lines_of("launched")),

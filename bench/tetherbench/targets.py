@@ -51,9 +51,9 @@ def _kill(figures):
 
 
 def _idle(figures):
-    size, at = largest(figures)
-    yield f"percent of a core, idle with {size} runs", at["percent_of_core"], "<=", 0.2
-    yield f"megabytes, idle with {size} runs", at["peak_mb"], "<=", 60
+    at = figures.get("full", figures["tenth"])
+    yield f"percent of a core, idle with {at['runs']} runs", at["percent_of_core"], "<=", 0.2
+    yield f"megabytes, idle with {at['runs']} runs", at["peak_mb"], "<=", 60
 
 
 def _watchers(figures):

@@ -1,6 +1,7 @@
 """The kernel does what the daemon relies on."""
 
 import os
+import resource
 import signal
 import socket
 import sys
@@ -128,13 +129,20 @@ def test_the_survey_has_subnets_and_gateways_but_no_default_route():
     assert [found.gateway_to(address) for address in ("10.8.3.4", "192.0.2.1")] == ["10.9.0.2", None]
 
 
-def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number(start, cgroup):
-    (child, pid), (bystander, outsider) = start("for _ in $(seq 600); do sleep 600 & done; echo; wait"), start("echo")
+def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chosen(start, cgroup):
+    child, pid = start("for _ in $(seq 600); do sleep 600 & done; echo; wait")
+    (bystander, outsider), (chosen, spared) = start("echo"), start("echo")
     holding = Holding(cgroup)
     holding.move(pid)
+    holding.move(spared)
     release(child)
     # As if a member had exited, and the bystander had been given its number.
-    stale = processes.find(outsider)._replace(pid=Pid(outsider.number, outsider.start - 1))
-    holding.send([stale, *holding.members()], signal.SIGTERM)
-    wait_for(lambda: not holding.populated(), "the crowd to die")
-    assert release(bystander) == b"\n"
+    assert cgroup.send([outsider.number], [signal.SIGTERM], spare=lambda number: False) == 0
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
+    try:
+        assert holding.send([signal.SIGTERM], spare=lambda number: number == spared.number) == 601
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    wait_for(lambda: holding.numbers() == [spared.number], "the crowd to die")
+    assert release(bystander) == release(chosen) == b"\n"

@@ -1,4 +1,4 @@
-"""What the daemon uses on a node that is full of sleeping jobs."""
+"""What the daemon uses on a node where no job starts, ends or logs in."""
 
 import time
 
@@ -6,41 +6,47 @@ from harness import in_parallel, wait_for
 from scenes import report
 
 from ..cluster import TOOLS
-from ..figures import sizes
 from ..probes import Gauge
 from ..systems import contenders
 
-SETTLE = 20
-# Two sweeps. The health check, every 300 s, falls outside it.
-WINDOW = 60
+# New processes get a look in their first two sweeps, and sleeping jobs are sampled ever less often for a minute.
+SETTLE = 70
+# Ten sweeps and one health check.
+WINDOW = 300
+# Runs, processes, and the crowd's manner. Each has a worker of its own, and they share the wait.
+LOADS = {"tenth": (26, 1000, ""), "full": (256, 10_000, ""), "tenth_awake": (26, 1000, "awake")}
 
 
 def measure(cluster, quick):
     _, tether, _ = contenders(cluster)
     tether.take_turn()
-    # Each size has a worker of its own, and they share the wait.
-    loads = list(zip(cluster.workers, sizes(256, quick), sizes(10_000, quick)))
-    in_parallel(lambda load: _fill(cluster, tether, *load), loads)
-    time.sleep(SETTLE / (6 if quick else 1))
-    gauges = [Gauge(cluster, host) for host, _, _ in loads]
-    time.sleep(window := WINDOW / (2 if quick else 1))
+    hosts = {name: host for name, host in zip(LOADS, cluster.workers) if not (quick and name == "full")}
+    in_parallel(lambda name: _fill(cluster, tether, hosts[name], *LOADS[name]), list(hosts))
+    time.sleep(SETTLE)
+    gauges = {name: Gauge(cluster, host) for name, host in hosts.items()}
+    time.sleep(window := WINDOW / (10 if quick else 1))
+    readings = {name: gauge.read() for name, gauge in gauges.items()}
     figures = {
-        str(runs): {**gauge.read(), "window": window, "processes": len(host.processes())}
-        for (host, runs, _), gauge in zip(loads, gauges)
+        name: {**readings[name], "window": window, "runs": _runs(host), "processes": len(host.processes())}
+        for name, host in hosts.items()
     }
     # A restart frees hundreds of slots sooner than a reset, which would time out.
     cluster.head.run("condor_rm -all")
-    in_parallel(cluster.resize, [host for host, _, _ in loads])
+    in_parallel(cluster.resize, list(hosts.values()))
     return figures
 
 
-def _fill(cluster, tether, host, runs, processes):
+def _runs(host):
+    return report(host, "status")["runs"]
+
+
+def _fill(cluster, tether, host, runs, processes, manner):
     cluster.resize(host, runs)
-    crowd = f"exec {TOOLS}/crowd {round(processes / runs)} /dev/null"
+    crowd = f"exec {TOOLS}/crowd {round(processes / runs)} /dev/null {manner}"
     tether.submit_many(crowd, runs, requirements=f'Machine == "{host.fqdn}"')
 
     def full():
         time.sleep(1)
-        return report(host, "status")["runs"] == runs
+        return _runs(host) == runs
 
     wait_for(full, f"{runs} runs on {host.name}", 300)

@@ -137,8 +137,7 @@ class Commands:
         return shown
 
     async def _end_suspect(self, suspect: Suspect) -> None:
-        for process in sshd.users_processes(await offload(suspect.holding.members)):
-            processes.send(process.pid, signal.SIGTERM, signal.SIGCONT)
+        await offload(suspect.holding.send, (signal.SIGTERM, signal.SIGCONT), sshd.is_its_own_number)
         for _ in range(10 * self._node.settings.kill_grace):
             if not await offload(suspect.holding.populated):
                 break

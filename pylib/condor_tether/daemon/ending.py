@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import signal
 import time
+from itertools import islice
 from typing import Callable
 
 from ..linux import processes, sshd
@@ -21,6 +22,7 @@ from .meter import Meter
 from .node import Node
 
 SSHD_SECONDS = 0.5
+LONGEST_RUSH = 2
 UNKILLABLE_AFTER = 3
 # Beyond this many, one cgroup.kill matters more than sshd's orderly exit.
 MOST_KILLED_SINGLY = 500
@@ -30,6 +32,7 @@ class Endings:
     def __init__(self, node: Node, annexes: Annexes, meter: Meter) -> None:
         self._node, self._annexes, self._meter = node, annexes, meter
         self._under_way: set[str] = set()
+        self._rushing: set[str] = set()
         annexes.on_late_arrival = lambda annex: self.begin(annex, news=True)
 
     def begin(self, annex: Annex, news: bool = False) -> None:
@@ -43,24 +46,39 @@ class Endings:
             # Logins share the attempt's one grace period. What is found or enforced later gets one of its own.
             start = attempt.ended_at if annex.logins and annex.fate != "left" else time.monotonic()
             annex.fate = annex.fate if signalled else "ending"
+            self._rushing.add(annex.id)
             work = self._end(annex, attempt, start + self._node.grace(attempt.job), signalled)
         else:
             work = self._leave(annex, attempt, news)
-        spawn(work).add_done_callback(lambda _: self._under_way.discard(annex.id))
+        spawn(work).add_done_callback(lambda _: self._done(annex))
+
+    async def rush_over(self, attempt: Attempt) -> None:
+        """Until the kill signal is sent, and a crowd has had a moment to exit. A sweep would slow both down."""
+        annexes = [annex.id for annex in self._node.ledger.annexes_of(attempt)]
+        await self._node.changed.until(lambda: self._rushing.isdisjoint(annexes), LONGEST_RUSH)
+
+    def _done(self, annex: Annex) -> None:
+        self._under_way.discard(annex.id)
+        self._rushing.discard(annex.id)
+        self._node.changed.ring()
 
     async def _end(self, annex: Annex, attempt: Attempt, deadline: float, signalled: bool) -> None:
         node, holding = self._node, annex.holding
         leftovers = Leftovers(node, annex, attempt)
-        users = await offload(_users, holding)
-        described = await offload(listing.describe, users[:LISTED], 0.1)
-        await offload(leftovers.note, users)
+        first, sent = await offload(_users, holding, LISTED), 0
+        described = await offload(listing.describe, first, 0.1)
+        await offload(leftovers.note, holding.numbers)
         await self._annexes.regulate(annex, attempt)
-        if users and not signalled:
+        if first and not signalled:
             node.store.save(annex)
-            await offload(holding.send, users, attempt.job.kill_signal, signal.SIGCONT)
-            node.journal.note("ended", attempt, count=len(users), signal=attempt.job.kill_signal, processes=described)
+            number = attempt.job.kill_signal
+            sent = await offload(holding.send, (number, signal.SIGCONT), sshd.is_its_own_number)
+            node.journal.note("ended", attempt, count=max(sent, len(first)), signal=number, processes=described)
+        if sent <= MOST_KILLED_SINGLY:
+            self._rushing.discard(annex.id)
+            node.changed.ring()
         # A login that arrives now may be a rank saving its state, so it is waited for even while it runs nothing.
-        await _poll(lambda: not _has_users(holding) and not self._is_starting(annex), deadline, self._is_off(attempt))
+        await _poll(lambda: not _users(holding, 1) and not self._is_starting(annex), deadline, self._is_off(attempt))
         if node.enforcing(attempt.job):
             await self._kill(annex, attempt)
         await self._meter.sample_annex(annex, attempt)
@@ -85,7 +103,8 @@ class Endings:
         """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
         holding = annex.holding
         crowd = len(await offload(holding.numbers))
-        if crowd > MOST_KILLED_SINGLY and holding.cgroup and await offload(_has_users, holding):
+        any_users = await offload(_users, holding, 1)
+        if crowd > MOST_KILLED_SINGLY and holding.cgroup and any_users:
             # To look at each of them would take as long as the kernel needs to end them all.
             self._node.journal.note("killed", attempt, count=crowd)
             await offload(holding.cgroup.kill)
@@ -95,11 +114,9 @@ class Endings:
             self._node.journal.note("killed", attempt, count=len(survivors))
             if len(survivors) > MOST_KILLED_SINGLY:
                 return
-            await offload(holding.send, survivors, signal.SIGKILL)
+            await offload(holding.send, [signal.SIGKILL], sshd.is_its_own_number)
         if not await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS):
-            await offload(
-                lambda: holding.send([p for p in holding.members() if not sshd.is_privileged(p)], signal.SIGKILL)
-            )
+            await offload(holding.send, [signal.SIGKILL], _is_privileged)
             await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS)
 
     async def _withhold(self, annex: Annex, attempt: Attempt) -> None:
@@ -133,22 +150,27 @@ class Endings:
             self._node.journal.note("leak", attempt, cpu_seconds=round(burnt, 1))
 
 
-def _users(holding: Holding) -> list[Process]:
-    return sshd.users_processes(holding.members())
-
-
-def _has_users(holding: Holding) -> bool:
-    """Stops at the first, which matters when there are thousands."""
+def _users(holding: Holding, most: int | None = None) -> list[Process]:
+    """For telling and waiting, not for signalling. To stop early matters when there are thousands."""
     holding.trace()
-    seen = filter(None, map(processes.look, holding.numbers()))
-    return any(sshd.users_processes([process]) for process in seen if not process.dead)
+    seen = filter(None, map(processes.look, dict.fromkeys(holding.numbers())))
+    return list(islice((process for process in seen if not (process.dead or sshd.is_its_own(process))), most))
+
+
+def _is_privileged(number: int) -> bool:
+    process = processes.look(number)
+    return bool(process and sshd.is_privileged(process))
 
 
 async def _poll(done: Callable[[], bool], deadline: float, give_up: Callable[[], bool] = lambda: False) -> bool:
-    pause = 0.005
-    while not await offload(done):
-        if time.monotonic() >= deadline or give_up():
+    pause = 0.003
+    while True:
+        began = time.monotonic()
+        if await offload(done):
+            return True
+        now = time.monotonic()
+        if now >= deadline or give_up():
             return False
-        await asyncio.sleep(min(pause, deadline - time.monotonic()))
-        pause = min(1.5 * pause, 0.2)
-    return True
+        # A look at a crowd is slow, and takes a core from its exit.
+        pause = min(max(1.5 * pause, 4 * (now - began)), 0.2)
+        await asyncio.sleep(min(pause, deadline - now))

@@ -124,4 +124,4 @@ def _all_but(listed: Iterable[list[int]]) -> list[Process]:
 
 
 def _io_bytes(numbers: list[int]) -> int:
-    return sum(processes.io_bytes(number) for number in numbers if not sshd.is_part_of_it(number))
+    return sum(processes.io_bytes(number) for number in numbers if not sshd.is_its_own_number(number))

@@ -143,6 +143,7 @@ class Keeper:
 
     async def _settle(self, attempt: Attempt) -> None:
         node, ledger = self._node, self._ledger
+        await self._endings.rush_over(attempt)
         await self._sweep.after(attempt)
         await node.changed.until(lambda: all(a.fate not in ("", "ending") for a in ledger.annexes_of(attempt)))
         await clear_namespaces(node, attempt)

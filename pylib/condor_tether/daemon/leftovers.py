@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+from typing import Callable
 
 from ..linux import ipc, namespaces, processes
-from ..linux.processes import Process
 from ..ownership.records import Annex, Attempt
 from ..tasks import offload
 from .listing import LISTED
@@ -21,13 +21,12 @@ class Leftovers:
         self._older = set(annex.older_ipc)
         self._held: list[ipc.Object] = []
 
-    def note(self, doomed: list[Process]) -> None:
+    def note(self, numbers: Callable[[], list[int]]) -> None:
         """Only the living can show what they hold. What the user had before the annex was opened is not the job's."""
-        numbers = [process.pid.number for process in doomed]
         if new := [found for found in ipc.owned_by(self._uid) if found not in self._older]:
-            self._held = ipc.used_by(numbers, new, PEEK_SECONDS)
+            self._held = ipc.used_by(numbers(), new, PEEK_SECONDS)
         if namespaces.pins():
-            self._attempt.namespaces = sorted({*self._attempt.namespaces, *namespaces.foreign(numbers)})
+            self._attempt.namespaces = sorted({*self._attempt.namespaces, *namespaces.foreign(numbers())})
 
     async def clear(self) -> None:
         if self._held and (objects := await offload(self._clear_ipc)):

@@ -6,8 +6,9 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Callable
 
 from . import libc
 from .processes import read
@@ -108,20 +109,22 @@ class Cgroup:
     def kill(self) -> None:
         self._control("cgroup.kill", 1)
 
-    def send(self, numbers: list[int], *signals: int) -> set[int]:
-        """Signal those of the processes that are in this cgroup, and return them."""
+    def send(self, numbers: list[int], signals: Sequence[int], spare: Callable[[int], bool]) -> int:
+        """Signal those of the processes that are in this cgroup and not spared, and return how many that were."""
         pidfds: dict[int, int] = {}
         try:
             for number in numbers:
                 with contextlib.suppress(OSError):
                     pidfds[number] = libc.pidfd_open(number)
             # Listed after the opening. So a pidfd names the listed process, or one that is dead and takes no signal.
-            inside = pidfds.keys() & self.numbers()
-            for number in filter(inside.__contains__, numbers):
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    for signal in signals:
-                        libc.pidfd_send_signal(pidfds[number], signal)
-            return inside
+            inside, sent = set(self.numbers()), 0
+            for number, pidfd in pidfds.items():
+                if number in inside and not spare(number):
+                    sent += 1
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        for signal in signals:
+                            libc.pidfd_send_signal(pidfd, signal)
+            return sent
         finally:
             for pidfd in pidfds.values():
                 os.close(pidfd)

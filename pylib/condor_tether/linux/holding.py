@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import resource
 import signal
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Optional
+from typing import Callable, Optional
 
 from ..pids import Pid
 from . import processes
 from .cgroups import Cgroup, in_container, within
 from .processes import Process
 
-BATCH = 500
 _family_lock = threading.Lock()
 
 
@@ -120,15 +120,17 @@ class Holding:
         counted = self.cgroup.figures("cpu.stat").get("usage_usec", 0) / 1e6 if self.cgroup else 0
         return counted + self.past_cpu + sum(self.family_cpu)
 
-    def send(self, members: list[Process], *signals: int) -> None:
-        """For a crowd, one listing of the cgroup vouches for a whole batch of pidfds, in place of a look at each."""
-        for first in range(0, len(members), BATCH):
-            batch, done = members[first : first + BATCH], set()
-            if self.cgroup and len(members) > BATCH:
-                done = self.cgroup.send([process.pid.number for process in batch], *signals)
-            for process in batch:
-                if process.pid.number not in done:
-                    processes.send(process.pid, *signals)
+    def send(self, signals: Sequence[int], spare: Callable[[int], bool]) -> int:
+        """Signal every member but those whose number is to be spared, and return how many that were."""
+        inside = self.cgroup.numbers() if self.cgroup else []
+        listed = set(inside)
+        outside = [p.pid for p in self.trace() if p.pid.number not in listed and not spare(p.pid.number)]
+        for pid in outside:
+            processes.send(pid, *signals)
+        # One listing of the cgroup vouches for a whole batch of pidfds, in place of a look at each process.
+        size = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
+        batches = (inside[first : first + size] for first in range(0, len(inside), size))
+        return len(outside) + sum(self.cgroup.send(batch, signals, spare) for batch in batches if self.cgroup)
 
     def freeze(self, frozen: bool) -> None:
         if self.cgroup:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import psutil
 
 from . import processes
@@ -51,12 +49,12 @@ def own_session(root: Process) -> int | None:
     return None if session in (processes.NO_SESSION, processes.audit_session(root.parent)) else session
 
 
-def is_part_of_it(number: int) -> bool:
-    """Whether `users_processes` would leave it out. For the many that have another name, that is all that is read."""
+def is_its_own(process: Process) -> bool:
+    """sshd's own processes exit by themselves after the user's, and close the PAM session."""
+    return is_privileged(process) or bool(login_above(process))
+
+
+def is_its_own_number(number: int) -> bool:
+    """Of the many that have another name, that is all that is read."""
     process = processes.look(number) if processes.name(number) in NAMES else None
-    return bool(process and not users_processes([process]))
-
-
-def users_processes(members: Iterable[Process]) -> list[Process]:
-    """All but sshd's own, which exit by themselves after the user's and close the PAM session."""
-    return [process for process in members if not (is_privileged(process) or login_above(process))]
+    return bool(process and is_its_own(process))

@@ -5,10 +5,14 @@ import resource
 import signal
 import socket
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from condor_tether.linux import namespaces, network, processes, sockets, sshd
+from condor_tether.linux.births import Births
 from condor_tether.linux.cgroups import Cgroup
 from condor_tether.linux.holding import Holding
 from condor_tether.linux.sockets import Connection
@@ -127,6 +131,32 @@ def test_the_survey_has_subnets_and_gateways_but_no_default_route():
     assert "10.9.0.0/24" in map(str, found.subnets)
     assert [found.is_local(address) for address in ("10.9.0.1", "10.9.0.2")] == [True, False]
     assert [found.gateway_to(address) for address in ("10.8.3.4", "192.0.2.1")] == ["10.9.0.2", None]
+
+
+def test_a_new_address_or_route_is_noticed_once():
+    changes = network.Changes()
+    assert not changes.any_since_asked()
+    for step in ("address add 10.7.0.1/24 dev lo", "route add 10.6.0.0/16 via 10.7.0.2"):
+        assert os.system(f"ip {step}") == 0
+        assert [changes.any_since_asked(), changes.any_since_asked()] == [True, False]
+    os.system("ip address delete 10.7.0.1/24 dev lo")
+
+
+@pytest.mark.parametrize("counter", ["goes on", "wraps round"])
+def test_births_are_the_new_processes_twice_and_never_a_thread(start, counter):
+    _, old = start("")
+    births = Births()
+    assert [old.number in births.recent() for _ in range(2)] == [True, True]
+    if counter == "wraps round":
+        Path("/proc/sys/kernel/ns_last_pid").write_text("30000")
+        births.recent()
+        Path("/proc/sys/kernel/ns_last_pid").write_text(str(old.number + 100))
+    _, new = start("")
+    with ThreadPoolExecutor() as threads:
+        thread = threads.submit(threading.get_native_id).result()
+        found = [births.recent() for _ in range(3)]
+    assert [new.number in numbers for numbers in found] == [True, True, False]
+    assert not any(old.number in numbers or thread in numbers for numbers in found)
 
 
 def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chosen(start, cgroup):

@@ -58,3 +58,13 @@ def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cann
     assert job.wait_done()["ChirpTetherPeakMemoryMB"] >= 400
     assert wait_event(pool.n1, job, "usage")["cpu_seconds"] < 100
     wait_for(lambda: not slot_value(pool, pool.n1, "Name", "TetherCpuSeconds =!= undefined"), "the slot ad to clear")
+
+
+@pytest.mark.usually_on("trixie")
+def test_a_job_that_has_long_slept_is_counted_again_when_it_wakes(tethered):
+    pool = tethered
+    pool.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")  # so the pauses reach their longest within 4 s
+    job = pool.submit("sleep 10; burn 1; sleep 600", on="n1")
+    wait_for(lambda: job.ad().get("ChirpTetherCpuSeconds", 0) >= 1, "the job ad", 40)
+    wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad")

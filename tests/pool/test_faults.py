@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import wait_for
+from harness import SceneNotReached, wait_for
 from scenes import (
     IGNORING_TERM,
     ON_NODE_0,
@@ -69,6 +69,22 @@ def test_a_job_restarted_while_its_old_run_lives_has_that_run_ended_first(tether
         assert not [process for process in of_user(pool.n1) if job.dir in process.args]
     finally:
         pool.n1.run(f"kill -CONT {hung}")
+
+
+def test_a_login_ends_with_a_run_whose_starter_died_before_the_startd_was_asked(outcome, bystander):
+    """With the startd and the procd stopped, the run gets no name, and its script outlives the starter."""
+    pool, tag = outcome.pool, new_tag()
+    hung = " ".join(map(str, pool.n1.condor_pids("condor_startd") + pool.n1.condor_pids("condor_procd")))
+    job = pool.submit(f"mkdir once || exit\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\ntouch left", on="n1")
+    try:
+        pool.n1.run(f"until [ -e {job.dir}/once ]; do sleep 0.01; done; kill -STOP {hung}; pkill -KILL condor_starter")
+        tell(job)
+        job.wait_file("left")
+    finally:
+        pool.n1.run(f"kill -CONT {hung}")
+    outcome.after_the_job(tag, {"n2": 1})
+    if outcome.tethered and journal(pool.n2, event="login")[-1]["job"] != "?":
+        raise SceneNotReached("the startd was stopped too late")
 
 
 def test_f2_all_is_cleaned_when_htcondor_is_back(outcome, bystander):
@@ -165,6 +181,38 @@ def test_f5_a_login_waits_out_a_restart_on_either_end(tethered):
         wait_daemon(host)
     tell(job)
     wait_census(pool, tag, {})
+
+
+@pytest.mark.parametrize(
+    "breakage",
+    ["mount --bind /usr/bin/false {}", "mount -t tmpfs -o ro none {}"],
+    ids=["no python", "no lobby"],
+)
+def test_a_login_is_attributed_by_either_of_the_helpers_ways_alone(tethered, breakage):
+    pool, tag = tethered, new_tag()
+    path = "/run/condor-tether/lobby" if "tmpfs" in breakage else "/usr/local/libexec/condor-tether/login"
+    pool.n2.run(breakage.format(path))
+    try:
+        job = pool.submit(f"{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+        assert not wait_event(pool.n2, job, "login")["late"]
+    finally:
+        pool.n2.run(f"umount {path}")
+    wait_census(pool, tag, {"n2": 1})
+    tell(job)
+    wait_census(pool, tag, {})
+
+
+def test_a_request_in_the_lobby_is_answered_by_the_next_daemon(tethered):
+    pool, requests = tethered, "ls /run/condor-tether/lobby"
+    job = pool.submit(f"{UNTIL_TOLD}\nssh n2 cat /proc/self/cgroup", on="n1")
+    job.wait_running()
+    pool.n2.run(f"kill -STOP {daemon_pid(pool.n2)}")
+    tell(job)
+    wait_for(lambda: pool.n2.run(requests).stdout, "the request")
+    restart_daemon(pool.n2, "KILL")
+    job.wait_done()
+    assert "/tether_" in job.output()
+    assert not pool.n2.run(requests).stdout
 
 
 def test_a_rebooted_lead_has_ended_its_attempts(tethered):

@@ -57,7 +57,7 @@ def measure(cluster, quick):
             "no_job_from_submit_host": outside(cluster.head, "alice"),
             "root": outside(cluster.n1, "root"),
         }
-        return {kind: _compare(stopwatches, 8 if quick else 40) for kind, stopwatches in kinds.items()}
+        return {kind: _compare(stopwatches, 8 if quick else 80) for kind, stopwatches in kinds.items()}
 
 
 def _compare(stopwatches, rounds):

@@ -51,6 +51,10 @@ class Keeper:
         node.on_news.append(self._attend)
         node.on_end.append(self._ended)
 
+    @property
+    def _slowest_alone(self) -> float:
+        return min(SLOWEST_ALONE, 2 * self._node.settings.sweep_interval)
+
     def resume(self) -> None:
         for attempt in self._ledger.attempts.values():
             # The lead has had no chance to be heard while we were down.
@@ -90,7 +94,7 @@ class Keeper:
             self._node.samples += 1
             await asyncio.sleep(FASTEST / 2)
             longest = 1 if round_.exception() else round_.result()
-            may_rest = idle and min(pause, longest) >= SLOWEST_ALONE
+            may_rest = idle and min(pause, longest) >= self._slowest_alone
             wait = UNTIL_WOKEN if may_rest and self._put_to_rest(attempt) else min(pause, longest)
             await self._bells[attempt.id].until(lambda: attempt.id in self._news, wait - FASTEST / 2)
             self._resting.pop(attempt.id, None)
@@ -111,7 +115,7 @@ class Keeper:
     async def _keep_watch_on_the_resting(self) -> None:
         """One timer for them all: waking up costs more than the look."""
         while True:
-            await asyncio.sleep(SLOWEST_ALONE)
+            await self._node.reconfigured.wait(self._slowest_alone)
             for attempt_id, (holdings, cpu_seconds) in self._resting.items():
                 if sum(holding.cpu_seconds() for holding in holdings) != cpu_seconds:
                     self._attend(self._ledger.attempts[attempt_id])
@@ -133,7 +137,7 @@ class Keeper:
         if attempt.reports or self._ledger.annexes_of(attempt):
             # However many nodes there are, the lead hears about 200 reports a second at most.
             return max(min(max(pause, FASTEST), SLOWEST), len(attempt.job.hosts) / 200)
-        return min(max(pause, FASTEST_ALONE, 2 * last if idle else 0), SLOWEST_ALONE)
+        return min(max(pause, FASTEST_ALONE, 2 * last if idle else 0), self._slowest_alone)
 
     def _ended(self, attempt: Attempt) -> None:
         for annex in self._ledger.annexes_of(attempt):

@@ -81,7 +81,7 @@ class Origins:
 
     async def _origin(self, holder: Holder) -> Origin | None:
         node, is_run = self._node, isinstance(holder, Run)
-        attempt = await self._runs.attempt_of(holder)
+        attempt = await self._runs.attempt_to_claim_for(holder)
         if not attempt:
             return None
         return Origin(

@@ -104,8 +104,14 @@ class Runs:
             await self.slots()
         return self._ledger.attempts.get(holder.attempt)
 
-    def name_anonymously(self, run: Run) -> Attempt:
-        """For the strays of a run that was over before the startd had been asked about it."""
+    async def attempt_to_claim_for(self, holder: Run | Annex) -> Attempt | None:
+        """A run that was over before the startd had been asked about it gets an attempt with no job's name."""
+        attempt = await self.attempt_of(holder)
+        if attempt or isinstance(holder, Annex) or holder.attempt or holder.id not in self._ledger.runs:
+            return attempt
+        return self._name_anonymously(holder) if holder.starter_gone and not holder.parallel else None
+
+    def _name_anonymously(self, run: Run) -> Attempt:
         job = Job("?", run.id, user="", owner="", slots=[f"{run.slot}@{self._node.name}"])
         job.enforced = not self._node.settings.enforce_if
         run.leads = True

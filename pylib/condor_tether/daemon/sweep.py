@@ -12,7 +12,7 @@ from ..linux.cgroups import Cgroup
 from ..linux.holding import Holding
 from ..linux.processes import Process
 from ..ownership.logins import exemption
-from ..ownership.records import Annex, Attempt, Limits, Run
+from ..ownership.records import Attempt, Limits, Run
 from ..tasks import Shared, offload, spawn
 from . import listing
 from .annexes import Annexes
@@ -27,6 +27,7 @@ from .suspects import Suspects
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
 STARTDS_TURN = 1.0
+AFTER_SHORT_RUNS_EVERY = 2
 STAYED = "it stayed in the slot after its starter"
 
 
@@ -45,16 +46,22 @@ class Sweep:
         self._logins, self._suspects, self._annexes, self._endings = logins, suspects, annexes, endings
         self._lookout = Lookout(node)
         self._uids: set[int] = set()
+        self._unknown_starters = False
         self._network_changes, self._survey_due = network.Changes(), False
         self._emptying: dict[str, asyncio.Task[None]] = {}  # by run
         self.on_forget: list[Callable[[str], None]] = []
         # However many jobs end, sweeping takes a twentieth of the time at most.
         self.now = Shared(self._sweep, rest=lambda took: min(20 * took, 1))
+        self._soon = Shared(self.now, rest=lambda took: AFTER_SHORT_RUNS_EVERY)
         runs.on_starter_gone = self._starter_gone
 
     async def keep_sweeping(self) -> None:
         while True:
             await asyncio.wait([spawn(self._survey()), spawn(self.now())], timeout=60)
+            # Not at every job's end: most starters found then are about to announce themselves.
+            if self._unknown_starters or any(not run.uid for run in self._runs.live()):
+                self._unknown_starters = False
+                spawn(self._runs.discover_all())
             last = time.monotonic()
             while time.monotonic() < last + self._node.settings.sweep_interval:
                 await self._node.reconfigured.wait(last + self._node.settings.sweep_interval - time.monotonic())
@@ -75,7 +82,7 @@ class Sweep:
         if run.holding.cgroup or run.holding.by_lineage:
             self._empty_once(run)
         if not run.attempt:  # it was too short to be named, so no attempt's end will ask for a sweep
-            spawn(self.now())
+            spawn(self._soon())
 
     def _empty_once(self, run: Run) -> asyncio.Task[None]:
         """A starter's death and its attempt's end both ask for it, and two at once would claim everything twice."""
@@ -113,13 +120,12 @@ class Sweep:
         ledger, uids, self._uids = self._ledger, self._uids, set()
         known = {run.starter for run in ledger.runs.values() if run.ended != "unobserved" and (run.uid or run.ended)}
         sighting = await offload(self._lookout.look, self._origins.holders(), dict(ledger.runs), known, uids)
-        if sighting.starters or any(not run.uid for run in self._runs.live()):
-            spawn(self._runs.discover_all())
+        self._unknown_starters = self._unknown_starters or sighting.starters
         for root, uid in sighting.logins:
             if root.pid not in self._logins.decisions:
                 spawn(self._logins.found(root, uid))
         for holder, namespace in sighting.namespaces:
-            if (attempt := await self._attempt_of(holder)) and namespace not in attempt.namespaces:
+            if (attempt := await self._runs.attempt_to_claim_for(holder)) and namespace not in attempt.namespaces:
                 attempt.namespaces = [*attempt.namespaces, namespace][-LISTED:]
                 self._node.store.save(attempt)
         grouped: dict[tuple[str, str], tuple[Holder, list[Process]]] = {}
@@ -129,16 +135,10 @@ class Sweep:
             await self._claim(holder, strays, evidence)
         await self._tidy()
 
-    async def _attempt_of(self, holder: Holder) -> Attempt | None:
-        if isinstance(holder, Annex) or holder.attempt or holder.id not in self._ledger.runs:
-            return self._ledger.attempts.get(holder.attempt)
-        attempt = await self._runs.attempt_of(holder)
-        return attempt or (self._runs.name_anonymously(holder) if holder.starter_gone and not holder.parallel else None)
-
     async def _claim(self, holder: Holder, strays: list[Process], evidence: str) -> None:
         account = await self._logins.account(holder.uid) if strays else None
         exempt = not account or exemption(account, self._node.settings)
-        attempt = None if exempt else await self._attempt_of(holder)
+        attempt = None if exempt else await self._runs.attempt_to_claim_for(holder)
         if not attempt:
             return
         described = await offload(listing.describe, strays[:LISTED])

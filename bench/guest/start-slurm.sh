@@ -9,4 +9,4 @@ mkdir -p init.scope "system.slice/$1.service"
 echo 1 >init.scope/cgroup.procs
 echo $$ >"system.slice/$1.service/cgroup.procs"
 cd /
-"$1"
+LD_PRELOAD=${0%/*}/only-v2.so "$1"

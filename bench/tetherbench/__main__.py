@@ -10,8 +10,8 @@ from pathlib import Path
 
 from harness.cache import CHECKOUT, progress
 
-from . import emulated, machine, targets
-from .cluster import SLURM_CONTAINS, Cluster, EmulatedCluster
+from . import machine, targets
+from .cluster import Cluster
 from .measures import MEASURES
 from .probes import OtherLoad
 
@@ -31,12 +31,8 @@ def parse_arguments():
         "(default: build/performance.json)",
     )
     parser.add_argument("--report", action="store_true", help="measure nothing; only judge and draw the JSON")
-    parser.add_argument(
-        "--only",
-        choices=("native", "emulated"),
-        help="on a kernel with cgroup v1 hierarchies, Slurm's outcomes come from an emulated one; run one part",
-    )
-    parser.add_argument("--inside-vm", action="store_true", help=argparse.SUPPRESS)
+    # Accepted for the scripts that pass it. There is only one part.
+    parser.add_argument("--only", choices=("native", "emulated"), help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.measures if name not in MEASURES]:
         parser.error(f"no measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")
@@ -49,10 +45,10 @@ def save(results, output):
     output.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def run_here(names, arguments, results):
+def run(names, arguments, results):
     """The file is written after each measure, so that a failure loses no other."""
     revision = machine.revision()
-    with EmulatedCluster() if arguments.inside_vm else Cluster() as cluster:
+    with Cluster() as cluster:
         cluster.prepare()
         results["machine"] = machine.describe(cluster)
         for name in names:
@@ -76,27 +72,12 @@ def run_here(names, arguments, results):
     return [name for name in names if name not in results["measures"]]
 
 
-def run_emulated(names, arguments, results):
-    fresh, kept = emulated.run(names), results.get("emulated", {}).get("measures", {})
-    kept = {name: measure for name, measure in kept.items() if name not in names}
-    results["emulated"] = {**fresh, "measures": {**kept, **fresh["measures"]}}
-    save(results, arguments.output)
-    return [f"{name} (emulated)" for name in names if name not in fresh["measures"]]
-
-
 def report(results, output):
     from . import chart  # only this needs matplotlib
 
-    native, slow = (
-        {name: measure["figures"] for name, measure in part.get("measures", {}).items()}
-        for part in (results, results.get("emulated", {}))
-    )
-    for case, outcomes in native.get("cases", {}).items():
-        outcomes.update(slow.get("cases", {}).get(case, {}))
-    if "ending" in slow:
-        native["emulated_ending"] = slow["ending"]
-    print(*targets.verdicts(native), sep="\n")
-    chart.draw(native, output.with_suffix(".svg"), results.get("machine", {}).get("slurm_has_cgroups"))
+    figures = {name: measure["figures"] for name, measure in results["measures"].items()}
+    print(*targets.verdicts(figures), sep="\n")
+    chart.draw(figures, output.with_suffix(".svg"))
     progress(f"the results are in {output}")
 
 
@@ -107,13 +88,8 @@ def main():
     output.parent.mkdir(parents=True, exist_ok=True)
     results = json.loads(output.read_text()) if output.exists() else {"measures": {}}
     if not arguments.report:
-        if arguments.only != "emulated":
-            failed += run_here(names, arguments, results)
-        again = [name for name in emulated.MEASURES if name in names]
-        if again and not SLURM_CONTAINS and arguments.only != "native":
-            failed += run_emulated(again, arguments, results)
-    if not arguments.inside_vm:
-        report(results, output)
+        failed = run(names, arguments, results)
+    report(results, output)
     return f"bench/run: failed: {', '.join(failed)}" if failed else 0
 
 

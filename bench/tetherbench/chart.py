@@ -22,10 +22,8 @@ def _panels(figures):
             yield f"{title} in {len(cases)} cases", totals, 1
     if "login" in figures:
         yield "A job's ssh login (ms)", figures["login"]["job"], 1000
-    if "slurm" in figures.get("ending", {}):
+    if "ending" in figures:
         yield "From a job's end to its last rank's (ms)", figures["ending"], 1000
-    elif "emulated_ending" in figures:
-        yield "Job's end to last rank's (ms, emulated)", figures["emulated_ending"], 1000
     if "throughput" in figures:
         size, at = largest(figures["throughput"])
         yield f"{size} empty jobs (a second; more is better)", at["jobs_a_second"], 1
@@ -50,7 +48,7 @@ def _bars(axes, title, spreads, factor):
     axes.tick_params(length=0)
 
 
-def draw(figures, path, slurm_has_cgroups):
+def draw(figures, path):
     panels = list(_panels(figures))
     if not panels:
         return
@@ -60,6 +58,5 @@ def draw(figures, path, slurm_has_cgroups):
         figure = Figure(figsize=(9.5, 1.35 * rows + 0.3), layout="constrained")
         for number, panel in enumerate(panels, 1):
             _bars(figure.add_subplot(rows, 2, number), *panel)
-        note = "" if slurm_has_cgroups else " Slurm's logins and throughput are without cgroups, which favours it."
-        figure.supxlabel(f"Bars are medians, and lines span the quartiles.{note}", fontsize=8, color="#555555")
+        figure.supxlabel("Bars are medians, and lines span the quartiles.", fontsize=8, color="#555555")
         figure.savefig(path, metadata={"Date": None})

@@ -7,8 +7,6 @@ from pathlib import Path
 
 from harness.cache import CHECKOUT
 
-from .cluster import SLURM_CONTAINS
-
 PACKAGES = "condor slurmd openssh-server python3"
 
 
@@ -20,7 +18,6 @@ def describe(cluster):
         "memory_gb": round(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30),
         "kernel": platform.release(),
         "cgroup_controllers": (cluster.cgroup / "cgroup.controllers").read_text().split(),
-        "slurm_has_cgroups": SLURM_CONTAINS,
         "packages": dict(line.split() for line in versions.splitlines()),
     }
 

@@ -3,7 +3,7 @@
 from harness import wait_for
 from scenes import ON_NODE_0, starter_of
 
-from .cluster import PORTS, SLURM_CONTAINS
+from .cluster import PORTS
 
 
 class System:
@@ -72,13 +72,3 @@ class SlurmJob:
 
 def contenders(cluster):
     return Condor(cluster, "stock"), Condor(cluster, "tether"), Slurm(cluster, "slurm")
-
-
-def fair(systems):
-    """Those whose hold on a login can be judged on this kernel."""
-    return [system for system in systems if system.name != "slurm" or SLURM_CONTAINS]
-
-
-def to_judge(cluster):
-    """For outcomes, which do not depend on speed. Emulation is slow, so it is kept for Slurm."""
-    return contenders(cluster)[2:] if cluster.emulated else fair(contenders(cluster))

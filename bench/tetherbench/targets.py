@@ -29,12 +29,7 @@ def _throughput(figures):
 
 def _ending(figures):
     yield "seconds to the last rank's end, 99th percentile", figures["tether"]["p99"], "<=", 0.25
-    if "slurm" in figures:
-        yield "the same, against Slurm", _ratio(figures, "tether", "slurm", "p99"), "<=", 1
-
-
-def _emulated_ending(figures):
-    yield "the last rank's end under emulation, against Slurm", _ratio(figures, "tether", "slurm"), "<=", 1
+    yield "the same, against Slurm", _ratio(figures, "tether", "slurm", "p99"), "<=", 1
 
 
 def _burst(figures):
@@ -72,7 +67,6 @@ TARGETS = {
     "wrapper": _wrapper,
     "throughput": _throughput,
     "ending": _ending,
-    "emulated_ending": _emulated_ending,
     "burst": _burst,
     "kill": _kill,
     "idle": _idle,

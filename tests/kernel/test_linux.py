@@ -167,11 +167,12 @@ def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chose
     holding.move(spared)
     release(child)
     # As if a member had exited, and the bystander had been given its number.
-    assert cgroup.send([outsider.number], [signal.SIGTERM], spare=lambda number: False) == 0
+    assert cgroup.send([outsider.number], signal.SIGTERM) == set()
+    holding.send([processes.find(outsider)._replace(pid=Pid(outsider.number, outsider.start - 1))], signal.SIGTERM)
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        assert holding.send([signal.SIGTERM], spare=lambda number: number == spared.number) == 601
+        assert holding.send_to_all([signal.SIGTERM], spare=lambda number: number == spared.number) == 601
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     wait_for(lambda: holding.numbers() == [spared.number], "the crowd to die")

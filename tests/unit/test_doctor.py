@@ -31,7 +31,7 @@ SOUND = {
         ({"settings_errors": ["TETHER_GUESTS is wrong."]}, PROBLEM, "TETHER_GUESTS"),
         ({"controllers": ["cpu"]}, NOTE, "no memory limit"),
         ({"tracking": "private-cgroup2"}, NOTE, "a mount of its own"),
-        ({"tracking": "lineage"}, NOTE, "is not frozen"),
+        ({"tracking": "lineage"}, NOTE, "has no limit"),
         ({"withheld": [{"slot": "slot2", "reason": "pid 9 is stuck"}]}, NOTE, "slot2 takes no job: pid 9"),
         ({"alarms": [{"code": "of-a-later-release", "text": "news"}]}, PROBLEM, "news"),
         *(

@@ -4,13 +4,13 @@ import time
 
 from ..figures import sizes
 from ..probes import Gauge, Trigger, wait_lines
-from ..systems import to_judge
+from ..systems import contenders
 
 WHERE = "ssh -n n2 grep ^0:: /proc/self/cgroup"
 
 
 def measure(cluster, quick):
-    systems, counts = to_judge(cluster), sizes(256, quick)
+    systems, counts = contenders(cluster), sizes(256, quick)
     bursts = {str(count): {} for count in counts}
     for system in systems:
         system.take_turn()

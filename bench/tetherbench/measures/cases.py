@@ -6,7 +6,7 @@ import time
 from harness import wait_for
 from scenes import census, detach, leave_on, new_tag
 
-from ..systems import to_judge
+from ..systems import contenders
 
 ALL = ["n1", "n2", "n3"]
 MPIRUN = "mpirun.openmpi --prtemca plm ssh --prtemca ras ^slurm --mca mpi_yield_when_idle 1 --bind-to none"
@@ -29,11 +29,11 @@ class Scene:
         return job
 
     def remove(self, job, wanted, bystanders=0):
-        time.sleep(0.3 * self.cluster.slowness)  # a detached shell has yet to become its sleeper
+        time.sleep(0.3)  # a detached shell has yet to become its sleeper
         started, present = self.count(self.doomed), self.count(self.spared)
         job.remove()
         job.wait_done()
-        time.sleep(PATIENCE * self.cluster.slowness)
+        time.sleep(PATIENCE)
         return {
             "wanted": wanted,
             "started": started,
@@ -78,7 +78,7 @@ def killed_supervisor(scene):
     # A second run counts what is left of the first, before it does anything else.
     again = f"mkdir once || {{ ssh n2 pgrep -cfx \"'sleep {scene.doomed}'\" >count; mv count again; exec sleep 600; }}"
     job = scene.launch(f"{again}\n{leave_on(ALL, scene.doomed)}")
-    time.sleep(0.3 * scene.cluster.slowness)
+    time.sleep(0.3)
     started, restarted = scene.count(scene.doomed), job.path / "again"
     host.run(f"kill -KILL {scene.system.supervisor(job, host)}")
     with contextlib.suppress(TimeoutError):
@@ -94,7 +94,7 @@ CASES = {"B1": two_jobs, "B2": own_logins, "L1": ring, "L4": hops, "L6": guest, 
 
 def measure(cluster, quick):
     outcomes = {name: {} for name in CASES}
-    for system in to_judge(cluster):
+    for system in contenders(cluster):
         system.take_turn()
         for name, case in CASES.items():
             outcomes[name][system.name] = case(Scene(cluster, system))

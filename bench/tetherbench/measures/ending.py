@@ -5,7 +5,7 @@ import time
 from ..cluster import SLOTS, TOOLS
 from ..figures import in_turns, spreads
 from ..probes import Lifeline, Trigger
-from ..systems import contenders, fair
+from ..systems import contenders
 
 RANKS_A_NODE = 16
 PAUSE = 0.1
@@ -35,13 +35,13 @@ def measure(cluster, quick):
     # Stock HTCondor never ends them.
     _, tether, slurm = contenders(cluster)
     tether.take_turn()
-    systems = fair((tether, slurm))
+    systems = (tether, slurm)
     samples = {system.name: [] for system in systems}
     for system in in_turns(systems, 1 if quick else 13):
         jobs = [start_crowds(cluster, system, ["n2", "n3"], RANKS_A_NODE) for _ in range(SLOTS)]
         for wait_ready, _ in jobs:
             wait_ready()
         for _, end in jobs:
-            time.sleep(PAUSE * cluster.slowness**2)
+            time.sleep(PAUSE)
             samples[system.name].append(end())
     return spreads(samples)

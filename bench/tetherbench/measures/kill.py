@@ -5,7 +5,7 @@ import time
 from ..cluster import TOOLS
 from ..figures import in_turns, sizes, spreads
 from ..probes import Gauge, Lifeline
-from ..systems import contenders, fair
+from ..systems import contenders
 from .ending import start_crowds
 
 GRACE = 5  # the default of TETHER_KILL_GRACE
@@ -19,9 +19,8 @@ def measure(cluster, quick):
         "cgroup_kill": lambda count: _bare(cluster, count),
         "tether": lambda count: _by_job(cluster, tether, count),
         "tether_ignoring_sigterm": lambda count: _by_job(cluster, tether, count, "stubborn") - GRACE,
+        "slurm": lambda count: _by_job(cluster, slurm, count),
     }
-    if fair([slurm]):
-        ways["slurm"] = lambda count: _by_job(cluster, slurm, count)
     figures = {}
     for count in sizes(10_000, quick):
         samples, gauge = {way: [] for way in ways}, Gauge(cluster, cluster.n2)

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from ..cluster import TOOLS
 from ..figures import in_turns, spreads
-from ..systems import contenders, fair
+from ..systems import contenders
 
 WARM_UP = 2
 # After one move between cgroups, the kernel makes the next one cheap for a moment. No login may inherit that.
@@ -45,9 +45,8 @@ def measure(cluster, quick):
             return Stopwatch(cluster, cleanup, lambda line: system.submit(line, ["n1", "n2"]))
 
         def outside(host, user):
-            # Without cgroups Slurm cannot guess at a job, and refuses a user's own login.
             stopwatch = Stopwatch(cluster, cleanup, lambda line: host.start(line, user=user))
-            return dict.fromkeys(systems if user == "root" else fair(systems), stopwatch)
+            return dict.fromkeys(systems, stopwatch)
 
         # The user's second job on the node, without which Slurm would not ask the source.
         in_job(tether), in_job(slurm)

@@ -46,9 +46,8 @@ def _story(job: str, schedd: str | None) -> dict[str, Any]:
     owner = str(ad.get("Owner") or events[0].get("owner"))
     if os.geteuid() != 0 and owner != pwd.getpwuid(os.geteuid()).pw_name:
         raise TetherError(f"job {job} is another user's. Only its owner and root can have it explained.")
-    # HTCondor logs whole seconds, and after the worker has acted.
     logged = history.logged_events(ad, job) if ad else []
-    events += [{"time": when + 0.999, "node": "", "event": "htcondor", "text": text} for when, text in logged]
+    events += [{"time": _place(when, events), "node": "", "event": "htcondor", "text": text} for when, text in logged]
     return {
         "job": job,
         "schedd": schedd or schedds[0],
@@ -58,6 +57,12 @@ def _story(job: str, schedd: str | None) -> dict[str, Any]:
         "logins_omitted": omitted,
         "gaps": gaps,
     }
+
+
+def _place(second: float, events: list[Event]) -> float:
+    """HTCondor logs whole seconds: after the worker has acted, but before the restart that follows from it."""
+    restarts = [event["time"] - 0.001 for event in events if event.get("restart") and event["time"] >= second]
+    return min([second + 0.999, *restarts])
 
 
 def _gather(job: str) -> tuple[list[Event], int, list[str]]:

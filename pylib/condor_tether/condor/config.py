@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import subprocess
+import contextlib
+import re
 import sys
 from dataclasses import dataclass, field
 
 from .. import codec
 from ..client.site import SITE_PROGRAMS
+from ..errors import TetherError
 from . import tools
 from .knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
 
@@ -56,15 +58,12 @@ def load_apart() -> Config:
     return codec.decode(Config, codec.loads(printed.splitlines()[-1]))
 
 
-def where_set(name: str) -> str:
+def where_set(name: str, subsystem: str = "TOOL") -> str:
     """The file and line that set a knob. The bindings do not tell."""
-    try:
-        shown = subprocess.run(["condor_config_val", "-verbose", name], capture_output=True, timeout=20).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        shown = b""
-    for line in shown.decode(errors="replace").splitlines():
-        if line.startswith(" # at: "):
-            return line.removeprefix(" # at: ")
+    with contextlib.suppress(TetherError):
+        shown = tools.run("condor_config_val", "-subsystem", subsystem, "-verbose", name)
+        if found := re.search(r"^ # at: (.*)", shown, re.MULTILINE):
+            return found[1]
     return "an unknown file"
 
 

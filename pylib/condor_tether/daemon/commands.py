@@ -137,7 +137,7 @@ class Commands:
         return shown
 
     async def _end_suspect(self, suspect: Suspect) -> None:
-        await offload(suspect.holding.send, (signal.SIGTERM, signal.SIGCONT), sshd.is_its_own_number)
+        await offload(suspect.holding.send_to_all, (signal.SIGTERM, signal.SIGCONT), sshd.is_its_own_number)
         for _ in range(10 * self._node.settings.kill_grace):
             if not await offload(suspect.holding.populated):
                 break

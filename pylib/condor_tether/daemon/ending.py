@@ -72,7 +72,7 @@ class Endings:
         if first and not signalled:
             node.store.save(annex)
             number = attempt.job.kill_signal
-            sent = await offload(holding.send, (number, signal.SIGCONT), sshd.is_its_own_number)
+            sent = await offload(holding.send_to_all, (number, signal.SIGCONT), sshd.is_its_own_number)
             node.journal.note("ended", attempt, count=max(sent, len(first)), signal=number, processes=described)
         if sent <= MOST_KILLED_SINGLY:
             self._rushing.discard(annex.id)
@@ -114,9 +114,9 @@ class Endings:
             self._node.journal.note("killed", attempt, count=len(survivors))
             if len(survivors) > MOST_KILLED_SINGLY:
                 return
-            await offload(holding.send, [signal.SIGKILL], sshd.is_its_own_number)
+            await offload(holding.send_to_all, [signal.SIGKILL], sshd.is_its_own_number)
         if not await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS):
-            await offload(holding.send, [signal.SIGKILL], _is_privileged)
+            await offload(holding.send_to_all, [signal.SIGKILL], _is_privileged)
             await _poll(lambda: not holding.populated(), time.monotonic() + SSHD_SECONDS)
 
     async def _withhold(self, annex: Annex, attempt: Attempt) -> None:
@@ -154,7 +154,7 @@ def _users(holding: Holding, most: int | None = None) -> list[Process]:
     """For telling and waiting, not for signalling. To stop early matters when there are thousands."""
     holding.trace()
     seen = filter(None, map(processes.look, dict.fromkeys(holding.numbers())))
-    return list(islice((process for process in seen if not (process.dead or sshd.is_its_own(process))), most))
+    return list(islice((process for process in seen if not process.dead and sshd.users_processes([process])), most))
 
 
 def _is_privileged(number: int) -> bool:

@@ -9,10 +9,11 @@ from ..condor import starters
 from ..linux import cgroups, namespaces, peeking, processes, sshd
 from ..linux.births import Births
 from ..linux.processes import Process
-from ..ownership.records import Annex, Run
+from ..ownership.records import Run
 from ..pids import Pid
 from .node import Node
 from .origins import Holder
+from .rolls import Rolls
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Lookout:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._births = Births()
+        self._births, self._rolls = Births(), Rolls()
         self._members: dict[int, tuple[int, Holder]] = {}  # each one's start time, and what held it
         self._outsiders: dict[int, _Outsider] = {}
         # A namespace's number is reused, so each stays a job's only while a witness of that job is still in it.
@@ -45,7 +46,8 @@ class Lookout:
 
     def look(self, holders: list[Holder], runs: dict[str, Run], known_starters: set[Pid], uids: set[int]) -> Sighting:
         """Call it off the event loop. The processes of `uids` are all looked at, whatever their age."""
-        young, inside = self._births.recent(thorough=bool(uids)), _members(holders)
+        young = self._births.recent(thorough=bool(uids))
+        inside = self._rolls.call(holders, afresh=bool(uids))
         left = {number: self._members.pop(number) for number in self._members.keys() - inside.keys()}
         newcomers = [*(inside.keys() - self._members.keys()) | (young & inside.keys())]
         for process in processes.look_at(newcomers):
@@ -134,15 +136,3 @@ class Lookout:
         in_a_job = node.tree and cgroups.within(node.tree.path_of(number), node.jobs_cgroup)
         if above == own_starter and not in_a_job and not cgroups.in_container(number) and processes.alive(process.pid):
             sighting.strays.append((holder, process, evidence))
-
-
-def _members(holders: list[Holder]) -> dict[int, Holder]:
-    # What is in an ended run's cgroup may be the slot's next job.
-    current = [holder for holder in holders if isinstance(holder, Annex) or not holder.starter_gone]
-    table = processes.everyone() if any(holder.holding.by_lineage for holder in current) else None
-    for holder in current:
-        holder.holding.trace(table)
-    inside: dict[int, Holder] = {}
-    for holder in reversed(current):
-        inside.update(dict.fromkeys(holder.holding.numbers(), holder))
-    return inside

@@ -10,7 +10,10 @@ import re
 import subprocess
 from pathlib import Path
 
+from ..condor.config import where_set
 from ..errors import TetherError
+
+place = where_set
 
 
 def _run(*command: str) -> subprocess.CompletedProcess[str]:
@@ -39,13 +42,6 @@ def value(name: str, subsystem: str = "TOOL") -> str:
 
 def words(name: str, subsystem: str = "TOOL") -> list[str]:
     return value(name, subsystem).replace(",", " ").split()
-
-
-def place(name: str, subsystem: str = "TOOL") -> str:
-    found = re.search(
-        r"^ # at: (.*)", _run("condor_config_val", "-subsystem", subsystem, "-verbose", name).stdout, re.M
-    )
-    return found[1] if found else "an unknown file"
 
 
 def in_startd(name: str) -> str | None:

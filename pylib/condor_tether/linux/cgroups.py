@@ -6,7 +6,7 @@ import contextlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Callable
 
@@ -109,18 +109,18 @@ class Cgroup:
     def kill(self) -> None:
         self._control("cgroup.kill", 1)
 
-    def send(self, numbers: list[int], signals: Sequence[int], spare: Callable[[int], bool]) -> int:
-        """Signal those of the processes that are in this cgroup and not spared, and return how many that were."""
+    def send(self, numbers: list[int], *signals: int, spare: Callable[[int], bool] = lambda number: False) -> set[int]:
+        """Signal those of the processes that are in this cgroup and not spared, and return them."""
         pidfds: dict[int, int] = {}
         try:
             for number in numbers:
                 with contextlib.suppress(OSError):
                     pidfds[number] = libc.pidfd_open(number)
             # Listed after the opening. So a pidfd names the listed process, or one that is dead and takes no signal.
-            inside, sent = set(self.numbers()), 0
+            inside, sent = set(self.numbers()), set()
             for number, pidfd in pidfds.items():
                 if number in inside and not spare(number):
-                    sent += 1
+                    sent.add(number)
                     with contextlib.suppress(ProcessLookupError, PermissionError):
                         for signal in signals:
                             libc.pidfd_send_signal(pidfd, signal)

@@ -120,23 +120,27 @@ class Holding:
         counted = self.cgroup.figures("cpu.stat").get("usage_usec", 0) / 1e6 if self.cgroup else 0
         return counted + self.past_cpu + sum(self.family_cpu)
 
-    def send(self, signals: Sequence[int], spare: Callable[[int], bool]) -> int:
+    def send(self, members: list[Process], *signals: int) -> None:
+        for process in members:
+            processes.send(process.pid, *signals)
+
+    def send_to_all(self, signals: Sequence[int], spare: Callable[[int], bool]) -> int:
         """Signal every member but those whose number is to be spared, and return how many that were."""
         inside = self.cgroup.numbers() if self.cgroup else []
         listed = set(inside)
-        outside = [p.pid for p in self.trace() if p.pid.number not in listed and not spare(p.pid.number)]
-        for pid in outside:
-            processes.send(pid, *signals)
+        outside = [p for p in self.trace() if p.pid.number not in listed and not spare(p.pid.number)]
+        self.send(outside, *signals)
         # One listing of the cgroup vouches for a whole batch of pidfds, in place of a look at each process.
         size = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
         batches = (inside[first : first + size] for first in range(0, len(inside), size))
-        return len(outside) + sum(self.cgroup.send(batch, signals, spare) for batch in batches if self.cgroup)
+        return len(outside) + sum(
+            len(self.cgroup.send(batch, *signals, spare=spare)) for batch in batches if self.cgroup
+        )
 
     def freeze(self, frozen: bool) -> None:
         if self.cgroup:
             self.cgroup.freeze(frozen)
-        for process in self.trace():
-            processes.send(process.pid, signal.SIGSTOP if frozen else signal.SIGCONT)
+        self.send(self.trace(), signal.SIGSTOP if frozen else signal.SIGCONT)
 
     def kill(self) -> None:
         if self.cgroup:
@@ -144,6 +148,5 @@ class Holding:
         # One by one as well: for the family, and for kernels before 5.14. Stopped first, so that none forks away.
         doomed = self.members()
         for last_word in (signal.SIGSTOP, signal.SIGKILL):
-            for process in doomed:
-                processes.send(process.pid, last_word)
+            self.send(doomed, last_word)
             doomed = self.members() if doomed else []

@@ -107,7 +107,7 @@ def descendants(roots: Iterable[Pid], table: list[Process]) -> list[Process]:
     return found
 
 
-def name(number: int) -> str:
+def name_of(number: int) -> str:
     return os.fsdecode(read(f"/proc/{number}/comm")[:-1])
 
 
@@ -126,9 +126,9 @@ def io_bytes(number: int) -> int:
     return sum(map(int, read(f"/proc/{number}/io").split()[1:4:2]))
 
 
-def link(number: int, entry: str) -> str:
+def link(number: int, name: str) -> str:
     try:
-        return os.readlink(f"/proc/{number}/{entry}")
+        return os.readlink(f"/proc/{number}/{name}")
     except OSError:
         return ""
 

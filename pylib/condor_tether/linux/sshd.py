@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import psutil
 
 from . import processes
@@ -54,7 +56,11 @@ def is_its_own(process: Process) -> bool:
     return is_privileged(process) or bool(login_above(process))
 
 
+def users_processes(members: Iterable[Process]) -> list[Process]:
+    return [process for process in members if not is_its_own(process)]
+
+
 def is_its_own_number(number: int) -> bool:
     """Of the many that have another name, that is all that is read."""
-    process = processes.look(number) if processes.name(number) in NAMES else None
+    process = processes.look(number) if processes.name_of(number) in NAMES else None
     return bool(process and is_its_own(process))

@@ -35,15 +35,28 @@ def attempt_id(job: Job, shadow: str, run: Run) -> str:
 class Ledger:
     def __init__(self, node: str) -> None:
         self.node = node
-        self.runs: dict[str, Run] = {}
+        self.runs = {}
         self.attempts: dict[str, Attempt] = {}
         self.annexes: dict[str, Annex] = {}
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        """A run is added with no attempt, and gets one from `identify`."""
+        return self._runs
+
+    @runs.setter
+    def runs(self, runs: dict[str, Run]) -> None:
+        self._runs = runs
+        self._runs_of: dict[str, list[Run]] = {}
+        for run in runs.values():
+            if run.attempt:
+                self._runs_of.setdefault(run.attempt, []).append(run)
 
     def leads(self, attempt: Attempt) -> bool:
         return attempt.lead == self.node
 
     def runs_of(self, attempt: Attempt) -> list[Run]:
-        return [run for run in self.runs.values() if run.attempt == attempt.id]
+        return list(self._runs_of.get(attempt.id, ()))
 
     def annexes_of(self, attempt: Attempt) -> list[Annex]:
         return [annex for annex in self.annexes.values() if annex.attempt == attempt.id]
@@ -58,6 +71,7 @@ class Ledger:
         """The startd has said whose the run is."""
         lead = self.node if run.leads else host_of(job.slots[0])
         run.attempt = attempt_id(job, shadow, run)
+        self._runs_of.setdefault(run.attempt, []).append(run)
         ended = self.learn(Attempt(run.attempt, job, lead), now)
         return ended + (self._after_run(run, now) if run.ended else [])
 
@@ -119,11 +133,14 @@ class Ledger:
         held |= {attempt.id for attempt in self.attempts.values() if not attempt.settled}
         over = [run for run in self.runs.values() if run.starter_gone and run.attempt not in held]
         for run in _stale(over, now):
+            if run.attempt:
+                self._runs_of[run.attempt].remove(run)
             yield self.runs.pop(run.id)
         held |= {run.attempt for run in self.runs.values()}
         for attempt in _stale([attempt for attempt in self.attempts.values() if attempt.id not in held], now):
             for annex in self.annexes_of(attempt):
                 yield self.annexes.pop(annex.id)
+            self._runs_of.pop(attempt.id, None)
             yield self.attempts.pop(attempt.id)
 
     def _after_run(self, run: Run, now: float) -> list[Attempt]:

@@ -11,7 +11,7 @@ from harness import SUITES, USERS, Pool, wait_for
 from scenes import census, daemon_pid, journal, new_tag, report, wait_census, wait_daemon
 
 AT_ONCE = 8
-# The daemon's caches are bounded, and its allocator keeps some slack.
+# The daemon remembers its last few hundred jobs, which 300 do not fill. A longer soak must stay within the same.
 MEMORY_SLACK_KB = 2048
 SCRIPT = """#!/bin/bash
 # Usage: job KIND SECONDS HOST HOST. Each run has sleepers of its own, and checks that they all live as long as it does.
@@ -80,12 +80,16 @@ class Soak:
                 self.submit()
                 submitted += 1
                 if submitted % 25 == 0:
-                    print(f"  {submitted} of {jobs} submitted; faults so far: {dict(self.faults)}", flush=True)
+                    faults = sum(self.faults.values())
+                    print(f"  {submitted} of {jobs} submitted, {faults} faults, {self.memory()} kB", flush=True)
             if time.monotonic() > next_fault:
                 self.do_harm()
                 next_fault = time.monotonic() + self.random.uniform(1, 4)
             time.sleep(0.3)
         wait_for(lambda: not self.queued(), "the jobs to finish", 300)
+
+    def memory(self):
+        return int(re.search(r"VmRSS:\s*(\d+)", self.witness.read(f"/proc/{daemon_pid(self.witness)}/status"))[1])
 
     def at_rest(self):
         """The witness's memory in kB and its descriptors, but for its connections to peers, which come and go."""
@@ -96,10 +100,9 @@ class Soak:
             time.sleep(0.5)
         time.sleep(5)
         pid = daemon_pid(self.witness)
-        memory = int(re.search(r"VmRSS:\s*(\d+)", self.witness.read(f"/proc/{pid}/status"))[1])
         count = f"ls /proc/{pid}/fd | wc -l; ss -Htp state established | grep -c pid={pid},"
         descriptors, links = map(int, self.witness.run(count, check=False).stdout.split())
-        return {"pid": pid, "memory": memory, "descriptors": descriptors - links}
+        return {"pid": pid, "memory": self.memory(), "descriptors": descriptors - links}
 
     def leaked(self):
         processes = [(host, process) for host in self.pool.workers for process in host.processes()]

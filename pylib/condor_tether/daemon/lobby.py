@@ -53,26 +53,36 @@ class Lobby:
             os.read(events, 1 << 16)
         with contextlib.suppress(FileNotFoundError):
             for name in set(os.listdir(FOLDER)) - self._serving:
-                helper = processes.look(int(name)) if name.isascii() and name.isdigit() else None
+                helper = _helper(name)
                 fields = os.fsdecode(processes.read(f"{FOLDER}/{name}")).split("\0")
-                if not helper or helper.dead:
+                if not helper:
                     _remove(name)
                 elif len(fields) == 3:  # otherwise it is still being written
                     self._serving.add(name)
                     spawn(self._serve(name, helper, *fields[:2]))
 
     async def _serve(self, name: str, helper: Process, user: str, connection: str) -> None:
-        answer = ""
         try:
             if _tell(helper.pid, b""):
                 work = spawn(self._announce(helper, user, connection), expected=TetherError)
                 while not (await asyncio.wait([work], timeout=DEADLINE / 2))[0]:
                     _tell(helper.pid, b"pending\n")
-                answer = "" if work.exception() else work.result()
+                _tell(helper.pid, os.fsencode("" if work.exception() else work.result()) + b"\n")
+        except OSError as error:
+            # Denied, perhaps by SELinux. Every later login would wait out its deadline too.
+            if processes.alive(helper.pid):
+                log.warning("logins will take the slower way, by the socket: cannot answer a helper: %s", error)
+                self.close()
         finally:
             _remove(name)
             self._serving.remove(name)
-            _tell(helper.pid, os.fsencode(answer) + b"\n")
+
+
+def _helper(name: str) -> Process | None:
+    """A request can outlast its writer, whose number is then reused."""
+    process = processes.look(int(name)) if name.isascii() and name.isdigit() else None
+    is_helper = process and process.name == "announce" and not process.dead and processes.real_uid(int(name)) == 0
+    return process if is_helper else None
 
 
 def _remove(name: str) -> None:
@@ -81,12 +91,11 @@ def _remove(name: str) -> None:
 
 
 def _tell(helper: Pid, line: bytes) -> bool:
-    """False if that is no waiting helper: a request can outlast its writer, whose number is then reused."""
-    with contextlib.suppress(OSError), contextlib.ExitStack() as descriptors:
+    """False if the helper has stopped waiting."""
+    with contextlib.suppress(FileNotFoundError, BrokenPipeError), contextlib.ExitStack() as descriptors:
         found = os.open(f"/proc/{helper.number}/fd/3", os.O_PATH)
         descriptors.callback(os.close, found)
-        is_root, process = processes.real_uid(helper.number) == 0, processes.find(helper)
-        if is_root and process and process.name == "announce" and stat.S_ISFIFO(os.fstat(found).st_mode):
+        if processes.alive(helper) and stat.S_ISFIFO(os.fstat(found).st_mode):
             pipe = os.open(f"/proc/self/fd/{found}", os.O_WRONLY | os.O_NONBLOCK)
             descriptors.callback(os.close, pipe)
             os.write(pipe, line)

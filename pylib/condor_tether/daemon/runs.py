@@ -169,7 +169,7 @@ class Runs:
             self._node.attend_to(attempt)
 
     async def _discover_all(self) -> None:
-        table = await offload(processes.everyone)
+        table = [process for process in await offload(processes.everyone) if not process.dead]
         for starter in await offload(lambda: [p for p in table if starters.is_starter(p, self._node.master)]):
             run = self._latest.get(starter.pid)
             if not run or run.ended == "unobserved":

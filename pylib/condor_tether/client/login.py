@@ -4,9 +4,11 @@ import posix
 import sys
 import time
 
-from .channel import DEADLINE, DOWN_SINCE, exchange, switched_off
+from .channel import DOWN_SINCE, exchange, switched_off
 
 NOBODY = 65534
+# A restart takes about 3 s, and longer on a node whose cores are all taken.
+RESTART_SECONDS = 10
 
 
 def main() -> int:
@@ -16,7 +18,7 @@ def main() -> int:
         return 0
     user = posix.environ.get(b"PAM_USER", b"").decode(errors="surrogateescape")
     connection = posix.environ.get(b"SSH_CONNECTION", b"").decode(errors="surrogateescape")
-    give_up = time.monotonic() + DEADLINE
+    give_up = time.monotonic() + RESTART_SECONDS
     while not switched_off() and time.monotonic() < give_up:
         try:
             annex = exchange("login", user=user, connection=connection).get("hold_session")
@@ -35,7 +37,7 @@ def _may_be_restarting() -> bool:
     """What a missed login detaches cannot be traced later, so a restart is worth waiting for. A long outage is not."""
     try:
         posix.close(posix.open(DOWN_SINCE, posix.O_CREAT | posix.O_RDONLY, 0o600))
-        return abs(time.time() - posix.stat(DOWN_SINCE).st_mtime) < DEADLINE
+        return abs(time.time() - posix.stat(DOWN_SINCE).st_mtime) < RESTART_SECONDS
     except OSError:
         return False
 

@@ -45,13 +45,10 @@ def main() -> int:
 
 
 def _make_room() -> None:
-    """Every login waits for us, on a node whose cores are all taken."""
     libc.keep_heap_small()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, 0, -5)
 
 
 def _log_to(directory: str) -> None:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 import time
 
+from ..client.channel import RUN_DIR
+from ..linux import processes
 from ..linux.sockets import Connection
 from ..ownership.logins import Finding
 from ..peers.links import Links
@@ -19,6 +22,8 @@ from .workers import Workers
 # find it silent waits out a restart of its daemon or a hiccup of the network.
 PATIENCE = 8
 UNREACHABLE_FOR = 600
+# Their addresses outlast our own restart: daemons often restart together, as in an upgrade.
+ANSWERED = f"{RUN_DIR}/workers"
 
 
 class Sources:
@@ -26,9 +31,10 @@ class Sources:
         self._node, self._origins, self._workers, self._links = node, origins, workers, links
         self._failed: dict[str, float] = {}
         self._probed: set[str] = set()
+        self._answered = set(os.fsdecode(processes.read(ANSWERED)).split())
 
     def has_answered(self, address: str) -> bool:
-        return address in self._links.names
+        return address in self._answered or address in self._links.names
 
     def failed_lately(self, address: str) -> bool:
         return address in self._failed and time.monotonic() - self._failed[address] < UNREACHABLE_FOR
@@ -105,5 +111,9 @@ class Sources:
                 self._recovered(address)
 
     def _recovered(self, address: str) -> None:
+        if address not in self._answered:
+            self._answered.add(address)
+            with contextlib.suppress(OSError), open(ANSWERED, "a") as file:
+                file.write(f"\n{address}")
         self._failed.pop(address, None)
         self._node.alarms.clear("peer-unreachable", address)

@@ -111,10 +111,9 @@ class Soak:
     def account_for(self, host, process):
         """A sleeper's tag holds the time at which its run began."""
         began = int(process.args.removeprefix("sleep 9")) / 1e9
-        left = [event for event in journal(host, event="login-left") if 0 < event["time"] - began < 20]
-        reasons = [
-            f"    {event['time'] - began:.1f} s into the run, a login was left: {event['evidence']}" for event in left
-        ]
+        user = next(name for name, uid in USERS.items() if uid == process.uid)
+        left = [e for e in journal(host, event="login-left") if e["user"] == user and 0 < e["time"] - began < 15]
+        reasons = [f"    {e['time'] - began:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
         return "\n".join([f"{host.name} has {process}", *reasons])
 
     def lines_of(self, name):

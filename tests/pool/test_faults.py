@@ -10,6 +10,7 @@ from scenes import (
     UNTIL_TOLD,
     alarms,
     census,
+    configure,
     daemon_pid,
     detach,
     in_cgroups_of_ours,
@@ -180,6 +181,33 @@ def test_f5_a_login_waits_out_a_restart_on_either_end(tethered):
         wait_census(pool, tag, {"n2": logins})
         wait_daemon(host)
     tell(job)
+    wait_census(pool, tag, {})
+
+
+def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    job = pool.submit(f"ssh n2 true; touch ready\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\nsleep 600", on="n1")
+    job.wait_file("ready")
+    stop_daemon(pool.n1)
+    restart_daemon(pool.n2)
+    tell(job)
+    stays(pool, tag, {})
+    start_daemon(pool.n1)
+    wait_census(pool, tag, {"n2": 1})
+    job.remove()
+    wait_census(pool, tag, {})
+
+
+def test_an_ssh_that_has_left_its_parent_is_traced_to_a_job_that_the_daemon_has_not_met(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    configure([pool.n1], "TETHER_SWEEP_INTERVAL = 3600")
+    pool.n1.run("condor-tether off")
+    job = pool.submit(f"touch ready\n{UNTIL_TOLD}\n(ssh -n n2 sleep {tag} &); sleep 600", on="n1")
+    job.wait_file("ready")
+    pool.n1.run("condor-tether on")
+    tell(job)
+    wait_census(pool, tag, {"n2": 1})
+    job.remove()
     wait_census(pool, tag, {})
 
 

@@ -7,7 +7,7 @@ import time
 from .channel import DOWN_SINCE, exchange, switched_off
 
 NOBODY = 65534
-# A restart takes about 3 s, and longer on a node whose cores are all taken.
+# A restart takes about 2 s, and longer on a node whose cores are all taken.
 RESTART_SECONDS = 10
 
 

@@ -20,6 +20,7 @@ from scenes import (
     of_user,
     report,
     restart_daemon,
+    slot_value,
     start_daemon,
     starter_of,
     stays,
@@ -184,11 +185,15 @@ def test_f5_a_login_waits_out_a_restart_on_either_end(tethered):
     wait_census(pool, tag, {})
 
 
-def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystander):
+@pytest.mark.parametrize("acquainted", [True, False], ids=["known source", "first contact"])
+def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystander, acquainted):
     pool, tag = tethered, new_tag()
     job = pool.submit(f"ssh n2 true; touch ready\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\nsleep 600", on="n1")
     job.wait_file("ready")
+    wait_for(lambda: slot_value(pool, pool.n1, "Name", "TetherHealthy =!= undefined"), "the collector to know of n1")
     stop_daemon(pool.n1)
+    if not acquainted:
+        pool.n2.run("rm /run/condor-tether/workers")
     restart_daemon(pool.n2)
     tell(job)
     stays(pool, tag, {})

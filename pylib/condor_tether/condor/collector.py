@@ -27,6 +27,16 @@ def submit_only_addresses() -> set[str]:
         return set()
 
 
+def tethered_addresses() -> set[str]:
+    """Of the workers that are set up to run our daemon. Empty if the collector does not answer."""
+    try:
+        return _addresses(
+            "-startd", "-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true"
+        )
+    except TetherError:
+        return set()
+
+
 def advertise(kind: str, node: str, ads: list[tuple[str, str, dict[str, Any], int]]) -> None:
     """Each ad is a name, a job id, its content, and its lifetime in seconds."""
     texts = [
@@ -54,9 +64,9 @@ def _pack(content: dict[str, Any]) -> str:
     return base64.b64encode(zlib.compress(codec.dumps(content).encode())).decode()
 
 
-def _addresses(kind: str) -> set[str]:
+def _addresses(*selection: str) -> set[str]:
     found = set()
-    for row in tools.table(["condor_status", kind], {"address": "MyAddress"}, 10):
+    for row in tools.table(["condor_status", *selection], {"address": "MyAddress"}, 10):
         for word in re.split(r"[][<>?&=+]", row["address"]):
             for candidate in (word.replace("-", ":"), word.rpartition("-")[0], word.rpartition(":")[0]):
                 with contextlib.suppress(ValueError):

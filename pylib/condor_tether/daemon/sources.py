@@ -8,12 +8,13 @@ import os
 import time
 
 from ..client.channel import RUN_DIR
+from ..condor import collector
 from ..linux import processes
 from ..linux.sockets import Connection
 from ..ownership.logins import Finding
 from ..peers.links import Links
 from ..peers.messages import Found, Ping, Whose
-from ..tasks import offload, spawn
+from ..tasks import Lookups, offload, spawn
 from .node import Node
 from .origins import Origins
 from .workers import Workers
@@ -31,6 +32,7 @@ class Sources:
         self._node, self._origins, self._workers, self._links = node, origins, workers, links
         self._failed: dict[str, float] = {}
         self._probed: set[str] = set()
+        self._tethered = Lookups(collector.tethered_addresses, lifetime=60)
         self._answered = set(os.fsdecode(processes.read(ANSWERED)).split())
 
     def has_answered(self, address: str) -> bool:
@@ -67,8 +69,12 @@ class Sources:
             try:
                 return await self._request(address, connection)
             except OSError as error:
+                refused = isinstance(error, ConnectionRefusedError)
                 is_worker = self.has_answered(address) or await self._is_host_of_a_job(address)
-                hopeful = self.has_answered(address) or (is_worker and isinstance(error, ConnectionRefusedError))
+                is_worker = is_worker or (
+                    refused and not self.failed_lately(address) and await self._is_tethered(address)
+                )
+                hopeful = self.has_answered(address) or (is_worker and refused)
                 if not hopeful or self.failed_lately(address) or time.monotonic() > give_up:
                     return self._unanswered(address, error.strerror or str(error), is_worker)
             await asyncio.sleep(0.1)
@@ -90,6 +96,12 @@ class Sources:
     async def _is_host_of_a_job(self, address: str) -> bool:
         jobs = [attempt.job for attempt in self._node.ledger.attempts.values() if not attempt.ended]
         return await self._workers.among(address, {host for job in jobs for host in job.hosts})
+
+    async def _is_tethered(self, address: str) -> bool:
+        """Only the collector can tell a guest's worker, whose daemon is restarting, from a host that has none."""
+        with contextlib.suppress(TimeoutError):
+            return address in await self._tethered.get(seconds=1)
+        return False
 
     def _unanswered(self, address: str, why: str, is_worker: bool) -> Finding:
         text = f"the daemon at {address} does not answer on port {self._node.settings.peer_port} ({why})"

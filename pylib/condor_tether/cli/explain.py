@@ -46,8 +46,7 @@ def _story(job: str, schedd: str | None) -> dict[str, Any]:
     owner = str(ad.get("Owner") or events[0].get("owner"))
     if os.geteuid() != 0 and owner != pwd.getpwuid(os.geteuid()).pw_name:
         raise TetherError(f"job {job} is another user's. Only its owner and root can have it explained.")
-    logged = history.logged_events(ad, job) if ad else []
-    events += [{"time": _place(when, events), "node": "", "event": "htcondor", "text": text} for when, text in logged]
+    events += _among(events, history.logged_events(ad, job, with_starts=True) if ad else [])
     return {
         "job": job,
         "schedd": schedd or schedds[0],
@@ -59,10 +58,17 @@ def _story(job: str, schedd: str | None) -> dict[str, Any]:
     }
 
 
-def _place(second: float, events: list[Event]) -> float:
-    """HTCondor logs whole seconds: after the worker has acted, but before the restart that follows from it."""
-    restarts = [event["time"] - 0.001 for event in events if event.get("restart") and event["time"] >= second]
-    return min([second + 0.999, *restarts])
+def _among(events: list[Event], logged: list[tuple[float, str]]) -> list[Event]:
+    """HTCondor logs whole seconds. Its lines go after the workers', but before a restart that it logged later."""
+    placed: list[Event] = []
+    restarts: list[float] = []
+    for second, text in reversed(logged):
+        if text == history.STARTED:
+            restarts = [event["time"] for event in events if event.get("restart")]
+        else:
+            when = min([second + 0.999, *(restart - 0.001 for restart in restarts if restart >= second)])
+            placed.insert(0, {"time": when, "node": "", "event": "htcondor", "text": text})
+    return placed
 
 
 def _gather(job: str) -> tuple[list[Event], int, list[str]]:

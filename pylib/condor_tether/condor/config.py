@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import re
+import subprocess
 import sys
 from dataclasses import dataclass, field
 
 from .. import codec
 from ..client.site import SITE_PROGRAMS
-from ..errors import TetherError
 from . import tools
 from .knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
 
@@ -60,8 +60,10 @@ def load_apart() -> Config:
 
 def where_set(name: str, subsystem: str = "TOOL") -> str:
     """The file and line that set a knob. The bindings do not tell."""
-    with contextlib.suppress(TetherError):
-        shown = tools.run("condor_config_val", "-subsystem", subsystem, "-verbose", name)
+    command = ["condor_config_val", "-subsystem", subsystem, "-verbose", name]
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        # It fails for a knob that is set to nothing, and still tells where.
+        shown = subprocess.run(command, capture_output=True, errors="surrogateescape", timeout=20).stdout
         if found := re.search(r"^ # at: (.*)", shown, re.MULTILINE):
             return found[1]
     return "an unknown file"

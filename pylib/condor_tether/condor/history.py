@@ -15,6 +15,7 @@ _WANTED = (
     "UserLog,Iwd,NumShadowStarts,LastRemoteHost,RemoteHost"
 )
 _STATES = {1: "idle", 2: "running", 3: "removed", 4: "completed", 5: "held", 6: "transferring output", 7: "suspended"}
+STARTED = "started"
 _EVENTS = {
     "JobEvictedEvent": "evicted",
     "JobAbortedEvent": "removed",
@@ -47,7 +48,7 @@ def outcome(ad: dict[str, Any]) -> str:
     return f"{state}: {reason}" if reason else state
 
 
-def logged_events(ad: dict[str, Any], job: str) -> list[tuple[float, str]]:
+def logged_events(ad: dict[str, Any], job: str, with_starts: bool = False) -> list[tuple[float, str]]:
     """From the job's event log, if it has one that the caller can read."""
     from .bindings import htcondor
 
@@ -56,7 +57,8 @@ def logged_events(ad: dict[str, Any], job: str) -> list[tuple[float, str]]:
     if os.path.isfile(path) and os.access(path, os.R_OK):
         with contextlib.suppress(Exception):  # a damaged log gives what came before the damage
             for event in htcondor.JobEventLog(path).events(stop_after=0):
-                what = _EVENTS.get(event.get("MyType", ""))
+                kind = event.get("MyType", "")
+                what = STARTED if with_starts and kind == "ExecuteEvent" else _EVENTS.get(kind)
                 if what and f"{event.cluster}.{event.proc}" == job:
                     reason = next(filter(None, map(event.get, ("Reason", "HoldReason", "Message"))), "")
                     found.append((float(event.timestamp), f"{what}: {str(reason).strip()}" if reason else what))

@@ -14,7 +14,7 @@ from ..linux.processes import Process
 from ..linux.sockets import Connection
 from ..ownership.logins import Decision, Finding, Place, decide, exemption
 from ..pids import Pid
-from ..tasks import Lookups, offload, spawn, within
+from ..tasks import Lookups, log, offload, spawn, within
 from .exits import on_exit
 from .node import Node
 from .placing import Case, Placing
@@ -22,7 +22,7 @@ from .runs import Runs
 from .sources import Sources
 from .suspects import Suspects
 
-ACCOUNT_SECONDS = 2
+ACCOUNT_SECONDS, ACCOUNT_LIFETIME = 2, 30
 LONGEST_WAIT = 15
 # For a source that failed lately: time enough to connect if it is back, and too little to notice if it is not.
 BRIEF_WAIT = 0.02
@@ -32,14 +32,22 @@ class Logins:
     def __init__(self, node: Node, runs: Runs, sources: Sources, suspects: Suspects, placing: Placing) -> None:
         self._node, self._runs, self._sources = node, runs, sources
         self._suspects, self._placing = suspects, placing
-        self._accounts = Lookups(accounts.look_up, lifetime=30)
+        self._accounts = Lookups(accounts.look_up, lifetime=ACCOUNT_LIFETIME)
+        self._last_accounts: dict[object, Account | None] = {}
         self._submit_hosts = Lookups(collector.submit_only_addresses, lifetime=60)
         self.decisions: dict[Pid, Decision] = {}  # of the logins that are open
 
     async def account(self, user: str | int) -> Account | None:
-        with contextlib.suppress(TimeoutError):
-            return await self._accounts.get(user, self._node.settings.exempt_groups, seconds=ACCOUNT_SECONDS)
-        return None
+        """While the directory service is slow, its last answer stands."""
+        key = (user, self._node.settings.exempt_groups)
+        try:
+            account = self._last_accounts[key] = await self._accounts.get(*key, seconds=ACCOUNT_SECONDS)
+        except TimeoutError:
+            log.warning("the lookup of user %s takes more than %d s", user, ACCOUNT_SECONDS)
+            return self._last_accounts.get(key)
+        if len(self._last_accounts) > Lookups.MOST:
+            self._last_accounts.clear()
+        return account
 
     async def announced(self, helper: Process, user: str, ssh_connection: str) -> str:
         """Hold a login up until it is placed. Returns the cgroup for whose life the helper should keep the session."""

@@ -11,8 +11,8 @@ from harness import SUITES, USERS, Pool, wait_for
 from scenes import census, daemon_pid, journal, new_tag, report, wait_census, wait_daemon
 
 AT_ONCE = 8
-# The daemon remembers its last few hundred jobs, which 300 do not fill. A longer soak must stay within the same.
-MEMORY_SLACK_KB = 2048
+# The daemon remembers ended jobs for ten minutes, so after 300 it is still filling up. A long soak shows it level off.
+MEMORY_SLACK_KB = 1024
 SCRIPT = """#!/bin/bash
 # Usage: job KIND SECONDS HOST HOST. Each run has sleepers of its own, and checks that they all live as long as it does.
 kind=$1 seconds=$2 first=$3 second=$4 tag=9$(date +%s%N)
@@ -121,7 +121,7 @@ class Soak:
 
 
 def soak(pool, jobs, seed):
-    """Returns the figures. The first third of the jobs warms the daemon up."""
+    """Returns the figures. The first two thirds of the jobs warm the daemon up."""
     run, tag = Soak(pool, seed), new_tag()
     bystanders = dict.fromkeys((host.name for host in pool.workers), 2 * len(USERS))
     for user in USERS:
@@ -129,9 +129,9 @@ def soak(pool, jobs, seed):
             for source in (pool.head, pool.n1):
                 source.start(f"ssh {host.name} sleep {tag}", user=user)
     wait_census(pool, tag, bystanders)
-    run.run(jobs // 3)
-    warm = run.at_rest()
     run.run(jobs - jobs // 3)
+    warm = run.at_rest()
+    run.run(jobs // 3)
     last = run.at_rest()
     assert warm["pid"] == last["pid"], "the witness's daemon has restarted"
     for line in [run.account_for(*leak) for leak in run.leaked()] + run.lines_of("ended-early"):

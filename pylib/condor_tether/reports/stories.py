@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import zlib
+from dataclasses import dataclass
 
 from .. import codec
 from .journal import Event
@@ -20,9 +21,16 @@ class Story:
     job: str
     last: float = 0
     notable: bool = False
-    lines: list[str] = field(default_factory=list)
+    packed: bytes = b""  # plain, the lines would be most of what the daemon remembers
     logins: int = 0
     logins_omitted: int = 0
+
+    @property
+    def lines(self) -> list[str]:
+        return zlib.decompress(self.packed).decode().splitlines() if self.packed else []
+
+    def append(self, line: str) -> None:
+        self.packed = zlib.compress("\n".join([*self.lines[1 - MOST_EVENTS :], line]).encode(), 1)
 
     def content(self) -> dict[str, object]:
         return {"events": [codec.loads(line) for line in self.lines], "logins_omitted": self.logins_omitted}
@@ -47,7 +55,7 @@ class Stories:
             story.logins_omitted += 1
         else:
             public = {name: value for name, value in event.items() if name not in _PRIVATE or isinstance(value, int)}
-            story.lines = [*story.lines[1 - MOST_EVENTS :], codec.dumps(public)]
+            story.append(codec.dumps(public))
         if story.notable:
             self.changed.add(key)
         elif kind == "usage" or (kind == "attempt-ended" and len(story.lines) == 1):

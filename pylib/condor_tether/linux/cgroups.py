@@ -114,16 +114,20 @@ class Cgroup:
         pidfds: dict[int, int] = {}
         try:
             for number in numbers:
-                with contextlib.suppress(OSError):
+                try:
                     pidfds[number] = libc.pidfd_open(number)
+                except OSError:  # contextlib.suppress would add an eighth to the time for a crowd
+                    continue
             # Listed after the opening. So a pidfd names the listed process, or one that is dead and takes no signal.
             inside, sent = set(self.numbers()), set()
             for number, pidfd in pidfds.items():
                 if number in inside and not spare(number):
                     sent.add(number)
-                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                    try:
                         for signal in signals:
                             libc.pidfd_send_signal(pidfd, signal)
+                    except (ProcessLookupError, PermissionError):
+                        continue
             return sent
         finally:
             for pidfd in pidfds.values():

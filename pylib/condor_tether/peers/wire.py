@@ -7,6 +7,7 @@ import hashlib
 import hmac
 import itertools
 import secrets
+import socket
 from dataclasses import dataclass
 
 from ..codec import Malformed
@@ -39,6 +40,8 @@ class Wire:
             raise ConnectionError("the peer has gone")
         self.address, self.port = plain(remote[0]), int(remote[1])
         self.local_address = plain(writer.get_extra_info("sockname")[0])
+        # Or an attempt's end waits 40 ms for the message before it to be acknowledged.
+        writer.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     async def greet(self, us: Identity) -> None:
         if us.keys is None:

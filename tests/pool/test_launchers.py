@@ -38,6 +38,7 @@ def test_l1_a_ring_of_detached_daemons_ends_with_the_job(outcome, bystander):
 def test_l2_32_open_mpi_ranks_end_and_the_users_other_job_goes_on(outcome, bystander):
     pool, tag, spared = outcome.pool, new_tag(), new_tag()
     other = pool.submit(f"{ON_NODE_0}{leave_on(ALL, spared)}\n{UNTIL_TOLD}", nodes=ALL)
+    wait_census(pool, spared, ONE_EACH, timeout=60)
     ranks = f"{MPIRUN} --host n2:16,n3:16 rank-openmpi '{detach(tag)} sleep 600'"
     job = pool.submit(ON_NODE_0 + ranks, nodes=ALL)
     wait_census(pool, tag, {"n2": 16, "n3": 16}, timeout=120)

@@ -103,8 +103,7 @@ class Endings:
         """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
         holding = annex.holding
         crowd = len(await offload(holding.numbers))
-        any_users = await offload(_users, holding, 1)
-        if crowd > MOST_KILLED_SINGLY and holding.cgroup and any_users:
+        if crowd > MOST_KILLED_SINGLY and holding.cgroup and len(await offload(_users, holding, 1)) > 0:
             # To look at each of them would take as long as the kernel needs to end them all.
             self._node.journal.note("killed", attempt, count=crowd)
             await offload(holding.cgroup.kill)
@@ -154,7 +153,7 @@ def _users(holding: Holding, most: int | None = None) -> list[Process]:
     """For telling and waiting, not for signalling. To stop early matters when there are thousands."""
     holding.trace()
     seen = filter(None, map(processes.look, dict.fromkeys(holding.numbers())))
-    return list(islice((process for process in seen if not process.dead and sshd.users_processes([process])), most))
+    return list(islice((process for process in seen if not (process.dead or sshd.is_its_own(process))), most))
 
 
 def _is_privileged(number: int) -> bool:

@@ -11,7 +11,7 @@ from ..client.channel import RUN_DIR, switched_off
 from ..condor.config import Config
 from ..condor.knobs import Settings
 from ..linux import processes
-from ..linux.cgroups import Tree
+from ..linux.cgroups import Tree, within
 from ..linux.network import Network
 from ..linux.release import STATE_DIR
 from ..ownership.ledger import Ledger
@@ -56,6 +56,10 @@ class Node:
         own = self.tree.path_of(self.master) or self.tree.path_of(os.getpid())
         parent = own if own == self.tree.mount else posixpath.dirname(own)
         return f"{parent}/{self.config.base_cgroup.strip('/') or 'htcondor'}"
+
+    def in_a_jobs_cgroup(self, number: int) -> bool:
+        """In any slot's or annex's, whether or not we know whose."""
+        return bool(self.tree and within(self.tree.path_of(number), self.jobs_cgroup))
 
     def enforcing(self, job: Job | None = None) -> bool:
         """Asked afresh before every act, so that the switch works at once."""

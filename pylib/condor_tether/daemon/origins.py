@@ -6,7 +6,7 @@ from functools import partial
 from typing import Union
 
 from ..condor import starters
-from ..linux import cgroups, namespaces, processes, sockets
+from ..linux import namespaces, processes, sockets
 from ..linux.processes import Process
 from ..linux.sockets import Connection, Socket
 from ..ownership.logins import Finding, Origin
@@ -61,15 +61,11 @@ class Origins:
         starter = await offload(starters.starter_above, process, self._node.master) if process else None
         if process and starter:
             return await self._run_under(starter, process), f"is held by process {process.pid.number}, under a starter"
-        if process and not by_cgroup and self._in_a_slot(process):
+        if process and not by_cgroup and self._node.in_a_jobs_cgroup(process.pid.number):
             await self._runs.discover_all()  # it has left its parent, as `ssh -f` does, in a run that we have not met
         if process and (holder := await offload(self.holder_of, process, self.holders())):
             return holder, f"is held by process {process.pid.number} of {_name(holder)}"
         return by_cgroup, "is in the cgroup of a run that has ended"
-
-    def _in_a_slot(self, process: Process) -> bool:
-        tree = self._node.tree
-        return bool(tree and cgroups.within(tree.path_of(process.pid.number), self._node.jobs_cgroup))
 
     def _holder_of_cgroup(self, inode: int) -> Holder | None:
         cgroups = ((holder, holder.holding.cgroup) for holder in self.holders())

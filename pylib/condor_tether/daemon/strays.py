@@ -133,6 +133,6 @@ class Lookout:
         node, number = self._node, process.pid.number
         own_starter = holder.starter if isinstance(holder, Run) and not holder.ended else None
         above = next((p.pid for p in processes.ancestors(process) if starters.is_daemon(p)), own_starter)
-        in_a_job = node.tree and cgroups.within(node.tree.path_of(number), node.jobs_cgroup)
+        in_a_job = node.in_a_jobs_cgroup(number)
         if above == own_starter and not in_a_job and not cgroups.in_container(number) and processes.alive(process.pid):
             sighting.strays.append((holder, process, evidence))

@@ -37,6 +37,6 @@ def _pidfd_send_signal(pidfd: int, number: int) -> None:
     call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
-# Python's own are several times faster.
+# Python's own avoid the cost of ctypes.
 pidfd_open: Callable[[int], int] = getattr(os, "pidfd_open", _pidfd_open)
 pidfd_send_signal: Callable[[int, int], None] = getattr(signal, "pidfd_send_signal", _pidfd_send_signal)

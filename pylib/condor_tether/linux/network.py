@@ -31,7 +31,7 @@ class Network:
 
 
 class Changes:
-    """Tells whether a survey is out of date, at a hundredth of the cost of making one."""
+    """Tells whether a survey is out of date, without the cost of making one."""
 
     def __init__(self) -> None:
         self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)

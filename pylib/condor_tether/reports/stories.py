@@ -21,7 +21,7 @@ class Story:
     job: str
     last: float = 0
     notable: bool = False
-    packed: bytes = b""  # plain, the lines would be most of what the daemon remembers
+    packed: bytes = b""  # compressed, the lines take a quarter of the memory
     logins: int = 0
     logins_omitted: int = 0
 

@@ -14,7 +14,6 @@ from .network import addresses, hosts_file
 from .procfs import Process
 from .rootfs import GUEST
 
-BOOT_TIMEOUT = 180
 KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rootflags=noinit_itable rw console=ttyS0 quiet panic=-1"
 # With random addresses, qemu would translate each program anew every time that it starts.
 SPEED_OPTIONS = "norandmaps mitigations=off audit=0 lsm=capability init_on_alloc=0 tsc=reliable cryptomgr.notests"
@@ -25,7 +24,8 @@ CGROUP_V1_OPTIONS = (
 
 
 class VmHost(Host):
-    patience = 120
+    # By this machine's clock, and the VM may have a third of a core.
+    patience = 480
 
     def __init__(self, name: str) -> None:
         super().__init__(name, addresses(name)[""], HEAD_DAEMONS + WORKER_DAEMONS)
@@ -48,7 +48,7 @@ class VmHost(Host):
             )
         self._agent = AgentLink(self._line)
         try:
-            self._agent.call("read", "/proc/uptime", timeout=BOOT_TIMEOUT)
+            self._agent.call("read", "/proc/uptime", timeout=self.patience)
         except HostDown:
             raise HostDown(f"the VM did not boot:\n{console.read_text(errors='replace')[-4000:]}") from None
         self.write("/etc/hosts", hosts_file())
@@ -88,6 +88,8 @@ class VmHost(Host):
 def _qemu_command(image: Path, agent_descriptor: int, cgroup_v1: bool) -> list[str]:
     options = {
         "-accel": "tcg",
+        # The guest's clock counts instructions (4 ns each), so a busy machine trips no timeout inside.
+        "-icount": "shift=2,sleep=on",
         # Emulated vector instructions are slower than the plain code that libraries fall back to.
         "-cpu": "Nehalem",
         "-m": "2048",

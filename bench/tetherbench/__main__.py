@@ -31,8 +31,6 @@ def parse_arguments():
         "(default: build/performance.json)",
     )
     parser.add_argument("--report", action="store_true", help="measure nothing; only judge and draw the JSON")
-    # Accepted for the scripts that pass it. There is only one part.
-    parser.add_argument("--only", choices=("native", "emulated"), help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.measures if name not in MEASURES]:
         parser.error(f"no measure {unknown[0]!r}; choose from {', '.join(MEASURES)}")

@@ -46,9 +46,10 @@ def _kill(figures):
 
 
 def _idle(figures):
-    at = figures.get("full", figures["tenth"])
-    yield f"percent of a core, idle with {at['runs']} runs", at["percent_of_core"], "<=", 0.2
-    yield f"megabytes, idle with {at['runs']} runs", at["peak_mb"], "<=", 60
+    for suffix, manner in (("", "asleep"), ("_awake", "awake")):
+        at = figures.get(f"full{suffix}", figures[f"tenth{suffix}"])
+        yield f"percent of a core, idle with {at['runs']} runs {manner}", at["percent_of_core"], "<=", 0.2
+        yield f"megabytes, idle with {at['runs']} runs {manner}", at["peak_mb"], "<=", 60
 
 
 def _watchers(figures):

@@ -94,6 +94,7 @@ class Lookups(Generic[T]):
     def __init__(self, function: Callable[..., T], lifetime: float) -> None:
         self._function, self._lifetime = function, lifetime
         self._calls: dict[Hashable, tuple[float, asyncio.Task[T]]] = {}
+        self._outdated: dict[Hashable, asyncio.Task[T]] = {}
 
     async def get(self, *arguments: Hashable, seconds: float) -> T:
         """Raises TimeoutError. A caller waits only for what is left of `seconds` since the call began."""
@@ -102,8 +103,16 @@ class Lookups(Generic[T]):
         if call is None or (call.done() and now - began > self._lifetime):
             if len(self._calls) >= self.MOST:
                 self._calls = {key: entry for key, entry in self._calls.items() if not entry[1].done()}
+                self._outdated.clear()
+            if call and not call.exception():
+                self._outdated[arguments] = call
             began, call = self._calls[arguments] = now, spawn(offload(self._function, *arguments))
         return call.result() if call.done() else await within(max(0, began + seconds - now), asyncio.shield(call))
+
+    def outdated(self, *arguments: Hashable) -> T | None:
+        """The result before the one that `get` has just failed to deliver."""
+        call = self._outdated.get(arguments)
+        return call.result() if call else None
 
 
 class Shared(Generic[T]):

@@ -68,3 +68,15 @@ def test_a_job_that_has_long_slept_is_counted_again_when_it_wakes(tethered):
     job = pool.submit("sleep 10; burn 1; sleep 600", on="n1")
     wait_for(lambda: job.ad().get("ChirpTetherCpuSeconds", 0) >= 1, "the job ad", 40)
     wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad")
+
+
+@pytest.mark.usually_on("trixie")
+def test_a_job_that_falls_asleep_long_before_its_next_count_is_still_counted(tethered):
+    """Counting a crowd is costly, so it is put off for longer than it takes to stop sampling a sleeping job."""
+    pool = tethered
+    configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")
+    crowd = "for _ in {1..1500}; do sleep 600 & done"
+    job = pool.submit(f"{crowd}\n{UNTIL_TOLD}\nkill $(jobs -p); wait; exec sleep 600", on="n1")
+    wait_for(lambda: job.ad().get("ChirpTetherProcesses", 0) > 1500, "the crowd to be counted", 60)
+    tell(job)
+    wait_for(lambda: job.ad()["ChirpTetherProcesses"] == 1, "its end to be counted", 60)

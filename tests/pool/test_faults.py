@@ -192,13 +192,16 @@ def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystan
     job.wait_file("ready")
     wait_for(lambda: slot_value(pool, pool.n1, "Name", "TetherHealthy =!= undefined"), "the collector to know of n1")
     stop_daemon(pool.n1)
-    if not acquainted:
-        pool.n2.run("rm /run/condor-tether/workers")
-    restart_daemon(pool.n2)
-    tell(job)
-    stays(pool, tag, {})
-    start_daemon(pool.n1)
-    wait_census(pool, tag, {"n2": 1})
+    # Each case leaves n2 only one way to know n1 for a worker: its saved list, or the collector.
+    pool.n2.run("mount --bind /usr/bin/false /usr/bin/condor_status" if acquainted else "rm /run/condor-tether/workers")
+    try:
+        restart_daemon(pool.n2)
+        tell(job)
+        stays(pool, tag, {})
+        start_daemon(pool.n1)
+        wait_census(pool, tag, {"n2": 1})
+    finally:
+        pool.n2.run("umount /usr/bin/condor_status", check=acquainted)
     job.remove()
     wait_census(pool, tag, {})
 

@@ -79,7 +79,7 @@ class Health:
 
     async def _check_progress(self, attempt: Attempt, parts: list[Run | Annex], numbers: list[int]) -> None:
         for part in parts:
-            part.usage.cpu_seconds = max(part.usage.cpu_seconds, part.holding.cpu_seconds())
+            self._meter.read_cpu(part)
         now, cpu_seconds = time.monotonic(), self._meter.report(attempt).usage.cpu_seconds
         progress = self._meter.progress.setdefault(attempt.id, Progress(now, now))
         if attempt.suspended:

@@ -9,6 +9,7 @@ from .. import codec
 from ..linux.holding import Holding
 from ..ownership.records import Attempt
 from ..tasks import Bell, spawn
+from . import pace
 from .annexes import Annexes
 from .ending import Endings
 from .fence import KILL_SECONDS, Fence
@@ -20,11 +21,6 @@ from .publishing import Publishing
 from .sweep import Sweep
 from .watching import Watching
 
-# The job ad's figure is as old as the last sample, so samples come at this share of the attempt's age.
-STALENESS = 0.005
-FASTEST, SLOWEST = 0.05, 2.0
-# For an attempt that is only in its own slot, where HTCondor counts too.
-FASTEST_ALONE, SLOWEST_ALONE = 0.5, 60.0
 UNTIL_WOKEN = 1e9
 
 
@@ -53,7 +49,7 @@ class Keeper:
 
     @property
     def _slowest_alone(self) -> float:
-        return min(SLOWEST_ALONE, 2 * self._node.settings.sweep_interval)
+        return min(pace.SLOWEST_ALONE, 2 * self._node.settings.sweep_interval)
 
     def resume(self) -> None:
         for attempt in self._ledger.attempts.values():
@@ -92,11 +88,11 @@ class Keeper:
             idle = cpu_seconds == previous
             pause = self._pause(attempt, pause, idle)
             self._node.samples += 1
-            await asyncio.sleep(FASTEST / 2)
+            await asyncio.sleep(pace.FASTEST / 2)
             longest = 1 if round_.exception() else round_.result()
             may_rest = idle and min(pause, longest) >= self._slowest_alone
             wait = UNTIL_WOKEN if may_rest and self._put_to_rest(attempt) else min(pause, longest)
-            await self._bells[attempt.id].until(lambda: attempt.id in self._news, wait - FASTEST / 2)
+            await self._bells[attempt.id].until(lambda: attempt.id in self._news, wait - pace.FASTEST / 2)
             self._resting.pop(attempt.id, None)
         del self._bells[attempt.id]
         self._news.discard(attempt.id)
@@ -108,6 +104,8 @@ class Keeper:
         if attempt.reports or self._ledger.annexes_of(attempt) or attempt.suspended:
             return False
         if not holdings or any(holding.by_lineage or not holding.cgroup for holding in holdings):
+            return False
+        if not all(map(self._meter.is_counted, runs)):
             return False
         self._resting[attempt.id] = holdings, sum(run.usage.cpu_seconds for run in runs)
         return True
@@ -122,7 +120,7 @@ class Keeper:
 
     async def _tend(self, attempt: Attempt) -> float:
         await self._meter.sample(attempt)
-        longest = SLOWEST_ALONE
+        longest = pace.SLOWEST_ALONE
         if self._ledger.leads(attempt):
             await self._leading.tend(attempt)
             self._publishing.update(attempt)
@@ -133,11 +131,11 @@ class Keeper:
         return longest
 
     def _pause(self, attempt: Attempt, last: float, idle: bool) -> float:
-        pause = STALENESS * (time.time() - attempt.since)
+        age = time.time() - attempt.since
         if attempt.reports or self._ledger.annexes_of(attempt):
-            # However many nodes there are, the lead hears about 200 reports a second at most.
-            return max(min(max(pause, FASTEST), SLOWEST), len(attempt.job.hosts) / 200)
-        return min(max(pause, FASTEST_ALONE, 2 * last if idle else 0), self._slowest_alone)
+            return pace.after_sample(age, len(attempt.job.hosts))
+        pause = pace.after_sample_alone(age, len(self._bells) - len(self._resting))
+        return min(max(pause, 2 * last if idle else 0), self._slowest_alone)
 
     def _ended(self, attempt: Attempt) -> None:
         for annex in self._ledger.annexes_of(attempt):

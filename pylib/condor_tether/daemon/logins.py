@@ -33,7 +33,6 @@ class Logins:
         self._node, self._runs, self._sources = node, runs, sources
         self._suspects, self._placing = suspects, placing
         self._accounts = Lookups(accounts.look_up, lifetime=ACCOUNT_LIFETIME)
-        self._last_accounts: dict[object, Account | None] = {}
         self._submit_hosts = Lookups(collector.submit_only_addresses, lifetime=60)
         self.decisions: dict[Pid, Decision] = {}  # of the logins that are open
 
@@ -41,13 +40,10 @@ class Logins:
         """While the directory service is slow, its last answer stands."""
         key = (user, self._node.settings.exempt_groups)
         try:
-            account = self._last_accounts[key] = await self._accounts.get(*key, seconds=ACCOUNT_SECONDS)
+            return await self._accounts.get(*key, seconds=ACCOUNT_SECONDS)
         except TimeoutError:
             log.warning("the lookup of user %s takes more than %d s", user, ACCOUNT_SECONDS)
-            return self._last_accounts.get(key)
-        if len(self._last_accounts) > Lookups.MOST:
-            self._last_accounts.clear()
-        return account
+            return self._accounts.outdated(*key)
 
     async def announced(self, helper: Process, user: str, ssh_connection: str) -> str:
         """Hold a login up until it is placed. Returns the cgroup for whose life the helper should keep the session."""

@@ -45,7 +45,7 @@ def main() -> int:
 
 
 def _make_room() -> None:
-    libc.keep_heap_small()
+    libc.use_one_heap()
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

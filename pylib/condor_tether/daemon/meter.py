@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..linux.holding import Holding
 from ..ownership import usage
 from ..ownership.records import Annex, Attempt, Report, Run, Usage
 from ..ownership.usage import Progress
 from ..tasks import offload
+from . import pace
 from .node import Node
 
 
@@ -19,6 +20,7 @@ class _Census:
 
     cpu_seconds: float = -1
     not_before: float = 0
+    first: float = field(default_factory=time.monotonic)
 
 
 class Meter:
@@ -56,21 +58,40 @@ class Meter:
         """At the lead: over all nodes."""
         return usage.total(report.usage for report in [self.report(attempt), *attempt.reports.values()])
 
+    def read_cpu(self, part: Run | Annex) -> None:
+        part.usage.cpu_seconds = max(part.usage.cpu_seconds, part.holding.cpu_seconds())
+
+    def is_counted(self, part: Run | Annex) -> bool:
+        """Whether it has used no CPU time since its processes and memory were counted."""
+        census = self._censuses.get(part.id)
+        return bool(census and census.cpu_seconds == part.usage.cpu_seconds and not part.holding.by_lineage)
+
     def forget(self, record_id: str) -> None:
         self._censuses.pop(record_id, None)
         self.progress.pop(record_id, None)
 
     async def _sample(self, part: Run | Annex) -> None:
-        figures, census, began = part.usage, self._censuses.setdefault(part.id, _Census()), time.monotonic()
-        figures.cpu_seconds = max(figures.cpu_seconds, part.holding.cpu_seconds())
-        if began >= census.not_before and (figures.cpu_seconds != census.cpu_seconds or part.holding.by_lineage):
-            census.cpu_seconds = figures.cpu_seconds
-            processes, memory = await offload(_count, part.holding)
-            figures.processes = 0 if isinstance(part, Run) and part.ended else processes
-            figures.peak_processes = max(figures.peak_processes, processes)
-            figures.peak_memory = max(figures.peak_memory, memory)
-            census.not_before = began + max(0.5, min(50 * (time.monotonic() - began), 10))
-            self._node.store.save(part)
+        self.read_cpu(part)
+        figures, census, now = part.usage, self._censuses.setdefault(part.id, _Census()), time.monotonic()
+        if now < census.not_before or self.is_counted(part):
+            return
+        census.cpu_seconds = figures.cpu_seconds
+        processes, memory, cost = await offload(_count_and_cost, part.holding)
+        figures.processes = 0 if isinstance(part, Run) and part.ended else processes
+        figures.peak_processes = max(figures.peak_processes, processes)
+        figures.peak_memory = max(figures.peak_memory, memory)
+        census.not_before = now + pace.after_census(now - census.first, cost, self._parts(), part.holding.by_lineage)
+        self._node.store.save(part)
+
+    def _parts(self) -> int:
+        runs, annexes = self._ledger.runs.values(), self._ledger.annexes.values()
+        return sum(not run.ended for run in runs) + sum(not annex.fate for annex in annexes)
+
+
+def _count_and_cost(holding: Holding) -> tuple[int, int, float]:
+    """The cost is in CPU time: on a busy node, the time that passes says little."""
+    began = time.thread_time()
+    return *_count(holding), time.thread_time() - began
 
 
 def _count(holding: Holding) -> tuple[int, int]:

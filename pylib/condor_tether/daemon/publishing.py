@@ -52,7 +52,7 @@ class Publishing:
 
     async def _send(self, run: Run) -> None:
         try:
-            with contextlib.suppress(OSError, ValueError, OverflowError):
+            with contextlib.suppress(OSError, EOFError, ValueError, OverflowError):
                 host, port, cookie = run.chirp.split()
                 # The job can name any port. Root must not be made to call a privileged one, or another host's.
                 if self._node.network.is_local(plain(host)) and int(port) >= 1024 and cookie.isalnum():
@@ -65,9 +65,10 @@ class Publishing:
     async def _converse(self, run: Run, host: str, port: int, cookie: str) -> None:
         reader, writer = await within(SECONDS, asyncio.open_connection(host, port, limit=256))
 
-        async def say(request: bytes) -> None:
-            writer.write(request)
-            if (await within(SECONDS, reader.readline())).strip() != b"0":
+        async def say(*requests: bytes) -> None:
+            writer.write(b"".join(requests))
+            agreed = b"0\n" * len(requests)
+            if await within(SECONDS, reader.readexactly(len(agreed))) != agreed:
                 raise ConnectionError("the starter refused")
 
         try:
@@ -78,8 +79,7 @@ class Publishing:
                 if time.monotonic() - all_sent > 1:
                     self._sent[run.id], all_sent = {}, time.monotonic()
                 unsent = self._unsent(run)
-                for request in chirp.requests(unsent):
-                    await say(request)
+                await say(*chirp.requests(unsent))
                 self._sent[run.id] = {**self._sent.get(run.id, {}), **unsent}
         finally:
             writer.close()

@@ -165,7 +165,7 @@ class Sweep:
             for listener in self.on_forget:
                 listener(record.id)
         self._node.store.save()
-        libc.keep_heap_small()
+        libc.trim_heap()
 
     async def _let_go(self, run: Run, cgroup: Cgroup) -> None:
         """A last look, in case the first was put off by a starter that came and went."""

@@ -22,10 +22,14 @@ def call(function: str, *arguments: int | bytes | None) -> int:
     return result
 
 
-def keep_heap_small() -> None:
+def use_one_heap() -> None:
     """glibc would give each short-lived thread an arena of its own, and keep what is freed in them."""
-    if hasattr(_libc, "malloc_trim"):
+    if hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)
+
+
+def trim_heap() -> None:
+    if hasattr(_libc, "malloc_trim"):
         _libc.malloc_trim(0)
 
 

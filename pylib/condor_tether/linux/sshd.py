@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 import psutil
 
 from . import processes
@@ -54,10 +52,6 @@ def own_session(root: Process) -> int | None:
 def is_its_own(process: Process) -> bool:
     """sshd's own processes exit by themselves after the user's, and close the PAM session."""
     return is_privileged(process) or bool(login_above(process))
-
-
-def users_processes(members: Iterable[Process]) -> list[Process]:
-    return [process for process in members if not is_its_own(process)]
 
 
 def is_its_own_number(number: int) -> bool:

@@ -1,0 +1,29 @@
+"""Measuring stays within the node's budget, and a node with few jobs pays nothing for that in freshness."""
+
+import pytest
+
+from condor_tether.daemon import pace
+
+
+@pytest.mark.parametrize("jobs", [1, 3, 26, 240])
+def test_young_jobs_together_are_sampled_four_times_a_second_at_most(jobs):
+    assert jobs / pace.after_sample_alone(age=1, awake=jobs) <= 4
+
+
+@pytest.mark.parametrize(("age", "pause"), [(1, 0.5), (100, 0.5), (1000, 5)])
+def test_a_single_job_is_sampled_by_its_age(age, pause):
+    assert pace.after_sample_alone(age, awake=1) == pause
+
+
+@pytest.mark.parametrize(("by_lineage", "share"), [(False, 0.002), (True, 0.02)])
+def test_counting_large_and_small_jobs_takes_one_share_of_a_core_in_all(by_lineage, share):
+    costs = [0.15, *[0.001] * 100]
+    used = sum(cost / pace.after_census(86400, cost, len(costs), by_lineage) for cost in costs)
+    assert used == pytest.approx(share)
+
+
+def test_a_job_on_a_crowded_node_is_still_counted_while_it_grows():
+    ages = [0]
+    while ages[-1] < 30:
+        ages.append(ages[-1] + pace.after_census(ages[-1], cost=0.01, parts=256, by_lineage=False))
+    assert ages == [0, 0.5, 1, 2, 4, 8, 16, 32]

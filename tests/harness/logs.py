@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .host import CommandTimedOut, Host, HostDown
 
-LOGS = "/var/log/condor/{StarterLog.slot*,ShadowLog,TetherLog} /var/log/condor-tether/journal.jsonl"
+LOGS = "/var/log/condor/{StarterLog.slot*,ShadowLog,MasterLog,TetherLog} /var/log/condor-tether/journal.jsonl"
 LINES = 12
 WIDTH = 300
 

@@ -6,8 +6,14 @@ from harness import wait_for
 from vm.stage import Puppet
 
 PROGRAMS = ("condor_master", "condor_startd", "condor_starter")
-# Or the shadow would look for its starter for the whole lease.
-FORGET_JOBS = "condor_rm -all; condor_rm -all -forcex"
+
+
+def forget_jobs(vm):
+    # By force, or the shadow would look for its starter for the whole lease.
+    vm.n1.run("condor_rm -all; condor_rm -all -forcex", check=False)
+    # A minute after its start, 23.9's schedd tries again to reconnect a parallel job, and crashes if that is gone.
+    vm.n1.run(f"kill -KILL {min(vm.n1.condor_pids('condor_schedd'))}")
+    vm.n1.wait_condor()
 
 
 def crash_under_a_job(vm):
@@ -29,7 +35,7 @@ def crash_under_a_job(vm):
 
 def login_survives(vm):
     login, _ = crash_under_a_job(vm)
-    vm.n1.run(FORGET_JOBS, check=False)
+    forget_jobs(vm)
     return login.alive
 
 
@@ -42,7 +48,7 @@ def test_f2_all_is_cleaned_when_the_service_is_back(vm, stock, bystander):
     login.wait_ended()
     wait_for(lambda: vm.n1.read_file(f"/sys/fs/cgroup{annex}/cgroup.procs") is None, "the annex to go", vm.patience)
     assert bystander.alive
-    vm.n1.run(FORGET_JOBS, check=False)
+    forget_jobs(vm)
 
     # systemd has made the service's cgroups anew, and the node works as before.
     puppet = Puppet(vm, machine_count=1)

@@ -187,8 +187,9 @@ def test_f5_a_login_waits_out_a_restart_on_either_end(tethered):
 
 @pytest.mark.parametrize("acquainted", [True, False], ids=["known source", "first contact"])
 def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystander, acquainted):
+    """n2 has met n1 by the bystander's login. It knows no job of n1's, which would vouch for that host too."""
     pool, tag = tethered, new_tag()
-    job = pool.submit(f"ssh n2 true; touch ready\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\nsleep 600", on="n1")
+    job = pool.submit(f"touch ready\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\nsleep 600", on="n1")
     job.wait_file("ready")
     wait_for(lambda: slot_value(pool, pool.n1, "Name", "TetherHealthy =!= undefined"), "the collector to know of n1")
     stop_daemon(pool.n1)

@@ -41,6 +41,7 @@ class Lookout:
         self._births, self._rolls = Births(), Rolls()
         self._members: dict[int, tuple[int, Holder]] = {}  # each one's start time, and what held it
         self._outsiders: dict[int, _Outsider] = {}
+        self._inside: dict[int, Holder] = {}
         # A namespace's number is reused, so each stays a job's only while a witness of that job is still in it.
         self._namespaces: dict[str, tuple[Holder, Pid]] = {}
 
@@ -48,8 +49,10 @@ class Lookout:
         """Call it off the event loop. The processes of `uids` are all looked at, whatever their age."""
         young = self._births.recent(thorough=bool(uids))
         inside = self._rolls.call(holders, afresh=bool(uids))
-        left = {number: self._members.pop(number) for number in self._members.keys() - inside.keys()}
-        newcomers = [*(inside.keys() - self._members.keys()) | (young & inside.keys())]
+        changed = self._members.keys() ^ inside.keys() if inside is not self._inside else set()
+        self._inside = inside
+        left = {number: self._members.pop(number) for number in changed if number not in inside}
+        newcomers = [number for number in changed | young if number in inside]
         for process in processes.look_at(newcomers):
             self._members[process.pid.number] = process.pid.start, inside[process.pid.number]
             self._outsiders.pop(process.pid.number, None)

@@ -95,6 +95,9 @@ class Cgroup:
         words = self.read(name).decode().split()
         return dict(zip(words[::2], map(int, words[1::2])))
 
+    def cpu_seconds(self) -> float:
+        return int(self.read("cpu.stat").partition(b"usage_usec ")[2].partition(b"\n")[0] or 0) / 1e6
+
     def numbers(self) -> list[int]:
         """The processes in it and below it."""
         listed = b"".join([read(f"{path}/cgroup.procs") for path in self._tree()])

@@ -117,7 +117,7 @@ class Holding:
             return found
 
     def cpu_seconds(self) -> float:
-        counted = self.cgroup.figures("cpu.stat").get("usage_usec", 0) / 1e6 if self.cgroup else 0
+        counted = self.cgroup.cpu_seconds() if self.cgroup else 0
         return counted + self.past_cpu + sum(self.family_cpu)
 
     def send(self, members: list[Process], *signals: int) -> None:

@@ -134,10 +134,14 @@ def link(number: int, name: str) -> str:
 
 
 def open_files(number: int) -> set[str]:
-    try:
-        return {link(number, f"fd/{name}") for name in os.listdir(f"/proc/{number}/fd")}
-    except OSError:
-        return set()
+    return set(each_open_file(number))
+
+
+def each_open_file(number: int) -> Iterator[str]:
+    """From the highest descriptor down, so a search for a socket ends early."""
+    with contextlib.suppress(OSError):
+        for name in reversed(os.listdir(f"/proc/{number}/fd")):
+            yield link(number, f"fd/{name}")
 
 
 def open_pidfd(pid: Pid) -> int | None:

@@ -30,9 +30,8 @@ def submit_only_addresses() -> set[str]:
 def tethered_addresses() -> set[str]:
     """Of the workers that are set up to run our daemon. Empty if the collector does not answer."""
     try:
-        return _addresses(
-            "-startd", "-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true"
-        )
+        # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
+        return _addresses("-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true")
     except TetherError:
         return set()
 

@@ -7,12 +7,14 @@ import pytest
 from harness import wait_for
 from scenes import (
     ON_NODE_0,
+    UNTIL_TOLD,
     configure,
     journal,
     new_tag,
     slot_value,
     starter_of,
     stays,
+    tell,
     wait_census,
     wait_event,
 )
@@ -92,3 +94,21 @@ def test_h3_a_busy_slot_with_no_job_in_it_is_a_ghost(tethered):
     finally:
         pool.n1.run(f"kill -CONT {hung}", check=False)
         pool.head.run("pkill -CONT condor_shadow", check=False)
+
+
+@pytest.mark.usually_on("trixie")
+def test_a_starter_that_waits_in_vain_after_its_job_is_a_ghost(tethered):
+    pool = tethered
+    # An update would hang before the job is reaped.
+    configure([pool.n1], QUICKLY + "STARTER_INITIAL_UPDATE_INTERVAL = 300\nSTARTER_UPDATE_INTERVAL = 300")
+    job = pool.submit(UNTIL_TOLD, on="n1")
+    job.wait_running()
+    wait_event(pool.n1, job, "attempt-started")
+    shadow = pool.head.condor_pids("condor_shadow")[0]
+    pool.head.run(f"kill -STOP {shadow}")
+    try:
+        tell(job)
+        assert "its starter is doing nothing" in wait_event(pool.n1, job, "ghost")["evidence"]
+    finally:
+        pool.head.run(f"kill -CONT {shadow}")
+    assert job.wait_done()["ExitCode"] == 0

@@ -137,6 +137,33 @@ def test_a_key_file_shuts_out_a_node_without_the_key_and_keys_can_be_rotated(tet
     ends_its_ranks(pool)
 
 
+def test_a_key_file_that_goes_bad_keeps_the_old_keys_and_after_a_restart_shuts_the_node_out(tethered):
+    pool, knob = tethered, "TETHER_KEY_FILE = /etc/condor/tether.key"
+    for host in pool.workers:
+        host.write("/etc/condor/tether.key", "k" * 32, 0o600)
+    configure(pool.workers, knob)
+    for host in (pool.n2, pool.n3):
+        host.run("chmod 644 /etc/condor/tether.key")
+    configure([pool.n2], knob)
+    restart_daemon(pool.n3)
+    assert all("open to others" in report(host, "status")["problem"] for host in (pool.n2, pool.n3))
+    ends_its_ranks(pool, {"n3": 1})
+
+
+def test_a_config_that_htcondor_cannot_parse_keeps_the_settings_and_denies_nobody(tethered):
+    pool = tethered
+    configure([pool.n2], "TETHER_OTHER_LOGINS = deny")
+    assert pool.n1.run("ssh n2 true", user="bob", check=False).returncode != 0
+    pool.n2.run("echo 'if (' >>/etc/condor/config.d/50-test.conf")
+    restart_daemon(pool.n2)
+    status = report(pool.n2, "status")
+    assert (status["mode"], status["healthy"]) == ("enforce", False)
+    assert "50-test.conf" in status["problem"]
+    for user in ("root", "bob"):
+        assert pool.n1.run("ssh n2 echo in", user=user).stdout == "in\n"
+    ends_its_ranks(pool)
+
+
 def is_frozen(host, tag):
     return "frozen 1" in host.read(f"/sys/fs/cgroup{sleepers(host, tag)[0].cgroup}/cgroup.events")
 

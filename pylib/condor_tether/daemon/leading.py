@@ -93,18 +93,22 @@ class Leading:
     async def _drain(self, attempt: Attempt) -> None:
         """Under WAIT_FOR_ALL. The schedd is asked only while some node cannot be."""
         silent: set[str] = set()
-        others = [host for host in attempt.job.hosts if host != self._node.name]
         await self._runs.discover_all()
-        here = self._node.changed.until(lambda: not self._ledger.running_here(attempt))
-        exits = asyncio.gather(here, *(self._await_exit(attempt, host, silent) for host in others))
+        exits = spawn(self._await_exits(attempt, silent))
         while not attempt.ended:
             if (await asyncio.wait([exits], timeout=DRAIN_QUERY_EVERY))[0]:
+                exits.result()  # a failure is no proof that they have exited
                 await self._node.changed.until(lambda: not self._ledger.running_here(attempt))
                 self._node.announce(self._ledger.all_exited(attempt, time.monotonic()))
             elif silent:
                 queue = await offload(schedd.ask, attempt.job)
                 self._node.announce(self._ledger.schedd_said(attempt, queue, time.monotonic(), lead_absent=True))
         exits.cancel()
+
+    async def _await_exits(self, attempt: Attempt, silent: set[str]) -> None:
+        others = [host for host in attempt.job.hosts if host != self._node.name]
+        here = self._node.changed.until(lambda: not self._ledger.running_here(attempt))
+        await asyncio.gather(here, *(self._await_exit(attempt, host, silent) for host in others))
 
     async def _await_exit(self, attempt: Attempt, host: str, silent: set[str]) -> None:
         while True:

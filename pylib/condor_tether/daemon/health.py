@@ -111,7 +111,7 @@ class Health:
             if not busy and time.monotonic() - run.ended_at > self._node.settings.stall_after:
                 return "the job's processes are gone, and its starter is doing nothing"
         # A starter keeps a connection to its shadow, so the schedd is spared the question while all is well.
-        if attempt and (attempt.stalled or connected.isdisjoint(processes.each_open_file(starter))):
+        if attempt and (attempt.stalled or connected.isdisjoint(processes.open_files(starter))):
             queue = await offload(schedd.ask, attempt.job)
             if queue in (Queue.NOT_RUNNING, Queue.RESTARTED):
                 return "the schedd no longer counts this run as running"

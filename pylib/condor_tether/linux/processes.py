@@ -133,11 +133,7 @@ def link(number: int, name: str) -> str:
         return ""
 
 
-def open_files(number: int) -> set[str]:
-    return set(each_open_file(number))
-
-
-def each_open_file(number: int) -> Iterator[str]:
+def open_files(number: int) -> Iterator[str]:
     """From the highest descriptor down, so a search for a socket ends early."""
     with contextlib.suppress(OSError):
         for name in reversed(os.listdir(f"/proc/{number}/fd")):

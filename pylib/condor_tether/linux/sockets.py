@@ -52,7 +52,7 @@ class Socket(NamedTuple):
     cgroup_id: int
 
     def held_by(self, number: int) -> bool:
-        return f"socket:[{self.inode}]" in processes.each_open_file(number)
+        return f"socket:[{self.inode}]" in processes.open_files(number)
 
 
 def client_end(connection: Connection) -> Socket | None:

@@ -3,6 +3,7 @@
 A process under test is `sleep TAG`, with a tag that nothing else uses.
 """
 
+import contextlib
 import itertools
 import json
 import time
@@ -10,7 +11,10 @@ import time
 from harness import USERS, SceneNotReached, in_parallel, wait_for
 
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
+STATE = "/run/condor-tether/state"
 PEER_PORT = 296
+LEASE = 20  # the shortest that condor_submit allows
+HARMFUL_EVENTS = {"ended", "killed", "unkillable", "suspect-ended", "denied", "refused", "stray"}
 _tags = itertools.count(70001)
 
 
@@ -34,6 +38,25 @@ UNTIL_TOLD = "until [ -e finish ]; do sleep 0.1; done"
 
 def tell(job, name="finish"):
     (job.path / name).touch()
+
+
+def until(name):
+    """A shell line that waits for `tell(job, name)`."""
+    return f"until [ -e {name} ]; do sleep 0.1; done"
+
+
+def with_ranks(pool, hosts, **commands):
+    """A job that has left a sleeper on each of the hosts and runs until told, and the sleepers' tag."""
+    tag = new_tag()
+    job = pool.submit(f"{ON_NODE_0}{leave_on(hosts, tag)}\n{UNTIL_TOLD}", **commands)
+    wait_census(pool, tag, dict.fromkeys(hosts, 1))
+    return job, tag
+
+
+def finish(pool, job, tag):
+    """The job exits, and its sleepers must go with it."""
+    tell(job)
+    wait_census(pool, tag, {})
 
 
 def remove(pool, job):
@@ -75,6 +98,10 @@ def in_cgroups_of_ours(host):
     return [process for process in host.processes() if "/tether_" in process.cgroup]
 
 
+def wait_annex_removed(host, cgroup):
+    wait_for(lambda: host.run(f"test -e /sys/fs/cgroup{cgroup}", check=False).returncode, f"{cgroup} to be removed")
+
+
 def of_user(host, user="alice"):
     return [process for process in host.processes() if process.uid == USERS[user] and process.state != "Z"]
 
@@ -97,6 +124,19 @@ def alarms(host):
     return {alarm["code"] for alarm in report(host, "status")["alarms"]}
 
 
+def harm_since(host, began):
+    """What the journal shows to have been signalled, refused, or moved to where HTCondor will kill it."""
+    if not host.up:
+        return [f"{host.name} is down, so its journal cannot be read"]
+    found = []
+    for line in host.run(f"cat {JOURNAL}*", check=False).stdout.splitlines():
+        with contextlib.suppress(ValueError):  # a torn line
+            event = json.loads(line)
+            if event["time"] >= began and (event["event"] in HARMFUL_EVENTS or event.get("place") == "slot"):
+                found.append(line[:300])
+    return found
+
+
 def configure(hosts, text):
     """Set knobs until the test ends, and wait until each daemon has them."""
 
@@ -114,12 +154,12 @@ def daemon_pid(host):
     return next((p.pid for p in host.processes() if p.uid == 0 and "tether/daemon" in p.args.split(" -c ")[0]), None)
 
 
-def wait_daemon(host, other_than=None):
+def wait_daemon(host, other_than=None, timeout=30):
     def answers():
         done = host.run("condor-tether status --json", check=False)
         return done.returncode == 0 and json.loads(done.stdout)["pid"] != other_than
 
-    wait_for(answers, f"the daemon on {host.name}")
+    wait_for(answers, f"the daemon on {host.name}", timeout)
 
 
 def restart_daemon(host, signal="KILL"):
@@ -138,9 +178,46 @@ def start_daemon(host):
     wait_daemon(host)
 
 
+@contextlib.contextmanager
+def stopped(host, pid):
+    host.run(f"kill -STOP {pid}")
+    try:
+        yield
+    finally:
+        host.run(f"kill -CONT {pid}")
+
+
+@contextlib.contextmanager
+def unresolvable(name, on):
+    hosts = on.read("/etc/hosts")
+    on.write("/etc/hosts", "".join(line for line in hosts.splitlines(keepends=True) if f" {name}" not in line))
+    try:
+        yield
+    finally:
+        on.write("/etc/hosts", hosts)
+
+
+def ssh_to_job(pool, job, host, before=""):
+    """Open a condor_ssh_to_job, and return the function that closes it."""
+    tag = new_tag()
+    job.wait_running()
+    client = pool.head.start(f"condor_ssh_to_job -auto-retry {job.id} '{before}sleep {tag}'", user=job.user)
+    wait_census(pool, tag, {host.name: 1})
+
+    def close():
+        host.run(f"kill {sleepers(host, tag)[0].pid}")
+        client.wait(30)
+
+    return close
+
+
+def script_of(host, job):
+    return next(p for p in host.processes() if p.args.endswith(f"{job.dir}/job") and p.uid)
+
+
 def starter_of(host, job):
     """The pid of the starter above the job's script."""
-    script = next(p for p in host.processes() if p.args.endswith(f"{job.dir}/job") and p.uid)
+    script = script_of(host, job)
     by_pid = {process.pid: process for process in host.processes()}
     while not script.args.startswith("condor_starter"):
         script = by_pid[script.ppid]

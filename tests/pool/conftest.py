@@ -1,13 +1,16 @@
 """Fixtures for the tests on a real pool."""
 
+import time
+
 import pytest
 
-from harness import Pool, in_parallel
-from scenes import Outcome, census, configure, daemon_pid, new_tag, start_daemon, wait_census
+from harness import Pool, SceneNotReached, in_parallel
+from scenes import Outcome, census, configure, daemon_pid, harm_since, new_tag, start_daemon, wait_census
 
 INCLUDE = "/etc/condor/config.d/99-tether.conf"
 KNOBS = "/etc/condor/config.d/50-test.conf"
 LOG = "/var/log/condor/TetherLog"
+BEGAN = pytest.StashKey[float]()
 
 
 def pytest_collection_modifyitems(items):
@@ -18,6 +21,32 @@ def pytest_collection_modifyitems(items):
         return chosen == "stock" or "stock" in item.fixturenames
 
     items.sort(key=lambda item: not on_stock(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item):
+    item.stash[BEGAN] = time.time()
+    return (yield from _retried_only_if_harmless(item))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    return (yield from _retried_only_if_harmless(item))
+
+
+def _retried_only_if_harmless(item):
+    """run-tests retries a scene that was not reached, and a wrong kill can look like one."""
+    try:
+        return (yield)
+    except SceneNotReached as error:
+        workers = item.funcargs["pool"].workers if "pool" in item.funcargs else []
+        harm = [line for host in workers for line in harm_since(host, item.stash[BEGAN])]
+        if not harm:
+            raise
+        failure = AssertionError("\n".join([str(error), "This is not retried, since we may be the cause:", *harm]))
+        failure = failure.with_traceback(error.__traceback__)
+    # Out here it is not chained to the first error, which the retry would match.
+    raise failure
 
 
 @pytest.fixture(scope="session")

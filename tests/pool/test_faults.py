@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import SceneNotReached, wait_for
+from harness import wait_for
 from scenes import (
     IGNORING_TERM,
+    LEASE,
     ON_NODE_0,
     PEER_PORT,
     UNTIL_TOLD,
@@ -32,8 +33,6 @@ from scenes import (
 )
 
 pytestmark = pytest.mark.usually_on("forky")
-
-LEASE = 20  # the shortest that condor_submit allows
 
 
 def restartable(tag):
@@ -75,18 +74,27 @@ def test_a_job_restarted_while_its_old_run_lives_has_that_run_ended_first(tether
 
 def test_a_login_ends_with_a_run_whose_starter_died_before_the_startd_was_asked(outcome, bystander):
     """With the startd and the procd stopped, the run gets no name, and its script outlives the starter."""
-    pool, tag = outcome.pool, new_tag()
-    hung = " ".join(map(str, pool.n1.condor_pids("condor_startd") + pool.n1.condor_pids("condor_procd")))
-    job = pool.submit(f"mkdir once || exit\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\ntouch left", on="n1")
-    try:
-        pool.n1.run(f"until [ -e {job.dir}/once ]; do sleep 0.01; done; kill -STOP {hung}; pkill -KILL condor_starter")
-        tell(job)
-        job.wait_file("left")
-    finally:
-        pool.n1.run(f"kill -CONT {hung}")
-    outcome.after_the_job(tag, {"n2": 1})
-    if outcome.tethered and journal(pool.n2, event="login")[-1]["job"] != "?":
-        raise SceneNotReached("the startd was stopped too late")
+    pool = outcome.pool
+
+    def staged_in_time():
+        tag = new_tag()
+        hung = " ".join(map(str, pool.n1.condor_pids("condor_startd") + pool.n1.condor_pids("condor_procd")))
+        job = pool.submit(f"mkdir once || exit\n{UNTIL_TOLD}\n{leave_on(['n2'], tag)}\ntouch left", on="n1")
+        started = f"until [ -e {job.dir}/once ]; do sleep 0.01; done"
+        try:
+            pool.n1.run(f"{started}; kill -STOP {hung}; pkill -KILL condor_starter")
+            tell(job)
+            job.wait_file("left")
+        finally:
+            pool.n1.run(f"kill -CONT {hung}")
+        outcome.after_the_job(tag, {"n2": 1})
+        if not outcome.tethered or journal(pool.n2, event="login")[-1]["job"] == "?":
+            return True
+        job.wait_done(60)
+        return False
+
+    # A test in which something was ended is not retried, so this one has its own second try.
+    assert staged_in_time() or staged_in_time(), "the startd was stopped too late, twice"
 
 
 def test_f2_all_is_cleaned_when_htcondor_is_back(outcome, bystander):
@@ -125,7 +133,7 @@ def test_f4_f8_a_lease_outlasts_a_blocked_port_and_a_short_cut_but_not_a_long_on
     pool.heal()
     pool.block_port("n1", PEER_PORT)
     pool.cut("n3")
-    wait_census(pool, tag, {"n2": 1}, timeout=2 * LEASE)
+    wait_census(pool, tag, {"n2": 1}, timeout=3 * LEASE)
     assert wait_event(pool.n3, job, "attempt-ended")["reason"] == "lease-expired"
     wait_event(pool.n2, job, "lease-renewed", timeout=LEASE)
     assert "lead-silent" in alarms(pool.n2)

@@ -8,7 +8,7 @@ from .procfs import Process
 from .rootfs import SUITES, build_all
 from .vm import VirtualMachine
 from .waiting import SceneNotReached, in_parallel, wait_for
-from .wheels import wheel
+from .wheels import released_wheel, wheel
 
 __all__ = [
     "SUITES",
@@ -25,6 +25,7 @@ __all__ = [
     "build_all",
     "build_images",
     "in_parallel",
+    "released_wheel",
     "wait_for",
     "wheel",
 ]

@@ -80,16 +80,16 @@ class Testbed(ABC):
         """Run the line on all workers at once. The results are in the order of `workers`."""
         return in_parallel(lambda host: host.run(line, **options), self.workers)
 
-    def install(self) -> None:
-        """Install the project's wheel on every host, and leave it in /var/tmp there."""
-        built = wheel(self.suite)
+    def install(self, built: Path | None = None, on: Sequence[Host] | None = None) -> None:
+        """Install a wheel, and leave it in /var/tmp. By default it is the checkout's, on every host."""
+        built = built or wheel(self.suite)
         path, content = f"/var/tmp/{built.name}", built.read_bytes()
 
         def install_on(host: Host) -> None:
             host.write(path, content)
             host.run(f"pip install --no-deps --no-index --force-reinstall {path}", timeout=4 * self.patience)
 
-        in_parallel(install_on, self.hosts)
+        in_parallel(install_on, on or self.hosts)
 
     def submit(
         self,

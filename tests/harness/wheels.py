@@ -12,17 +12,26 @@ from pathlib import Path
 from .cache import CHECKOUT
 from .rootfs import root_of
 
+RELEASED = "f72b195"
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
 
 
 @functools.cache
 def wheel(suite: str = "trixie") -> Path:
     """Built once for each process with that suite's tools, from a copy of the checkout and with no network."""
-    work = Path(tempfile.mkdtemp(prefix="condor-tether-wheel-"))
-    atexit.register(shutil.rmtree, work, ignore_errors=True)
+    work = _work_directory()
     shutil.copytree(CHECKOUT, work / "source", ignore=NOT_SOURCE)
-    _run_in(suite, work, "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\"")
-    return next(work.glob("*.whl"))
+    return _build(suite, work)
+
+
+@functools.cache
+def released_wheel(suite: str) -> Path:
+    """Of the commit that sites upgrade from, which must be in the checkout's history."""
+    work = _work_directory()
+    archive = ["git", "-C", str(CHECKOUT), "archive", "--prefix=source/", f"--output={work}/source.tar", RELEASED]
+    subprocess.run(archive, check=True)
+    subprocess.run(["tar", "-xf", "source.tar", "--exclude=source/tests"], cwd=work, check=True)
+    return _build(suite, work)
 
 
 @functools.cache
@@ -32,6 +41,17 @@ def installed_files(suite: str) -> bytes:
     install = "pip install --no-deps --no-index --no-cache-dir --prefix /usr --root files *.whl"
     _run_in(suite, work, f"{install}; tar -czf files.tgz -C files usr")
     return (work / "files.tgz").read_bytes()
+
+
+def _work_directory() -> Path:
+    work = Path(tempfile.mkdtemp(prefix="condor-tether-wheel-"))
+    atexit.register(shutil.rmtree, work, ignore_errors=True)
+    return work
+
+
+def _build(suite: str, work: Path) -> Path:
+    _run_in(suite, work, "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\"")
+    return next(work.glob("*.whl"))
 
 
 def _run_in(suite: str, work: Path, line: str) -> None:

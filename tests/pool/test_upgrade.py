@@ -1,0 +1,104 @@
+"""A pool is upgraded from the released commit, node by node, under running jobs."""
+
+from typing import NamedTuple
+
+import pytest
+
+from harness import Job, released_wheel
+from scenes import (
+    ON_NODE_0,
+    UNTIL_TOLD,
+    daemon_pid,
+    finish,
+    leave_on,
+    new_tag,
+    report,
+    stays,
+    tell,
+    until,
+    wait_census,
+    wait_event,
+    with_ranks,
+)
+
+pytestmark = pytest.mark.usually_on("trixie")
+
+
+class Spread(NamedTuple):
+    """A job that leaves a rank on each of the hosts at its start, and another when told."""
+
+    job: Job
+    tag: int
+    hosts: list[str]
+
+    def ranks(self, each):
+        return dict.fromkeys(self.hosts, each)
+
+
+@pytest.fixture
+def released(stock):
+    try:
+        stock.each("rm -rf /run/condor-tether")  # the old daemon need not read a later one's state
+        stock.install(released_wheel(stock.suite))
+        stock.each("condor-tether setup --mode enforce")
+        yield stock
+    finally:
+        stock.reset()
+        stock.each("condor-tether setup --undo", check=False)
+        stock.install()
+
+
+def spread(pool, hosts, **commands):
+    tag = new_tag()
+    logins = leave_on(hosts, tag)
+    return Spread(pool.submit(f"{ON_NODE_0}{logins}\n{until('again')}\n{logins}\n{UNTIL_TOLD}", **commands), tag, hosts)
+
+
+def wait_ranks(pool, jobs, each):
+    for job in jobs:
+        wait_census(pool, job.tag, job.ranks(each))
+
+
+def log_in_again_and_end(pool, jobs):
+    for job in jobs:
+        stays(pool, job.tag, job.ranks(1), 0.5)
+        tell(job.job, "again")
+    wait_ranks(pool, jobs, 2)
+    for job in jobs:
+        stays(pool, job.tag, job.ranks(2), 0)
+        finish(pool, job.job, job.tag)
+
+
+def upgrade(pool, host):
+    old = daemon_pid(host)
+    pool.install(on=[host])
+    host.run("condor-tether setup")
+    status = report(host, "status")
+    assert status["pid"] != old, "setup has left the old daemon running"
+    assert status["mode"] == "enforce"
+
+
+def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, bystander):
+    pool, names = released, ["n1", "n2", "n3"]
+    earlier, tag = with_ranks(pool, ["n2"], on="n1")
+    finish(pool, earlier, tag)
+    wait_event(pool.n2, earlier, "ended")
+    lasting = [spread(pool, names, nodes=["n2", "n1"]), spread(pool, ["n2", "n3"], on="n1", user="bob")]
+    wait_ranks(pool, lasting, 1)
+
+    for host in pool.workers:
+        # From every node to every other, so from old to new and from new to old.
+        passing = [spread(pool, [name for name in names if name != lead], on=lead) for lead in names]
+        wait_ranks(pool, passing, 1)
+        upgrade(pool, host)
+        log_in_again_and_end(pool, passing)
+        for job in lasting:
+            stays(pool, job.tag, job.ranks(1), 0)
+    log_in_again_and_end(pool, lasting)
+
+    story = pool.n2.run(f"condor-tether explain {earlier.id}").stdout
+    for words in ("login from 10.77.0.11, by the route n1 > n2", "ended 1 process with SIGTERM", f"sleep {tag}"):
+        assert words in story
+    assert [row["ended"] for row in report(pool.n2, "audit")["jobs"] if row["job"] == earlier.id] == [1]
+    pool.install(on=[pool.head])
+    assert "ended 1 process with SIGTERM" in pool.head.run(f"condor-tether explain {earlier.id}").stdout

@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "pylib"))
 
 from condor_tether import __version__
 from condor_tether.cli.main import build_parser
-from condor_tether.condor.knobs import KNOBS, Knob
+from condor_tether.knobs import KNOBS, Knob
 
 NAME = "condor-tether"
 ABOUT_KNOBS = (
@@ -42,7 +42,7 @@ def default_of(knob: Knob) -> str:
 def knobs_page() -> str:
     rows = [f"| `{knob.name}` | {default_of(knob)} | {knob.syntax.accepted} | {knob.meaning} |" for knob in KNOBS]
     lines = [
-        "<!-- Made from pylib/condor_tether/condor/knobs.py: python3 packaging/manual.py knobs >docs/knobs.md -->",
+        "<!-- Made from pylib/condor_tether/knobs.py: python3 packaging/manual.py knobs >docs/knobs.md -->",
         "# Knobs",
         "",
         ABOUT_KNOBS,

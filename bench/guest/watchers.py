@@ -10,20 +10,23 @@ import json
 import resource
 import sys
 import time
+from dataclasses import replace
 
-from condor_tether.condor.knobs import Settings
+from condor_tether.knobs import Settings
 from condor_tether.ownership.records import Report, Usage
 from condor_tether.peers.links import Links
 from condor_tether.peers.messages import Watch
 from condor_tether.peers.wire import Identity
+from condor_tether.tasks import Supervisor
 
 lead, attempt, count, network = sys.argv[1], sys.argv[2], int(sys.argv[3]), ipaddress.ip_network(sys.argv[4])
 # As often as the daemon of a node whose ranks are busy.
 PERIOD = max(2, count / 200)
+supervisor = Supervisor(lambda name, text: sys.exit(f"{name} failed"))
 
 
 async def watch(number, known):
-    links = Links(Identity(f"node{number}.simulated.test", "1"), lambda: Settings().peer_port)
+    links = Links(Identity(f"node{number}.simulated.test", "1"), lambda: Settings().peer_port, supervisor)
     told = asyncio.get_running_loop().create_future()
 
     def heard(link, state):
@@ -36,7 +39,7 @@ async def watch(number, known):
     await asyncio.sleep(PERIOD * number / count)
     link, usage = await links.to(lead, str(network[number + 1])), Usage(processes=32)
     while not told.done():
-        usage.cpu_seconds += 32 * PERIOD
+        usage = replace(usage, cpu_seconds=usage.cpu_seconds + 32 * PERIOD)
         link.send(Watch(attempt, Report(usage)))
         await asyncio.wait([told], timeout=PERIOD)
     link.send(Watch(attempt, Report(usage, clean=True)))

@@ -4,7 +4,7 @@
 %global __brp_mangle_shebangs_exclude_from ^%{tether_libexec}/
 
 Name:           condor-tether
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Ties what an HTCondor job starts over ssh to that job
 
@@ -96,5 +96,8 @@ fi
 %{_datadir}/bash-completion/completions/%{name}
 
 %changelog
+* Sat Dec 26 2026 condor-tether - 0.2.0-1
+- One core decides and one gate acts; nothing is ended on an error or a timeout
+
 * Fri Dec 25 2026 condor-tether - 0.1.0-1
 - First package

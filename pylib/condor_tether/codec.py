@@ -6,6 +6,7 @@ Unknown fields are ignored and missing ones take their defaults, so that release
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 import json
 import math
@@ -14,11 +15,20 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 LARGEST_NUMBER = 2**63
-_ENCODER = json.JSONEncoder(separators=(",", ":"), default=vars)
 
 
 class Malformed(ValueError):
     pass
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Without those that `__init__` does not take, which are neither saved nor sent."""
+    return {name: getattr(record, name) for name in _fields(record.__class__)}
+
+
+_ENCODER = json.JSONEncoder(
+    separators=(",", ":"), default=lambda value: value.value if isinstance(value, enum.Enum) else fields_of(value)
+)
 
 
 def encode(record: Any) -> dict[str, Any]:
@@ -46,7 +56,8 @@ def decode(kind: type[T], value: Any) -> T:
 
 @functools.cache
 def _fields(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
+    hints = typing.get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind) if field.init}
 
 
 def _decode(kind: Any, value: Any, where: str) -> Any:
@@ -65,6 +76,9 @@ def _decode(kind: Any, value: Any, where: str) -> Any:
     elif origin is dict:
         if isinstance(value, dict):
             return {key: _decode(arguments[1], item, where) for key, item in value.items()}
+    elif issubclass(kind, enum.Enum):
+        if value in [member.value for member in kind]:
+            return kind(value)
     elif isinstance(value, dict):
         fields = _fields(kind).items()
         given = {name: _decode(field, value[name], f"{where}.{name}") for name, field in fields if name in value}

@@ -8,27 +8,52 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Awaitable, Hashable
+from collections.abc import Awaitable, Coroutine, Hashable
 from typing import Any, Callable, Generic, TypeVar
 
 T = TypeVar("T")
 
 log = logging.getLogger("tether")
-_tasks: set[asyncio.Future[Any]] = set()  # the loop itself keeps only weak references
 
 
-def spawn(work: Awaitable[T], expected: type[Exception] | tuple[()] = ()) -> asyncio.Task[T]:
-    """A bug in the task is logged, and costs only that task."""
+class Supervisor:
+    """The owner of every task. One that dies of a bug is logged and reported, which makes the daemon unhealthy."""
 
-    def done(task: asyncio.Future[T]) -> None:
-        _tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not isinstance(error, expected):
-            log.error("a task failed", exc_info=error)
+    RESTART_AFTER = 1
 
-    task = asyncio.ensure_future(work)
-    _tasks.add(task)
-    task.add_done_callback(done)
-    return task
+    def __init__(self, on_failure: Callable[[str, str], None]) -> None:
+        self._on_failure = on_failure
+        self._tasks: set[asyncio.Future[Any]] = set()  # the loop itself keeps only weak references
+
+    def start(
+        self, work: Coroutine[Any, Any, T], expected: type[Exception] | tuple[type[Exception], ...] = ()
+    ) -> asyncio.Task[T]:
+        def done(task: asyncio.Future[T]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()) and not isinstance(error, expected):
+                self.report(getattr(work, "__qualname__", "a task"), error)
+
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(done)
+        return task
+
+    def keep(self, chore: Callable[[], Awaitable[None]], name: str = "") -> None:
+        """Start it again whenever it dies."""
+
+        async def run() -> None:
+            while True:
+                try:
+                    return await chore()
+                except Exception as error:  # noqa: BLE001
+                    self.report(name or chore.__qualname__, error)
+                await asyncio.sleep(self.RESTART_AFTER)
+
+        self.start(run())
+
+    def report(self, name: str, error: BaseException) -> None:
+        log.error("%s failed", name, exc_info=error)
+        self._on_failure(name, f"{name} failed with {type(error).__name__}; TetherLog has the cause")
 
 
 async def within(seconds: float, work: Awaitable[T]) -> T:
@@ -66,7 +91,8 @@ class _Threads:
 _threads = _Threads()
 
 
-async def offload(function: Callable[..., T], *arguments: Any) -> T:
+def offload(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
+    """Call it in a thread, which returns a value and touches no record."""
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[T] = loop.create_future()
 
@@ -83,68 +109,46 @@ async def offload(function: Callable[..., T], *arguments: Any) -> T:
             loop.call_soon_threadsafe(deliver, *result)
 
     _threads.run(call)
-    return await outcome
+    return outcome
 
 
 class Lookups(Generic[T]):
     """Remembers a slow function's results. One that hangs takes one thread, however often it is asked for."""
 
     MOST = 4096
+    RETRY_AFTER = 2
 
     def __init__(self, function: Callable[..., T], lifetime: float) -> None:
         self._function, self._lifetime = function, lifetime
-        self._calls: dict[Hashable, tuple[float, asyncio.Task[T]]] = {}
-        self._outdated: dict[Hashable, asyncio.Task[T]] = {}
+        self._calls: dict[Hashable, tuple[float, asyncio.Future[T]]] = {}
+        self._last: dict[Hashable, T] = {}
 
     async def get(self, *arguments: Hashable, seconds: float) -> T:
-        """Raises TimeoutError. A caller waits only for what is left of `seconds` since the call began."""
+        """If it fails, or has not returned `seconds` after it began, its last result stands. Without one, it raises."""
         now = time.monotonic()
         began, call = self._calls.get(arguments, (now, None))
-        if call is None or (call.done() and now - began > self._lifetime):
+        if call is None or (call.done() and now - began > (self.RETRY_AFTER if call.exception() else self._lifetime)):
             if len(self._calls) >= self.MOST:
                 self._calls = {key: entry for key, entry in self._calls.items() if not entry[1].done()}
-                self._outdated.clear()
-            if call and not call.exception():
-                self._outdated[arguments] = call
-            began, call = self._calls[arguments] = now, spawn(offload(self._function, *arguments))
-        return call.result() if call.done() else await within(max(0, began + seconds - now), asyncio.shield(call))
-
-    def outdated(self, *arguments: Hashable) -> T | None:
-        """The result before the one that `get` has just failed to deliver."""
-        call = self._outdated.get(arguments)
-        return call.result() if call else None
-
-
-class Shared(Generic[T]):
-    """Work whose result is never older than the request for it. Those who ask at the same time share one round."""
-
-    def __init__(self, work: Callable[[], Awaitable[T]], rest: Callable[[float], float] = lambda took: 0) -> None:
-        self._work, self._rest = work, rest
-        self._turn = asyncio.Lock()
-        self._next: asyncio.Task[T] | None = None
-        self._not_before = 0.0
-
-    async def __call__(self) -> T:
-        self._next = self._next or spawn(self._round())
-        return await asyncio.shield(self._next)
-
-    async def _round(self) -> T:
-        async with self._turn:
-            await asyncio.sleep(self._not_before - time.monotonic())
-            self._next, began = None, time.monotonic()
-            try:
-                return await self._work()
-            finally:
-                self._not_before = time.monotonic() + self._rest(time.monotonic() - began)
+                self._last.clear()
+            began, call = self._calls[arguments] = now, offload(self._function, *arguments)
+            call.add_done_callback(lambda done: done.exception() or self._last.update({arguments: done.result()}))
+        if not call.done():
+            await asyncio.wait([call], timeout=max(0, began + seconds - now))
+        if (not call.done() or call.exception()) and arguments in self._last:
+            return self._last[arguments]
+        if not call.done():
+            raise TimeoutError(f"no answer in {seconds:g} s")
+        return call.result()
 
 
-class Bell:
+class Notifier:
     """Wakes those who wait for something to change."""
 
     def __init__(self) -> None:
         self._waiters: set[asyncio.Future[None]] = set()
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)

@@ -31,7 +31,8 @@ need_packages() {
 # Puts the test tools first on PATH. The htcondor wheel includes ClassAds; PyPI's "classad" is unrelated.
 need_venv() {
     local venv=$TETHER_TEST_DIR/venv
-    local tools="pytest>=8 pytest-xdist pytest-rerunfailures hypothesis ruff mypy types-psutil psutil pyroute2 htcondor build"
+    local tools="pytest>=8 pytest-xdist pytest-rerunfailures hypothesis ruff mypy import-linter>=2.5"
+    tools+=" types-psutil psutil pyroute2 htcondor build"
     if [ "$(cat "$venv/tools" 2>/dev/null)" != "$tools" ]; then
         need_packages python3 python3-venv ca-certificates
         step "installing the test tools in $venv"

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from condor_tether.linux import processes
-from condor_tether.linux.cgroups import Cgroup
+from condor_tether.handles import Holding
+from condor_tether.linux import harm, processes
 
 
 @pytest.fixture(autouse=True)
@@ -17,8 +17,7 @@ def _isolated_and_tidy():
     before = {process.pid for process in processes.everyone()}
     yield
     left = [process for process in processes.everyone() if process.pid not in before and not process.dead]
-    for process in left:
-        processes.send(process.pid, 9)
+    harm.signal_each(Holding().following(process.pid for process in left), [9], lambda _: True)
     assert left == []
 
 
@@ -41,4 +40,4 @@ def start(_isolated_and_tidy):
 
 @pytest.fixture
 def cgroup():
-    return Cgroup.make("/sys/fs/cgroup/jobs", uuid.uuid4().hex)
+    return harm.make_cgroup("/sys/fs/cgroup/jobs", uuid.uuid4().hex)

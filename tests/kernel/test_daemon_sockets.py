@@ -4,60 +4,25 @@ import asyncio
 import contextlib
 import json
 import os
-import resource
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-import condor_tether
-from condor_tether.client.channel import RUN_DIR, SOCKET_PATH, exchange
-from condor_tether.daemon import local
+from condor_tether.client.channel import SOCKET_PATH, exchange
+from condor_tether.daemon.api import server as local
 from condor_tether.peers import server
 from condor_tether.peers.links import Links
 from condor_tether.peers.messages import Done, Hello, Ping, Whose, render
 from condor_tether.peers.wire import Identity, Wire
-from harness import wait_for
+from condor_tether.tasks import Supervisor
+from kernel.real_daemon import running_daemon
 
 ALICE, BOB, PORT = 2001, 2002, 296
 KEY = b"k" * 32
 STATUS = b'{"v":1,"verb":"status"}\n'
 HELLO = render(Hello("peer", "boot", "nonce")) + b"\n"
-DAEMON = """
-import asyncio, sys
-from condor_tether.condor.config import Config
-from condor_tether.condor.knobs import Settings
-from condor_tether.daemon.assembly import Daemon
-
-async def main():
-    settings = Settings(journal="/run/journal", story_days=0, key_file=sys.argv[1], peers=("10.1.1.1",))
-    await Daemon(Config(settings, node="here")).start()
-    print(flush=True)
-    await asyncio.Event().wait()
-
-asyncio.run(main())
-"""
-
-
-@contextlib.contextmanager
-def running_daemon(key_file=""):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    os.makedirs(RUN_DIR, exist_ok=True)
-    environment = {**os.environ, "PYTHONPATH": str(Path(condor_tether.__file__).parents[1])}
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", DAEMON, key_file], env=environment, **pipes) as process:
-        try:
-            assert process.stdout.readline() == b"\n", process.stderr.read()
-            descriptors = f"/proc/{process.pid}/fd"
-            before = len(os.listdir(descriptors))
-            yield process
-            assert exchange("status")["node"] == "here"
-            wait_for(lambda: len(os.listdir(descriptors)) <= before, "its descriptors to be closed")
-        finally:
-            process.kill()
-        assert b"Traceback" not in process.stderr.read()
 
 
 @pytest.fixture
@@ -101,14 +66,20 @@ def until_closed(client, data=b"", hang_up=False):
 
 
 def ask_as_peer(make, keys=()):
+    failures = []
+
     async def ask():
-        links = Links(Identity("peer", "boot", keys), lambda: PORT)
+        links = Links(
+            Identity("peer", "boot", keys), lambda: PORT, Supervisor(lambda name, text: failures.append(text))
+        )
         try:
             return await (await links.to("127.0.0.1")).request(make)
         finally:
             links.close_all()
 
-    return asyncio.run(ask())
+    answer = asyncio.run(ask())
+    assert failures == []
+    return answer
 
 
 def test_a_bad_local_request_gets_an_error_that_names_the_cause(daemon):

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from condor_tether.linux import ipc
+from condor_tether.linux import harm, ipc
 
 UID = 2001
 MAKER = f"""
@@ -30,5 +30,5 @@ def test_they_are_traced_to_their_last_user_and_are_free_only_if_nobody_could_re
         assert all(ipc.in_use(found, UID) for found in objects)
     assert [ipc.in_use(found, UID) for found in objects] == [in_use_afterwards] * 2
     for found in objects:
-        ipc.remove(found)
+        harm.remove_ipc(found)
     assert ipc.owned_by(UID) == []

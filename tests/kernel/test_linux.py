@@ -11,12 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from condor_tether.linux import namespaces, network, processes, sockets, sshd
-from condor_tether.linux.births import Births
-from condor_tether.linux.cgroups import Cgroup
-from condor_tether.linux.holding import Holding
+from condor_tether.handles import Holding, Pid
+from condor_tether.linux import cgroups, harm, holdings, namespaces, network, processes, sockets, sshd
+from condor_tether.linux.new_processes import NewProcesses
 from condor_tether.linux.sockets import Connection
-from condor_tether.pids import Pid
 from harness import wait_for
 
 
@@ -25,16 +23,20 @@ def release(child):
     return child.stdout.readline()
 
 
+def send(holding, number):
+    return harm.signal_each(holding, [number], lambda _: True)
+
+
 def test_a_cgroup_keeps_and_kills_what_detaches_and_nothing_else(start, cgroup):
     (child, pid), (bystander, _) = start("(setsid env -i sleep 600 &); echo"), start("")
     holding = Holding(cgroup)
-    assert holding.move(pid)
+    assert harm.move(cgroup, pid)
     release(child)
     child.wait()
-    wait_for(lambda: [process.name for process in holding.members()] == ["sleep"], "the sleeper")
-    assert not cgroup.remove()
-    holding.kill()
-    wait_for(cgroup.remove, "the cgroup to empty")
+    wait_for(lambda: [process.name for process in holdings.members(holding)] == ["sleep"], "the sleeper")
+    assert not harm.remove_cgroup(cgroup)
+    harm.kill_cgroup(cgroup)
+    wait_for(lambda: harm.remove_cgroup(cgroup), "the cgroup to empty")
     assert bystander.poll() is None
 
 
@@ -42,13 +44,12 @@ def test_a_cgroup_keeps_and_kills_what_detaches_and_nothing_else(start, cgroup):
 def test_a_running_family_is_taken_whole(start, cgroup, with_cgroup):
     (child, pid), (bystander, _) = start("sleep 600 & sh -c 'sleep 600 & echo; wait' & wait"), start("")
     release(child)
-    holding = Holding(cgroup if with_cgroup else None)
-    holding.take([pid])
+    holding = harm.take(Holding(cgroup if with_cgroup else None), Holding().following([pid]), lambda _: True)
     child.kill()
     child.wait()
-    assert (len(holding.members()), holding.by_lineage) == (3, not with_cgroup)
-    holding.kill()
-    wait_for(lambda: not holding.populated(), "the family to die")
+    assert (len(holdings.members(holding)), holding.by_lineage) == (3, not with_cgroup)
+    send(holding, signal.SIGKILL)
+    wait_for(lambda: not holdings.populated(holding), "the family to die")
     assert bystander.poll() is None
 
 
@@ -56,22 +57,23 @@ def test_a_cgroup_that_reuses_the_name_is_neither_read_nor_killed(start, cgroup)
     bystander, pid = start("echo")
     os.rmdir(cgroup.path)
     os.mkdir(cgroup.path)
-    Cgroup.at(cgroup.path).add(pid.number)
-    Holding(cgroup).kill()
-    assert (cgroup.numbers(), release(bystander)) == ([], b"\n")
+    assert harm.move(cgroups.at(cgroup.path), pid)
+    harm.kill_cgroup(cgroup)
+    send(Holding(cgroup), signal.SIGKILL)
+    assert (cgroups.numbers(cgroup), release(bystander)) == ([], b"\n")
 
 
 def test_a_cgroup_of_htcondors_is_never_killed():
     os.makedirs("/sys/fs/cgroup/jobs/slot1", exist_ok=True)
     with pytest.raises(PermissionError):
-        Cgroup.at("/sys/fs/cgroup/jobs/slot1").kill()
+        harm.kill_cgroup(cgroups.at("/sys/fs/cgroup/jobs/slot1"))
 
 
 def test_a_signal_does_not_reach_a_process_that_reuses_the_number(start):
     bystander, pid = start("echo; read _")
-    processes.send(Pid(pid.number, pid.start - 1), signal.SIGKILL)
+    send(Holding(family=(Pid(pid.number, pid.start - 1),)), signal.SIGKILL)
     assert release(bystander) == b"\n"
-    processes.send(pid, signal.SIGKILL)
+    send(Holding(family=(pid,)), signal.SIGKILL)
     assert bystander.wait() == -signal.SIGKILL
 
 
@@ -94,14 +96,14 @@ def test_a_socket_names_its_cgroup_and_a_listener_is_no_connection(start, cgroup
         port = listener.getsockname()[1]
         program = f"import socket; s = socket.create_connection(('{address}', {port})); print(flush=True); input()"
         child, pid = start(f'exec {sys.executable} -c "{program}"')
-        cgroup.add(pid.number)
+        harm.move(cgroup, pid)
         release(child)
         accepted, (_, client_port, *_) = listener.accept()
         with accepted:
             connection = Connection(address, client_port, address, port)
             found = sockets.client_end(connection)
-            assert (found.cgroup_id, found.held_by(pid.number)) == (cgroup.inode, True)
-            assert sockets.server_end(connection).held_by(os.getpid())
+            assert (found.cgroup_id, sockets.held_by(found, pid.number)) == (cgroup.inode, True)
+            assert sockets.held_by(sockets.server_end(connection), os.getpid())
             assert sshd.connection_of(processes.look(os.getpid())) == connection
             assert sockets.server_end(Connection(address, 1, address, port)) is None
 
@@ -113,7 +115,7 @@ def test_a_connection_in_another_namespace_is_found_only_there(start):
     release(child)
     connection = Connection("127.0.0.1", 40000, "127.0.0.1", 22)
     assert list(namespaces.foreign(processes.numbers()).values()) == [[pid.number]]
-    assert namespaces.inside(pid.number, lambda: sockets.client_end(connection)).held_by(pid.number)
+    assert sockets.held_by(namespaces.inside(pid.number, lambda: sockets.client_end(connection)), pid.number)
     assert sockets.client_end(connection) is None
 
 
@@ -143,9 +145,9 @@ def test_a_new_address_or_route_is_noticed_once():
 
 
 @pytest.mark.parametrize("counter", ["goes on", "wraps round"])
-def test_births_are_the_new_processes_twice_and_never_a_thread(start, counter):
+def test_a_new_process_is_found_twice_and_never_a_thread(start, counter):
     _, old = start("")
-    births = Births()
+    births = NewProcesses()
     assert [old.number in births.recent() for _ in range(2)] == [True, True]
     if counter == "wraps round":
         Path("/proc/sys/kernel/ns_last_pid").write_text("30000")
@@ -159,21 +161,56 @@ def test_births_are_the_new_processes_twice_and_never_a_thread(start, counter):
     assert not any(old.number in numbers or thread in numbers for numbers in found)
 
 
-def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chosen(start, cgroup):
+def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chosen(start, cgroup, monkeypatch):
     child, pid = start("for _ in $(seq 600); do sleep 600 & done; echo; wait")
     (bystander, outsider), (chosen, spared) = start("echo"), start("echo")
     holding = Holding(cgroup)
-    holding.move(pid)
-    holding.move(spared)
+    harm.move(cgroup, pid)
+    harm.move(cgroup, spared)
     release(child)
     # As if a member had exited, and the bystander had been given its number.
-    assert cgroup.send([outsider.number], signal.SIGTERM) == set()
-    holding.send([processes.find(outsider)._replace(pid=Pid(outsider.number, outsider.start - 1))], signal.SIGTERM)
+    with monkeypatch.context() as patch:
+        stale, numbers = [[outsider.number]], cgroups.numbers
+        patch.setattr(cgroups, "numbers", lambda cgroup: stale.pop() if stale else numbers(cgroup))
+        assert (send(holding, signal.SIGTERM), stale) == (0, [])
+    assert send(Holding(family=(Pid(outsider.number, outsider.start - 1),)), signal.SIGTERM) == 0
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))
     try:
-        assert holding.send_to_all([signal.SIGTERM], spare=lambda number: number == spared.number) == 601
+        assert harm.signal_each(holding, [signal.SIGTERM], lambda number: number != spared.number) == 601
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    wait_for(lambda: holding.numbers() == [spared.number], "the crowd to die")
+    wait_for(lambda: holdings.numbers(holding) == [spared.number], "the crowd to die")
     assert release(bystander) == release(chosen) == b"\n"
+
+
+@pytest.mark.parametrize("look", ["alive", "populated", "members", "recent"])
+def test_with_no_free_descriptor_a_look_fails_and_never_says_gone(start, cgroup, look):
+    _, pid = start("")
+    assert harm.move(cgroup, pid)
+    sees_it = {
+        "alive": lambda: processes.alive(pid),
+        "populated": lambda: cgroups.populated(cgroup),
+        "members": lambda: [process.pid for process in holdings.members(Holding(cgroup))] == [pid],
+        "recent": lambda: pid.number in new.recent(),
+    }[look]
+    new, limits = NewProcesses(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with pytest.raises(OSError, match="Too many open files"):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            sees_it()
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert sees_it()
+
+
+def test_a_process_whose_first_thread_has_exited_is_no_zombie(start):
+    program = "import ctypes, os, threading; threading.Thread(target=os.read, args=(0, 1)).start(); "
+    child, pid = start(f'exec {sys.executable} -c "{program}ctypes.CDLL(None).pthread_exit(None)"')
+    child.stdin.write(b"\n")
+    wait_for(lambda: b") Z " in processes.read(f"/proc/{pid.number}/stat"), "the first thread to exit")
+    seen = processes.find(pid)
+    assert (seen.dead, seen.state == "Z", processes.alive(pid)) == (False, False, True)
+    child.kill()
+    wait_for(lambda: not processes.alive(pid), "the other thread to exit")
+    assert processes.find(pid).state == "Z"

@@ -2,27 +2,31 @@
 
 import asyncio
 import threading
-from types import SimpleNamespace
 
-from condor_tether.condor.knobs import Settings
-from condor_tether.daemon import logins
-from condor_tether.linux.accounts import Account
+from condor_tether.daemon.sensors import logins
+from condor_tether.handles import Account
+from condor_tether.ownership.actions import LookUpAccount
 
 
-def test_the_last_answer_stands_while_the_lookup_hangs(monkeypatch):
+def test_the_last_answer_stands_while_the_lookup_hangs(monkeypatch, tmp_path):
     responsive = threading.Event()
     monkeypatch.setattr(logins, "ACCOUNT_SECONDS", 0.5)
     monkeypatch.setattr(logins, "ACCOUNT_LIFETIME", 0)
     monkeypatch.setattr(logins.accounts, "look_up", lambda user, groups: responsive.wait() and Account(user, 2001))
 
+    monkeypatch.setattr(logins, "ANSWERED", str(tmp_path / "workers"))
+    alice, bob = LookUpAccount("alice", ()), LookUpAccount("bob", ())
+
     async def scene():
-        daemon = logins.Logins(SimpleNamespace(settings=Settings()), None, None, None, None)
+        tracer = logins.LoginTracer(None, None, None, None, None, None)
         responsive.set()
-        first = await daemon.account("alice")
+        first = await tracer.look_up(alice)
         responsive.clear()
-        return first, *await asyncio.gather(daemon.account("alice"), daemon.account("bob"))
+        return first, *await asyncio.gather(tracer.look_up(alice), tracer.look_up(bob), return_exceptions=True)
 
     try:
-        assert asyncio.run(scene()) == (Account("alice", 2001), Account("alice", 2001), None)
+        first, again, never_seen = asyncio.run(scene())
+        assert first == again == Account("alice", 2001)
+        assert isinstance(never_seen, TimeoutError)
     finally:
         responsive.set()

@@ -4,34 +4,46 @@ from dataclasses import replace
 
 import pytest
 
-from condor_tether.condor.knobs import Settings
-from condor_tether.linux.accounts import Account
-from condor_tether.ownership.logins import Finding, Origin, Place, decide
-from condor_tether.ownership.records import Job
+from condor_tether.handles import Account
+from condor_tether.knobs import Settings
+from condor_tether.ownership import actions
+from condor_tether.ownership.facts import Finding, Slot, Snapshot, Unknown
+from condor_tether.ownership.logins import Place
+from condor_tether.ownership.policy import Policy
+from condor_tether.ownership.records import Limits
+from unit.rig import JOB, Rig, from_job, in_slot
 
-ALICE, GIT = Account("alice", 2001, frozenset({"staff"})), Account("git", 3000)
-JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"])
-STRICT = Settings(guests="deny", other_logins="deny")
-NO_JOBS, SILENCE = Finding("elsewhere"), Finding("silence", certain=False)
+ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)
+LENIENT, STRICT = Settings(mode="enforce"), Settings(mode="enforce", guests="deny", other_logins="deny")
+NO_JOBS, SILENCE = Finding("elsewhere"), Unknown("silence")
+UNDECIDED = None
+ACTS = {Place.DENIED: [actions.Refuse], Place.SLOT: [actions.MoveToSlot], Place.ANNEX: [actions.Admit]}
 
 
-def from_job(uid=2001, run="", **changes):
-    return Finding("its socket", Origin("id", replace(JOB, **changes), "a", uid, ["a"], run=run))
+def place_of(rig, finding, account=ALICE):
+    """Also checks that the acts agree with the place, and that PAM is let go."""
+    place = rig.log_in(finding, account).place
+    rig.wait(1)
+    assert [type(act) for act in rig.seen((actions.Refuse, actions.MoveToSlot, actions.Admit))] == ACTS.get(place, [])
+    assert len(rig.seen(actions.Reply)) == 1
+    return place
 
 
 @pytest.mark.parametrize(
     ("account", "finding", "settings", "node", "place"),
     [
-        (ALICE, from_job(), Settings(), "b", Place.ANNEX),
-        (ALICE, from_job(run="r"), Settings(), "a", Place.SLOT),
-        (ALICE, from_job(run="r", parallel=True), Settings(), "a", Place.ANNEX),
-        (ALICE, from_job(uid=5000), Settings(), "b", Place.ANNEX),
+        (ALICE, from_job(), LENIENT, "b", Place.ANNEX),
+        (ALICE, from_job(run="r"), LENIENT, "a", Place.SLOT),
+        (ALICE, from_job(replace(JOB, parallel=True), run="r"), LENIENT, "a", Place.ANNEX),
+        (ALICE, from_job(uid=5000), LENIENT, "b", Place.ANNEX),
         (GIT, from_job(), STRICT, "b", Place.UNTOUCHED),
         (ALICE, from_job(), STRICT, "b", Place.DENIED),
-        (ALICE, from_job(enforced=False), STRICT, "b", Place.ANNEX),
-        (ALICE, NO_JOBS, Settings(), "b", Place.UNTOUCHED),
+        (ALICE, from_job(replace(JOB, enforced=False)), STRICT, "b", Place.ANNEX),
+        (ALICE, NO_JOBS, LENIENT, "b", Place.UNTOUCHED),
         (ALICE, NO_JOBS, STRICT, "b", Place.DENIED),
-        (ALICE, SILENCE, STRICT, "b", Place.UNDECIDED),
+        (ALICE, Finding("a PostCmd", of_starter=True), STRICT, "b", Place.UNTOUCHED),
+        (ALICE, SILENCE, STRICT, "b", UNDECIDED),
+        (ALICE, Finding("it closed untraced", certain=False), STRICT, "b", Place.UNTOUCHED),
         (Account("root", 0), from_job(uid=0), STRICT, "b", Place.UNTOUCHED),
         (Account("backup", 999), NO_JOBS, STRICT, "b", Place.UNTOUCHED),
         (ALICE, NO_JOBS, replace(STRICT, exempt_users=("alice",)), "b", Place.UNTOUCHED),
@@ -39,10 +51,27 @@ def from_job(uid=2001, run="", **changes):
     ],
 )
 def test_place(account, finding, settings, node, place):
-    assert decide(account, finding, settings, node, may_deny=True, has_job_here=False).place is place
+    rig = Rig(node, Policy(settings), in_slot(finding.origin.job) if node == "a" else [])
+    assert place_of(rig, finding, account) is place
 
 
-def test_nobody_is_denied_without_leave_or_with_a_job_on_the_node():
-    assert decide(ALICE, NO_JOBS, STRICT, "b", may_deny=False, has_job_here=False).place is Place.UNTOUCHED
-    assert decide(ALICE, NO_JOBS, STRICT, "b", may_deny=True, has_job_here=True).place is Place.UNTOUCHED
-    assert decide(ALICE, from_job(), STRICT, "b", may_deny=False, has_job_here=False).place is Place.ANNEX
+@pytest.mark.parametrize(
+    "policy",
+    [Policy(replace(STRICT, mode="audit")), Policy(STRICT, off=True), Policy(STRICT, broken=True)],
+    ids=["audit", "off", "broken config"],
+)
+def test_nobody_is_denied_without_leave(policy):
+    assert place_of(Rig("b", policy), NO_JOBS) is Place.UNTOUCHED
+    assert place_of(Rig("b", policy), from_job()) is Place.ANNEX
+
+
+def test_nobody_is_denied_with_a_job_on_the_node():
+    assert place_of(Rig("a", Policy(STRICT), in_slot()), NO_JOBS) is Place.UNTOUCHED
+
+
+@pytest.mark.parametrize(
+    "told", [Snapshot([Slot("slot1@a", 1, "Busy", False, Limits(), JOB)], []), SILENCE], ids=["has a job", "is silent"]
+)
+def test_nobody_is_denied_unless_the_startd_knows_of_no_job(told):
+    rig = Rig("a", Policy(STRICT), answers={actions.ListSlots: lambda _: told})
+    assert place_of(rig, NO_JOBS) is Place.UNTOUCHED

@@ -1,4 +1,4 @@
-"""The parsers of both sockets, fuzzed, and the formats that later releases must still read."""
+"""The parsers of both sockets, fuzzed, and the messages of other releases."""
 
 import contextlib
 import json
@@ -8,11 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from condor_tether.codec import Malformed
-from condor_tether.daemon import local
-from condor_tether.daemon.store import Store
-from condor_tether.ownership.ledger import Ledger
-from condor_tether.ownership.logins import Finding, Origin
-from condor_tether.ownership.records import Job, Report
+from condor_tether.daemon.api import server
+from condor_tether.ownership.facts import Finding, Origin
+from condor_tether.ownership.records import Job, Limits, Report
 from condor_tether.peers import messages
 
 seeded = settings(
@@ -61,7 +59,7 @@ def test_a_message_with_any_value_anywhere_is_refused_or_well_typed(sample, posi
 @seeded
 @given(st.sampled_from(SAMPLES), st.integers(0, 600), st.integers(0, 20), st.binary(max_size=8))
 def test_damaged_bytes_raise_nothing_but_malformed(sample, start, length, junk):
-    for parse, line in ((messages.parse, messages.render(sample)), (local.parse, b'{"v":1,"verb":"why","pid":"1"}')):
+    for parse, line in ((messages.parse, messages.render(sample)), (server.parse, b'{"v":1,"verb":"why","pid":"1"}')):
         cut = start % len(line)
         with contextlib.suppress(Malformed):
             assert parse(line[:cut] + junk + line[cut + length :])
@@ -91,18 +89,19 @@ def test_a_later_releases_fields_and_types_are_tolerated():
     assert messages.parse(b'{"v":2,"type":"migrate","id":4}') == messages.Unknown(4)
 
 
-def test_state_of_format_1_opens_whole_and_a_damaged_file_costs_only_itself(tmp_path):
-    job = '{"id":"1.0","schedd":"s","user":"alice@x","owner":"alice","slots":["slot1@a"]}'
-    holding = '{"cgroup":{"path":"/sys/fs/cgroup/htcondor/tether_x_7","inode":9},"family":[{"number":5,"start":6}]}'
-    (tmp_path / "attempt-x.json").write_text(f'{{"v":1,"id":"x","job":{job},"lead":"a"}}')
-    (tmp_path / "annex-x_7.json").write_text(f'{{"v":1,"attempt":"x","uid":7,"holding":{holding}}}')
-    (tmp_path / "run-r.json").write_text(
-        '{"v":1,"id":"r","starter":{"number":2,"start":3},"slot":"slot1","uid":7,"attempt":"x"}'
-    )
-    (tmp_path / "run-torn.json").write_text('{"v":1,"id":')
-    first, second, store = Ledger("a"), Ledger("a"), Store(tmp_path)
-    store.load(first)
-    assert (list(first.runs), first.annexes["x_7"].holding.cgroup.inode) == (["r"], 9)
-    store.save(*first.attempts.values(), *first.runs.values(), *first.annexes.values())
-    store.load(second)
-    assert vars(second) == vars(first)
+def test_a_state_of_the_first_release_leaves_the_verdict_open():
+    line = b'{"v":1,"type":"state","attempt":"id","known":true,"ended":"exited",'
+    line += b'"suspended":false,"stalled":false,"started":5}'
+    assert messages.parse(line) == messages.State("id", True, "exited", started=5, enforced=None, verdicts={})
+
+
+def test_a_finding_of_the_first_release_is_read_whole():
+    line = b"""{"v":1,"type":"found","id":1,"finding":{"evidence":"its socket","origin":{"attempt":"id",
+        "job":{"id":"1.0","schedd":"schedd","user":"alice@x","owner":"alice","slots":["slot1@a","slot1@b"],
+        "parallel":true,"wait_for_all":false,"started":0,"previous_slot":"","kill_signal":15,"grace":3,"lease":2400,
+        "enforced":true},"lead":"a","uid":2001,"route":["a"],"limits":{"memory_mb":64,"cpus":1},"lead_address":"",
+        "lead_incarnation":"boot","ended":"","run":"r"},"certain":true}}"""
+    origin = Origin("id", JOB, "a", 2001, ["a"], Limits(64, 1), lead_incarnation="boot", run="r")
+    assert messages.parse(line) == messages.Found(1, Finding("its socket", origin, of_starter=False, source=""))
+    line = b'{"v":1,"type":"found","id":2,"finding":{"evidence":"none","origin":null,"certain":false}}'
+    assert messages.parse(line) == messages.Found(2, Finding("none", certain=False))

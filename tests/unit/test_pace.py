@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_tether.daemon import pace
+from condor_tether.daemon.telemetry import pace
 
 
 @pytest.mark.parametrize("jobs", [1, 3, 26, 240])

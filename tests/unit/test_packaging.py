@@ -9,8 +9,8 @@ import pytest
 
 from condor_tether import __version__
 from condor_tether.cli.main import COMMANDS
-from condor_tether.condor.knobs import KNOBS
 from condor_tether.install import include, libexec, pam
+from condor_tether.knobs import KNOBS
 
 ROOT = Path(__file__).resolve().parents[2]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from condor_tether.ownership.usage import Progress
+from condor_tether.daemon.telemetry.progress import Progress
 
 PERIOD = 100
 

@@ -18,6 +18,7 @@ from .common import add_json_option, ask_daemon, job_id, print_json, say
 
 PARALLEL = 11
 SHOWN_PROCESSES = 10
+STOPS = ("removed", "held", "evicted")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,12 +48,13 @@ def _story(job: str, schedd: str | None) -> dict[str, Any]:
     if os.geteuid() != 0 and owner != pwd.getpwuid(os.geteuid()).pw_name:
         raise TetherError(f"job {job} is another user's. Only its owner and root can have it explained.")
     events += _among(events, history.logged_events(ad, job, with_starts=True) if ad else [])
+    events = _with_htcondors_reasons(_in_order(events), ad)
     return {
         "job": job,
         "schedd": schedd or schedds[0],
         "owner": owner,
         "outcome": history.outcome(ad) if ad else None,
-        "events": [{**event, "text": sentence(event)} for event in _in_order(events)],
+        "events": [{**event, "text": sentence(event)} for event in events],
         "logins_omitted": omitted,
         "gaps": gaps,
     }
@@ -69,6 +71,26 @@ def _among(events: list[Event], logged: list[tuple[float, str]]) -> list[Event]:
             when = min([second + 0.999, *(restart - 0.001 for restart in restarts if restart >= second)])
             placed.insert(0, {"time": when, "node": "", "event": "htcondor", "text": text})
     return placed
+
+
+def _with_htcondors_reasons(events: list[Event], ad: dict[str, Any]) -> list[Event]:
+    """A worker sees only that the main process is gone. The job's log, or else its ad, tells who stopped it."""
+    latest_first = list(dict.fromkeys(event["attempt"] for event in events if "attempt" in event))[::-1]
+    causes: dict[str, str] = {}
+    attempt = ""
+    for event in events:
+        attempt = event["attempt"] if event["event"] == "attempt-started" else attempt or event.get("attempt", "")
+        if event["event"] == "htcondor" and (what := event["text"].partition(":")[0]) in STOPS:
+            # A removal or a hold is logged as an eviction first.
+            causes[attempt] = what if causes.get(attempt, "evicted") == "evicted" else causes[attempt]
+    if latest_first and not causes and (what := history.outcome(ad).partition(":")[0]) in STOPS:
+        causes[latest_first[0]] = what
+    return [
+        {**event, "evidence": f"the job was {causes[event['attempt']]}"}
+        if event.get("reason") in ("exited", "starter-exited") and event["attempt"] in causes
+        else event
+        for event in events
+    ]
 
 
 def _gather(job: str) -> tuple[list[Event], int, list[str]]:

@@ -7,8 +7,8 @@ import contextlib
 from pathlib import Path
 
 from ..client.channel import OFF_SWITCHES, exchange, switched_off
+from ..daemon.release import release_all
 from ..errors import TetherError
-from ..linux.release import release_all
 from ..text import count
 from .common import require_root, say
 

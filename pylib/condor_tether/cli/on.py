@@ -1,12 +1,13 @@
-"""Undo `off`. What ended jobs have left meanwhile is now ended."""
+"""Undo `off`. It first says what ended jobs have left meanwhile, which is then ended."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from ..client.channel import OFF_SWITCHES, exchange
+from ..client.channel import OFF_SWITCHES, exchange, switched_off
 from ..errors import TetherError
+from . import preview
 from .common import require_root, say
 
 
@@ -16,6 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_root("on")
+    if switched_off():
+        preview.announce("on", "will")
     for switch in map(Path, OFF_SWITCHES):
         try:
             switch.unlink(missing_ok=True)

@@ -63,6 +63,6 @@ def _show(report: dict[str, Any]) -> None:
             for line in tree.lines(place["processes"]):
                 say(line)
     for suspect in report["suspects"]:
-        say(f"suspect login of {suspect['user']}: {suspect['evidence']}")
+        say(f"suspect of {suspect['user']}: {suspect['evidence']}")
         for line in tree.lines(suspect["processes"]):
             say(line)

@@ -10,6 +10,7 @@ import signal
 from ..client.channel import switched_off
 from ..errors import TetherError
 from ..text import count
+from . import preview as switch
 from .common import require_root, say
 
 LOCK = "/run/condor-tether-setup.lock"
@@ -48,6 +49,8 @@ def _set_up(mode: str | None, preview: bool) -> bool:
     try:
         plan = wire.plan(mode)
         edits = plan.config + plan.pam
+        if plan.mode == "enforce":
+            switch.announce("enforce", "would" if preview else "will")
         if preview:
             steps = [f"Would copy the programs to {plan.libexec}."] if plan.programs else []
             steps += [line for edit in edits for line in edit.diff()]

@@ -24,7 +24,8 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"It belongs to job {job['job']} of {job['owner']} (attempt {job['attempt']}, {job['state']}).")
         say(f"Route: {route(answer['route'])}")
     elif answer["verdict"] == "suspect":
-        say(f"It may belong to job {job['job']}. Without proof, only `condor-tether end` will end it.")
+        whose = f"job {job['job']}" if job else "a job"
+        say(f"It may belong to {whose}. Without proof, only `condor-tether end` will end it.")
     else:
         say("It is no job's.")
     say(f"Evidence: {answer['evidence']}.")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any, Optional
 
 RUN_DIR = "/run/condor-tether"
+STATE_DIR = RUN_DIR + "/state"
 SOCKET_PATH = RUN_DIR + "/socket"
 # Root has a socket of its own, so that no user can crowd out the logins.
 ROOT_SOCKET_PATH = RUN_DIR + "/root-socket"

@@ -1,6 +1,6 @@
 """Whichever generation of the bindings this HTCondor has.
 
-They block, hold the GIL and can abort the process, so the daemon uses them only through `query`.
+They block, hold the GIL and can abort the process, so the daemon uses them only through `tools.apart`.
 """
 
 try:

@@ -20,20 +20,23 @@ LARGEST_PAYLOAD = 16 << 20
 
 
 def submit_only_addresses() -> set[str]:
-    """Of hosts that have a schedd and no startd. Empty if the collector does not answer."""
-    try:
-        return _addresses("-schedd") - _addresses("-startd")
-    except TetherError:
-        return set()
+    """Of hosts that have a schedd and no startd."""
+    return _addresses("-schedd") - _addresses("-startd")
+
+
+def schedd_address(name: str) -> str:
+    rows = tools.table(
+        ["condor_status", "-schedd", "-constraint", f"Name == {ad_literal(name)}"], {"at": "MyAddress"}, 10
+    )
+    if not rows:
+        raise TetherError(f"the collector knows no schedd {name}")
+    return rows[0]["at"]
 
 
 def tethered_addresses() -> set[str]:
-    """Of the workers that are set up to run our daemon. Empty if the collector does not answer."""
-    try:
-        # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
-        return _addresses("-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true")
-    except TetherError:
-        return set()
+    """Of the workers that are set up to run our daemon."""
+    # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
+    return _addresses("-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true")
 
 
 def advertise(kind: str, node: str, ads: list[tuple[str, str, dict[str, Any], int]]) -> None:

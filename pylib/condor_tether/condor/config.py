@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import re
 import subprocess
-import sys
 from dataclasses import dataclass, field
 
 from .. import codec
 from ..client.site import SITE_PROGRAMS
+from ..knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
 from . import tools
-from .knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
 
 
 @dataclass
@@ -54,8 +53,7 @@ def load() -> Config:
 
 def load_apart() -> Config:
     """In a process of its own, so that the caller never has the bindings in it."""
-    printed = tools.run(sys.executable, "-I", "-m", __name__, seconds=60)
-    return codec.decode(Config, codec.loads(printed.splitlines()[-1]))
+    return codec.decode(Config, tools.apart(__name__, {}, seconds=120))
 
 
 def where_set(name: str, subsystem: str = "TOOL") -> str:

@@ -1,26 +1,51 @@
-"""Ask a job's schedd whether an attempt still runs."""
+"""Ask a job's schedd about it, at its own address. HTCondor's tools would look that up at the collector each time."""
 
 from __future__ import annotations
 
+import sys
+from typing import Any
+
+from .. import codec
 from ..errors import TetherError
-from ..ownership.ledger import Queue
+from ..ownership.facts import Queue
 from ..ownership.records import Job
-from .tools import number, table
+from . import tools
 
-_RUNNING, _TRANSFERRING, _SUSPENDED = "2", "6", "7"
+_RUNNING, _TRANSFERRING, _SUSPENDED = 2, 6, 7
 
 
-def ask(job: Job) -> Queue:
+def ask(job: Job, address: str) -> Queue:
+    """Raises TetherError."""
     # Unlike the shadow's birthday and the count of its starts, this date stays the same across a reconnect.
-    columns = {"status": "JobStatus", "started": "JobCurrentStartDate"}
-    if job.schedd.startswith("-") or not job.id.replace(".", "", 1).isdigit():
-        return Queue.UNREACHABLE
-    try:
-        rows = table(["condor_q", "-name", job.schedd, job.id], columns, 10)
-    except TetherError:
-        return Queue.UNREACHABLE
-    if not rows:
-        return Queue.NOT_RUNNING
-    if 0 < job.started < (number(rows[0]["started"]) or 0):
+    ad = _job_ad(job, address, "true")
+    if 0 < job.started < ad.get("JobCurrentStartDate", 0):
         return Queue.RESTARTED
-    return Queue.RUNNING if rows[0]["status"] in (_RUNNING, _TRANSFERRING, _SUSPENDED) else Queue.NOT_RUNNING
+    return Queue.RUNNING if ad.get("JobStatus") in (_RUNNING, _TRANSFERRING, _SUSPENDED) else Queue.NOT_RUNNING
+
+
+def matches(job: Job, address: str, expression: str) -> bool:
+    """False also for a job that has left the queue. Raises TetherError."""
+    return bool(_job_ad(job, address, expression))
+
+
+def _job_ad(job: Job, address: str, expression: str) -> dict[str, Any]:
+    cluster, _, proc = job.id.partition(".")
+    if not (cluster.isdigit() and proc.isdigit()):
+        raise TetherError(f"{job.id} is no job's id")
+    constraint = f"ClusterId == {cluster} && ProcId == {proc} && ({expression})"
+    return tools.apart(__name__, {"Name": job.schedd, "MyAddress": address, "constraint": constraint}, seconds=10)
+
+
+def _query(constraint: str, **location: str) -> dict[str, int]:
+    from .bindings import classad, htcondor
+
+    wanted = ["JobStatus", "JobCurrentStartDate"]
+    schedd = htcondor.Schedd(classad.ClassAd({**location, "MyType": "Scheduler", "CondorVersion": htcondor.version()}))
+    return {name: int(ad[name]) for ad in schedd.query(constraint, wanted) for name in wanted if name in ad}
+
+
+if __name__ == "__main__":
+    try:
+        print(codec.dumps(_query(**codec.loads(sys.stdin.read()))))
+    except Exception as error:  # noqa: BLE001 - each version of the bindings raises types of its own
+        sys.exit(f"the schedd does not answer: {error}")

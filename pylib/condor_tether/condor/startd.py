@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import TetherError
+from ..ownership.facts import Slot
 from ..ownership.records import Job, Limits, host_of
 from .tools import number, table
 
@@ -34,22 +35,11 @@ _COLUMNS = {
     "started": "JobCurrentStartDate",
     "previous_slot": "LastRemoteHost",
     "shutdown": "ParallelShutdownPolicy",
+    "checkpoints": "SuccessCheckpointExitCode =!= undefined || SuccessCheckpointExitSignal =!= undefined",
     "kill_signal": "KillSig",
     "job_vacate": "int(JobMaxVacateTime)",
     "lease": "int(JobLeaseDuration)",
 }
-
-
-@dataclass
-class Slot:
-    name: str
-    id: int
-    activity: str
-    partitionable: bool
-    limits: Limits
-    job: Job | None = None
-    shadow: str = ""
-    leads: bool = False
 
 
 def slots(address_file: str, enforce_if: str) -> list[Slot]:
@@ -69,7 +59,7 @@ def slots(address_file: str, enforce_if: str) -> list[Slot]:
         if len({(claim["user"], claim["shadow"]) for claim in claims}) > 1:
             # Two attempts of one job, or a forged id. Only a query for this slot alone tells which is its own.
             claims = _claims(table([*command, "-constraint", f'Name == "{machine["name"]}"'], columns, 10), machine)
-        found.append(_slot(machine, claims[0] if claims else None, names))
+        found.append(_slot(machine, claims[0] if claims else None, names, enforce_if))
     return found
 
 
@@ -77,24 +67,20 @@ def _claims(rows: list[dict[str, str]], machine: dict[str, str]) -> list[dict[st
     return [row for row in rows if row["type"] == "Slot.Claim" and row["global_id"] == machine["global_id"] != ""]
 
 
-def _slot(machine: dict[str, str], claim: dict[str, str] | None, names: set[str]) -> Slot:
-    slot = Slot(
-        name=machine["name"],
-        id=number(machine["slot_id"]) or 0,
-        activity=machine["activity"],
-        partitionable=machine["partitionable"] == "true",
-        limits=Limits(number(machine["memory"]) or 0, number(machine["cpus"]) or 0),
+def _slot(machine: dict[str, str], claim: dict[str, str] | None, names: set[str], enforce_if: str) -> Slot:
+    name, limits = machine["name"], Limits(number(machine["memory"]) or 0, number(machine["cpus"]) or 0)
+    slot = Slot(name, number(machine["slot_id"]) or 0, machine["activity"], machine["partitionable"] == "true", limits)
+    if not claim:
+        return slot
+    job = _job(machine, claim, enforce_if)
+    # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
+    unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(name)
+    return replace(
+        slot, job=job, shadow=claim["shadow"], leads=job.slots[0] == name or (unnamed and claim["proc"] == "0")
     )
-    if claim:
-        slot.job, slot.shadow = _job(machine, claim), claim["shadow"]
-        first = slot.job.slots[0]
-        # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
-        unnamed = first not in names and host_of(first) == host_of(slot.name)
-        slot.leads = first == slot.name or (unnamed and claim["proc"] == "0")
-    return slot
 
 
-def _job(machine: dict[str, str], claim: dict[str, str]) -> Job:
+def _job(machine: dict[str, str], claim: dict[str, str], enforce_if: str) -> Job:
     parallel = claim["universe"] == PARALLEL and bool(claim["slots"])
     grace, most = number(claim["job_vacate"]), number(machine["machine_vacate"])
     return Job(
@@ -110,7 +96,9 @@ def _job(machine: dict[str, str], claim: dict[str, str]) -> Job:
         kill_signal=_signal(claim["kill_signal"]),
         grace=None if grace is None else min(grace, 600 if most is None else most),
         lease=number(claim["lease"]) or Job.lease,
+        checkpoints=claim["checkpoints"] == "true" and not parallel,
         enforced=claim["enforced"] == "true",
+        verdicts={enforce_if: claim["enforced"] == "true"} if enforce_if else {},
     )
 
 

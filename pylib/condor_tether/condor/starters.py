@@ -25,19 +25,22 @@ def is_daemon(process: Process) -> bool:
     return process.name in ("condor_starter", "condor_schedd", "condor_master")
 
 
-def slot_of(starter: Process) -> str:
-    """Such as "slot1_2". A startd with a single slot may name none."""
+def slot_of(starter: Process) -> str | None:
+    """Such as "slot1_2", or "" if the startd has one slot and names none. None if it serves no job.
+
+    The startd also runs a starter with -classad, only to learn what starters can do.
+    """
     arguments = _arguments(starter)
+    if b"-classad" in arguments or arguments == [b""]:
+        return None
     for option in (b"-slot-name", b"-a"):
         if option in arguments[:-1]:
             return os.fsdecode(arguments[arguments.index(option) + 1]).partition("@")[0]
     return ""
 
 
-def may_serve(starter: Process, slot: str) -> bool:
-    """In doubt, it does. The startd also runs one with -classad, only to learn what starters can do."""
-    return slot_of(starter) in ("", slot) and b"-classad" not in _arguments(starter)
-
-
 def _arguments(process: Process) -> list[bytes]:
-    return peeking.peek("cmdline", [process.pid.number], 1).get(process.pid.number, b"").split(b"\0")
+    number = process.pid.number
+    if (line := peeking.peek("cmdline", [number], 1).get(number)) is None:
+        raise TimeoutError(f"cannot read the command line of {process.name} {number}")
+    return line.split(b"\0")

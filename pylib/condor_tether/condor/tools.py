@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import subprocess
+import sys
+from typing import Any
 
+from .. import codec
 from ..errors import TetherError
 
 # Every value is one harmless word, whatever the job put in its ad.
@@ -21,6 +24,15 @@ def run(*command: str, seconds: float = 20, text: str = "") -> str:
         complaint = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:300]
         raise TetherError(f"{command[0]} failed: {complaint}")
     return done.stdout.decode(errors="replace")
+
+
+def apart(module: str, question: dict[str, Any], seconds: float) -> dict[str, Any]:
+    """Run one of our modules that needs the bindings, in a process of its own. It takes and prints one JSON object."""
+    printed = run(sys.executable, "-I", "-m", module, text=codec.dumps(question), seconds=seconds)
+    try:
+        return codec.loads(printed.rstrip().rpartition("\n")[2])
+    except codec.Malformed:
+        raise TetherError(f"{module} printed something unexpected") from None
 
 
 def table(command: list[str], columns: dict[str, str], seconds: float = 20) -> list[dict[str, str]]:

@@ -1,1 +1,1 @@
-"""The root daemon: gathers facts, has `ownership` decide, and acts."""
+"""The root daemon: it feeds the core, and carries out what that returns. `main` has the tour."""

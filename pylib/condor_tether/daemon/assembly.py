@@ -1,156 +1,191 @@
-"""Put the daemon's parts together."""
+"""Put the daemon's parts together, and keep what they stand on in order: the config, the port and the run folder."""
 
 from __future__ import annotations
 
 import asyncio
-from typing import Any
+import os
 
-from ..client.channel import switched_off
+from ..client.channel import RUN_DIR, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
-from ..linux import network, processes
+from ..linux import libc, network
+from ..ownership import actions, events
+from ..ownership.records import Record
 from ..peers.keys import read_keys
 from ..peers.links import Links
-from ..peers.messages import Ping
 from ..peers.server import PeerServer
-from ..tasks import log, offload, spawn
+from ..tasks import Supervisor, log, offload
 from . import settings
-from .annexes import Annexes
-from .answers import Answers
-from .commands import Commands
-from .ending import Endings
-from .exports import Exports
-from .fence import Fence
-from .health import Health
-from .hooks import Hooks
-from .keeper import Keeper
-from .leading import Leading
-from .lobby import Lobby
-from .local import LocalServer, Request
-from .logins import Logins
-from .meter import Meter
-from .node import Node
-from .origins import Origins
-from .placing import Placing
-from .publishing import Publishing
-from .runs import Runs
-from .sources import Sources
-from .status import Status
-from .suspects import Suspects
-from .sweep import Sweep
-from .watching import Watching
-from .workers import Workers
+from .alarms import Alarms
+from .api.commands import Commands
+from .api.hooks import Hooks
+from .api.pam_requests import PamRequests
+from .api.peers import PeerRequests
+from .api.server import LocalServer
+from .driver import Driver
+from .host import Host
+from .journal import Journal
+from .sensors import contents
+from .sensors.connections import ConnectionFinder
+from .sensors.leads import LeadWatch
+from .sensors.logins import LoginTracer
+from .sensors.runs import RunFinder
+from .sensors.schedds import Schedds
+from .sensors.sweep import Sweeper
+from .sensors.workers import Workers
+from .store import Store
+from .telemetry.exports import Exports
+from .telemetry.health import Health
+from .telemetry.job_ads import JobAds
+from .telemetry.sampler import UsageSampler
+from .telemetry.status import Status
+
+UPKEEP_EVERY = 10
+CONFIG_RETRY = 30
 
 
 class Daemon:
     def __init__(self, config: Config) -> None:
-        node = self._node = Node(config)
-        self._peers = config.settings.peers
-        master = processes.look(node.master)
-        self.master = master.pid if master and master.name == "condor_master" else None
-        runs = self._runs = Runs(node)
-        workers = self._workers = Workers(node)
-        links = self._links = Links(node.identity, lambda: node.settings.peer_port)
-        origins, annexes, meter = Origins(node, runs), Annexes(node, runs), Meter(node)
-        suspects, fence = Suspects(node, workers, links), Fence(node, workers, links)
-        logins = Logins(node, runs, Sources(node, origins, workers, links), suspects, Placing(node, annexes, fence))
-        watching = Watching(node, workers, links, meter)
-        leading = Leading(node, runs, meter, watching)
-        publishing, endings = Publishing(node, meter), Endings(node, annexes, meter)
-        self._sweep = Sweep(node, runs, origins, logins, suspects, annexes, endings)
-        self._sweep.on_forget += [meter.forget, leading.forget, publishing.forget]
-        self._keeper = Keeper(node, annexes, meter, watching, leading, publishing, endings, fence, self._sweep)
-        self._health = Health(node, runs, meter)
-        self._server = PeerServer(node.identity, workers.includes, Answers(node, runs, origins, leading, fence).answer)
-        status = self._status = Status(node, runs, suspects, meter, self._health, self._server)
-        self._exports = Exports(node, status)
-        self._lobby = Lobby(logins.announced)
-        self._local = LocalServer(
-            {
-                **Hooks(node, runs, logins, fence, publishing, status).handlers,
-                **Commands(node, runs, origins, logins, suspects, meter).handlers,
-                "slot-ads": status.slot_ads,
-                "status": self._summary,
-                "ping": self._ping,
-                "switched": self._switched,
-            }
-        )
+        host = self._host = Host(config)
+        store, journal = self._store, self._journal = Store(STATE_DIR), Journal(host.name, lambda: host.settings)
+        alarms = Alarms(journal, store)
+        tasks = self.tasks = Supervisor(lambda name, text: alarms.set("task-failed", name, text))
+        driver = self._driver = Driver(host, store, journal, alarms, tasks)
+        self._peers, self._reconfigure = config.settings.peers, asyncio.Event()
+
+        links = self._links = Links(host.identity, lambda: host.settings.peer_port, tasks)
+        workers, schedds, runs = Workers(host, driver.node, alarms), Schedds(tasks), RunFinder(host)
+        logins, connections = LoginTracer(host, driver, workers, links, alarms, tasks), ConnectionFinder(host, runs)
+        leads, job_ads = LeadWatch(driver, workers, links, schedds), JobAds(host, driver.node, tasks)
+        sampler = self._sampler = UsageSampler(host, driver, journal, leads, job_ads, tasks)
+        peers = self._peer_requests = PeerRequests(driver, sampler)
+        self._server = PeerServer(host.identity, workers.includes, peers.answer, tasks)
+        health = self._health = Health(host, driver, journal, sampler, schedds)
+        status = Status(host, driver.node, journal, alarms, sampler, health, self._server)
+        self._exports = Exports(host, journal, status)
+        hooks = Hooks(host, driver, runs, logins)
+        commands = Commands(host, driver, journal, status, logins, leads, schedds)
+        self._local = LocalServer({**hooks.handlers, **commands.handlers}, alarms, tasks)
+        self._pam_requests = PamRequests(hooks.announce_login, tasks)
+        sensors = {
+            actions.WatchProcess: runs.watch,
+            actions.ListSlots: runs.list_slots,
+            actions.FindStarters: runs.find_starters,
+            actions.LookInSlot: runs.look_in_slot,
+            actions.Sweep: Sweeper(host).sweep,
+            actions.LookUpAccount: logins.look_up,
+            actions.AskSource: logins.ask_source,
+            actions.IsSubmitHost: logins.is_submit_host,
+            actions.WhichHost: logins.which_host,
+            actions.FindSocket: connections.find_socket,
+            actions.FindOwner: connections.find_owner,
+            actions.AskSchedd: schedds.ask,
+            actions.Judge: schedds.judge,
+            actions.KeepWatch: leads.keep_watch,
+            actions.SignOff: leads.sign_off,
+            actions.AwaitRunsOn: leads.await_runs,
+            actions.AwaitCleanAt: leads.await_clean,
+            actions.AwaitQuiet: contents.await_quiet,
+            actions.ListProcesses: lambda request: contents.list_processes(request, journal),
+        }
+        driver.connect(sensors, peers.tell, sampler.changed, sampler.dropped)  # type: ignore[arg-type]
 
     async def start(self) -> None:
-        node = self._node
-        node.store.load(node.ledger)
-        node.network = await offload(network.survey)
-        spawn(node.journal.keep_writing())
-        self._keeper.resume()
-        self._runs.resume()
+        host, tasks = self._host, self.tasks
+        self._changes = network.Changes()
+        host.network = await offload(network.survey)
         await self._apply_config()
-        self._local.listen()
-        self._lobby.open()
-        for chore in (self._sweep.keep_sweeping(), self._health.keep_checking(), self._exports.keep_exporting()):
-            spawn(chore)
-        spawn(self._keep_listening())
+        self._open_run_folder(self._store.load(host.jobs_cgroup()))
+        await self._listen()
+        for chore in (
+            self._journal.keep_writing,
+            self._keep_configured,
+            self._keep_in_order,
+            self._sampler.keep_watch_on_the_resting,
+            self._health.keep_checking,
+            self._exports.keep_advertising,
+            self._exports.keep_writing_metrics,
+        ):
+            tasks.keep(chore)
 
-    async def reconfigure(self) -> None:
-        self._node.config = await offload(settings.load, self._node.config)
-        await self._apply_config()
-        self._node.reconfigured.ring()
+    def reconfigure(self) -> None:
+        self._reconfigure.set()
 
     async def stop(self) -> None:
-        self._lobby.close()
-        await self._node.journal.flushed()
+        self._pam_requests.close()
+        await self._journal.flushed()
 
-    async def _apply_config(self) -> None:
-        node, keys = self._node, None
+    def _open_run_folder(self, restored: list[Record] | None = None) -> None:
+        os.makedirs(STATE_DIR, mode=0o700, exist_ok=True)
+        node = self._driver.node
+        if restored is not None:
+            self._driver.feed(events.Restored(restored, self._host.policy()))
+        records: list[Record] = [*node.attempts.values(), *node.runs.values(), *node.annexes.values()]
+        self._store.save(node, *records)
+        for attempt in node.attempts.values():
+            self._sampler.attend(attempt)
+        self._local.listen()
+        self._pam_requests.open()
+
+    async def _keep_configured(self) -> None:
+        while True:
+            # HTCondor's tools hang while this node's own name does not resolve, and that passes without a reconfig.
+            if settings.is_unread(self._host.config):
+                asyncio.get_running_loop().call_later(CONFIG_RETRY, self.reconfigure)
+            await self._reconfigure.wait()
+            self._reconfigure.clear()
+            await self._apply_config(await offload(settings.load, self._host.config))
+
+    async def _apply_config(self, new: Config | None = None) -> None:
+        host, config, keys = self._host, new or self._host.config, None
         try:
-            keys = await offload(read_keys, node.settings.key_file) if node.settings.key_file else ()
+            keys = await offload(read_keys, config.settings.key_file) if config.settings.key_file else ()
         except TetherError as error:
-            node.config.errors.append(str(error))
-        for complaint in node.config.errors:
+            config.errors.append(str(error))
+        for complaint in config.errors:
             log.error("%s The last good settings stay in force.", complaint)
+        host.configure(config)
         # A key file that has gone bad leaves the old keys in force, and never opens the port to everyone.
-        keys = node.identity.keys or None if keys is None else keys
+        keys = host.identity.keys or None if keys is None else keys
         # A connection is vetted only when it opens.
-        if (keys, node.settings.peers) != (node.identity.keys, self._peers):
-            node.identity.keys, self._peers = keys, node.settings.peers
+        if (keys, host.settings.peers) != (host.identity.keys, self._peers):
+            host.identity.keys, self._peers = keys, host.settings.peers
             self._links.close_all()
             self._server.close_all()
-        await self._listen()
-        await self._keeper.reconsider()
-        log.info("the mode is %s", node.settings.mode)
+        if new:
+            self._driver.reconsider()
+            await self._listen()
+            await self._survey()
+            host.reconfigured.notify()
+        log.info("the mode is %s", host.settings.mode)
 
     async def _listen(self) -> None:
         try:
-            if self._server.port != self._node.settings.peer_port:
-                await self._server.listen(self._node.settings.peer_port)
+            if self._server.port != self._host.settings.peer_port:
+                await self._server.listen(self._host.settings.peer_port)
         except OSError as error:
-            log.error("cannot listen on port %d: %s", self._node.settings.peer_port, error.strerror)
+            log.error("cannot listen on port %d: %s", self._host.settings.peer_port, error.strerror)
 
-    async def _keep_listening(self) -> None:
-        while True:
-            await asyncio.sleep(30)
-            await self._listen()
-
-    async def _summary(self, request: Request) -> dict[str, Any]:
-        return self._status.summary()
-
-    async def _switched(self, request: Request) -> dict[str, Any]:
-        if request.uid == 0:
-            self._node.journal.note("switched", off=switched_off())
-            await self._keeper.reconsider()
-        return {}
-
-    async def _ping(self, request: Request) -> dict[str, Any]:
-        if request.uid != 0:
-            raise TetherError("only root can test a peer.")
-        detail = "its name does not resolve"
-        for address in await self._workers.addresses(request["host"]):
-            if not await self._workers.includes(address):
-                detail = f"{address} is not among TETHER_PEERS"
-                continue
+    async def _survey(self) -> None:
+        if self._changes.any_since_asked():
             try:
-                link = await self._links.to(address)
-                await link.request(Ping)
-                return {"reachable": True, "detail": f"{link.wire.peer.node} answers at {address}"}
-            except OSError as error:
-                detail = f"{address}: {error.strerror or error}"
-        return {"reachable": False, "detail": detail}
+                self._host.network = await offload(network.survey)
+            except OSError:
+                self._changes.missed = True
+
+    async def _keep_in_order(self) -> None:
+        while True:
+            await asyncio.sleep(min(UPKEEP_EVERY, self._host.settings.sweep_interval))
+            await self._listen()
+            await self._survey()
+            self._driver.notice_switch()
+            self._peer_requests.tidy()
+            self._store.save(self._driver.node)
+            if not (self._local.is_reachable() and os.path.isdir(STATE_DIR)):
+                log.warning("%s was deleted, and is made again", RUN_DIR)
+                try:
+                    self._open_run_folder()
+                    settings.save(self._host.config)
+                except OSError as error:
+                    log.error("cannot make %s: %s", RUN_DIR, error.strerror)
+            libc.trim_heap()

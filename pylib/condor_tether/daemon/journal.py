@@ -7,11 +7,11 @@ import time
 from collections import Counter
 from typing import Any, Callable
 
-from ..condor.knobs import Settings
+from ..knobs import Settings
 from ..ownership.records import Attempt
 from ..reports import journal
 from ..reports.journal import Event
-from ..tasks import Bell, offload
+from ..tasks import Notifier, offload
 
 MOST_UNWRITTEN = 20_000
 
@@ -20,7 +20,7 @@ class Journal:
     def __init__(self, node: str, settings: Callable[[], Settings]) -> None:
         self._node, self._settings = node, settings
         self._unwritten: list[Event] = []
-        self._changed = Bell()
+        self._changed = Notifier()
         self.readers: list[Callable[[Event], None]] = []
         self.counts: Counter[str] = Counter()
         self.problem = ""
@@ -34,7 +34,7 @@ class Journal:
         self.counts[kind] += 1
         if len(self._unwritten) < MOST_UNWRITTEN:
             self._unwritten.append(event)
-        self._changed.ring()
+        self._changed.notify()
         for reader in self.readers:
             reader(event)
 
@@ -48,9 +48,9 @@ class Journal:
                 await offload(journal.append, settings.journal, settings.journal_max_mb << 20, batch)
             except OSError as error:
                 self.problem = f"cannot write {settings.journal}: {error.strerror}"
-                self._changed.ring()
+                self._changed.notify()
                 await asyncio.sleep(2)
             else:
                 del self._unwritten[: len(batch)]
                 self.problem = ""
-                self._changed.ring()
+                self._changed.notify()

@@ -1,4 +1,17 @@
-"""The daemon's process: start, signals and exit."""
+"""The daemon's process: start, signals and exit.
+
+A tour. `ownership/` is the core, and decides everything. The rest of the daemon serves it:
+
+    api/         turns requests from the wrapper, the hooks, PAM, the commands and the peers into events
+    driver.py    feeds each event to the core, saves what has changed, and routes the actions that come back
+    sensors/     answer the core's questions about the kernel, HTCondor and other workers
+    enforcer.py  carries out its acts, and is the only code that can harm a process
+    telemetry/   measures usage and health, and publishes them
+    assembly.py  puts these together
+
+There is one event loop. What may block runs in a thread, which returns a value and touches no record. Every task
+belongs to one `Supervisor`. docs/architecture.md has the diagram.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +26,12 @@ import sys
 
 from .. import __version__
 from ..client.channel import DOWN_SINCE, RUN_DIR
-from ..linux import libc
-from ..tasks import Shared, log, spawn
+from ..linux import libc, processes
+from ..tasks import log
 from ..text import printable
 from . import settings
 from .assembly import Daemon
-from .exits import on_exit
+from .sensors.runs import exit_of
 
 
 class _Formatter(logging.Formatter):
@@ -67,21 +80,20 @@ class _LogFile(logging.handlers.RotatingFileHandler):
 
 
 async def _serve() -> None:
-    config = settings.load(None)
+    master, config = processes.look(os.getppid()), await settings.first_load()
     _log_to(config.log_dir)
     daemon, loop, stop = Daemon(config), asyncio.get_running_loop(), asyncio.Event()
     await daemon.start()
     log.info("condor-tether %s started as process %d", __version__, os.getpid())
     with contextlib.suppress(OSError):
         os.unlink(DOWN_SINCE)
-    reconfigure = Shared(daemon.reconfigure)
-    loop.add_signal_handler(signal.SIGHUP, lambda: spawn(reconfigure()))
+    loop.add_signal_handler(signal.SIGHUP, daemon.reconfigure)
     for number in (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     # A daemon that outlived its master would keep the next master's from starting.
-    if (master := daemon.master) and master.number > 1:
-        on_exit(master, stop.set)
+    if master and master.name == "condor_master" and master.pid.number > 1:
+        daemon.tasks.start(exit_of(master.pid)).add_done_callback(lambda _: stop.set())
     await stop.wait()
     await daemon.stop()
     log.info("stopped")

@@ -26,7 +26,12 @@ ALARMS = {
     "lead-silent": (PROBLEM, "Run doctor on the job's first node, and `condor-tether doctor THAT-NODE` here."),
     "peer-unreachable": (PROBLEM, "Run `condor-tether doctor PEER`. If that host is no worker, set TETHER_PEERS."),
     "unkillable": (PROBLEM, "`condor-tether ps` shows the process. Free what it waits for, or reboot the node."),
-    "state-unsaved": (PROBLEM, "Free some space in /run; until then a restart of the daemon loses ownership."),
+    "cannot-tell": (PROBLEM, "Correct what it names. Until then nothing that depends on it is ended or forgotten."),
+    "act-failed": (PROBLEM, "Correct what it names. The daemon keeps trying."),
+    "task-failed": (PROBLEM, "This is a bug in condor-tether. Report it, with the traceback in TetherLog."),
+    "name-unresolved": (PROBLEM, "Mend the name service, or take the name out of TETHER_PEERS."),
+    "annex-unknown": (PROBLEM, "`condor-tether ps` lists it as a suspect. If its job is over, `condor-tether end` it."),
+    "state-unsaved": (PROBLEM, "Free some space in /run; until then a restart of the daemon loses figures."),
     "journal-unwritable": (NOTE, "Free some space for TETHER_JOURNAL, or set it to another file."),
 }
 
@@ -38,6 +43,9 @@ def judge(status: dict[str, Any], configured_mode: str) -> Iterator[Finding]:
         text = f"the daemon is version {status['version']}, but {__version__} is installed"
         yield Finding(PROBLEM, "daemon", text, "Run `condor-tether setup`, which restarts it.")
     yield _mode(status, configured_mode)
+    if status.get("enforce_if"):
+        text = f"only jobs for which TETHER_ENFORCE_IF is true are enforced: {status['enforce_if']}"
+        yield Finding(NOTE, "mode", text, "Unset it to enforce every job.")
     yield from _cgroups(status)
     port = status["peer_port"]
     if status["listening"]:

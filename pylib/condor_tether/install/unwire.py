@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..daemon.release import release_all
 from ..errors import TetherError
 from . import condor_config, include, libexec, pam, running, wiring
 from .edits import Edit, applied, edits_for
@@ -38,8 +39,6 @@ def _check_that_htcondor_can_reconfigure() -> None:
 
 def carry_out(edits: list[Edit]) -> int:
     """Return how many starters may still run our wrapper or hooks."""
-    from ..linux.release import release_all
-
     daemon = running.daemon_process()
     with applied(edits):
         if running.processes("condor_master"):

@@ -6,24 +6,20 @@ import contextlib
 import grp
 import os
 import pwd
-from typing import NamedTuple
+
+from ..handles import Account
 
 
-class Account(NamedTuple):
-    name: str
-    uid: int
-    groups: frozenset[str] = frozenset()
-
-
-def look_up(user: str | int, groups_of_interest: tuple[str, ...] = ()) -> Account | None:
+def look_up(user: str | int, groups_of_interest: tuple[str, ...] = ()) -> Account:
     try:
         entry = pwd.getpwnam(user) if isinstance(user, str) else pwd.getpwuid(user)
     except (KeyError, ValueError):
-        return None
+        # The C library says the same of a user that does not exist as of a directory service that is down.
+        raise OSError(f"user {user} cannot be looked up") from None
     gids = os.getgrouplist(entry.pw_name, entry.pw_gid) if groups_of_interest else []
     groups = set()
     for name in groups_of_interest:
         with contextlib.suppress(KeyError):
             if grp.getgrnam(name).gr_gid in gids:
                 groups.add(name)
-    return Account(entry.pw_name, entry.pw_uid, frozenset(groups))
+    return Account(entry.pw_name, entry.pw_uid, tuple(sorted(groups)), groups_of_interest)

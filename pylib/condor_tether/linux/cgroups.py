@@ -1,19 +1,19 @@
-"""The cgroup v2 tree."""
+"""Read the cgroup v2 tree, and label cgroups. What acts on their processes is in `harm`."""
 
 from __future__ import annotations
 
-import contextlib
+import errno
 import os
 import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Callable
 
+from ..handles import Cgroup
 from . import libc
-from .processes import read
+from .processes import NOTHING_TO_READ, read
 
-PREFIX = "tether_"
+LABEL = "trusted.condor-tether"  # only root can read or write it
 _CONTAINER = re.compile(r"(docker|libpod|crio|cri-containerd|kubepods|lxc|machine|apptainer|singularity)([-.]|$)")
 
 
@@ -59,130 +59,67 @@ class Tree:
     def controllers(self) -> list[str]:
         return read(f"{self.mount}/cgroup.controllers").decode().split()
 
+    def beside(self, number: int, name: str) -> str:
+        own = self.path_of(number) or self.path_of(os.getpid())
+        return f"{own if own == self.mount else posixpath.dirname(own)}/{name}"
 
-@dataclass(frozen=True)
-class Cgroup:
-    """One cgroup, not whichever has its name: HTCondor reuses names. The inode is also the id that sockets carry."""
 
-    path: str
-    inode: int
+def at(path: str) -> Cgroup:
+    return Cgroup(path, os.stat(path).st_ino)
 
-    @classmethod
-    def at(cls, path: str) -> Cgroup:
-        return cls(path, os.stat(path).st_ino)
 
-    @classmethod
-    def make(cls, parent: str, name: str) -> Cgroup:
-        path = f"{parent}/{PREFIX}{name}"
-        os.makedirs(path, exist_ok=True)
-        return cls.at(path)
+def exists(cgroup: Cgroup) -> bool:
+    try:
+        return at(cgroup.path) == cgroup
+    except FileNotFoundError:
+        return False
 
-    @property
-    def ours(self) -> bool:
-        return posixpath.basename(self.path).startswith(PREFIX)
 
-    def exists(self) -> bool:
+def content(cgroup: Cgroup, name: str) -> bytes:
+    found = read(f"{cgroup.path}/{name}")
+    return found if exists(cgroup) else b""
+
+
+def figures(cgroup: Cgroup, name: str) -> dict[str, int]:
+    words = content(cgroup, name).decode().split()
+    return dict(zip(words[::2], map(int, words[1::2])))
+
+
+def cpu_seconds(cgroup: Cgroup) -> float:
+    return int(content(cgroup, "cpu.stat").partition(b"usage_usec ")[2].partition(b"\n")[0] or 0) / 1e6
+
+
+def numbers(cgroup: Cgroup) -> list[int]:
+    """The processes in it and below it."""
+    listed = b"".join([read(f"{path}/cgroup.procs") for path in subtree(cgroup.path)])
+    return list(filter(None, map(int, listed.split()))) if exists(cgroup) else []
+
+
+def populated(cgroup: Cgroup) -> bool:
+    return bool(figures(cgroup, "cgroup.events").get("populated"))
+
+
+def subtree(top: str) -> Iterator[str]:
+    pending = [top]
+    for path in pending:
+        yield path
         try:
-            return os.stat(self.path).st_ino == self.inode
-        except OSError:
-            return False
+            if os.stat(path).st_nlink > 2:
+                pending += [entry.path for entry in os.scandir(path) if entry.is_dir()]
+        except OSError as error:
+            if error.errno not in NOTHING_TO_READ:
+                raise
 
-    def read(self, name: str) -> bytes:
-        content = read(f"{self.path}/{name}")
-        return content if self.exists() else b""
 
-    def figures(self, name: str) -> dict[str, int]:
-        words = self.read(name).decode().split()
-        return dict(zip(words[::2], map(int, words[1::2])))
+def set_label(cgroup: Cgroup, label: bytes) -> None:
+    if exists(cgroup):
+        os.setxattr(cgroup.path, LABEL, label)
 
-    def cpu_seconds(self) -> float:
-        return int(self.read("cpu.stat").partition(b"usage_usec ")[2].partition(b"\n")[0] or 0) / 1e6
 
-    def numbers(self) -> list[int]:
-        """The processes in it and below it."""
-        listed = b"".join([read(f"{path}/cgroup.procs") for path in self._tree()])
-        return list(filter(None, map(int, listed.split()))) if self.exists() else []
-
-    def populated(self) -> bool:
-        return bool(self.figures("cgroup.events").get("populated"))
-
-    def add(self, number: int) -> None:
-        self._write("cgroup.procs", number)
-
-    def kill(self) -> None:
-        self._control("cgroup.kill", 1)
-
-    def send(self, numbers: list[int], *signals: int, spare: Callable[[int], bool] = lambda number: False) -> set[int]:
-        """Signal those of the processes that are in this cgroup and not spared, and return them."""
-        pidfds: dict[int, int] = {}
-        try:
-            for number in numbers:
-                try:
-                    pidfds[number] = libc.pidfd_open(number)
-                except OSError:  # contextlib.suppress would add an eighth to the time for a crowd
-                    continue
-            # Listed after the opening. So a pidfd names the listed process, or one that is dead and takes no signal.
-            inside, sent = set(self.numbers()), set()
-            for number, pidfd in pidfds.items():
-                if number in inside and not spare(number):
-                    sent.add(number)
-                    try:
-                        for signal in signals:
-                            libc.pidfd_send_signal(pidfd, signal)
-                    except (ProcessLookupError, PermissionError):
-                        continue
-            return sent
-        finally:
-            for pidfd in pidfds.values():
-                os.close(pidfd)
-
-    def freeze(self, frozen: bool) -> None:
-        self._control("cgroup.freeze", int(frozen))
-
-    def limit(self, memory_mb: int, cpus: int, swap: bool) -> None:
-        """As HTCondor limits a slot. Zero lifts a limit, and a controller that the node lacks is passed over."""
-        for controller, wanted in (("memory", memory_mb), ("cpu", cpus)):
-            if wanted:
-                self._hand_down(controller)
-        self._control("memory.max", memory_mb << 20 or "max")
-        self._control("memory.swap.max", 0 if memory_mb and not swap else "max")
-        self._control("cpu.weight", min(100 * cpus, 10_000) or 100)
-
-    def remove(self) -> bool:
-        """Whether it is gone. The kernel refuses while a process is inside."""
-        if self.ours and self.exists():
-            for path in reversed(list(self._tree())):
-                with contextlib.suppress(OSError):
-                    os.rmdir(path)
-        return not self.exists()
-
-    def _tree(self) -> Iterator[str]:
-        pending = [self.path]
-        for path in pending:
-            yield path
-            with contextlib.suppress(OSError):
-                if os.stat(path).st_nlink > 2:
-                    pending += [entry.path for entry in os.scandir(path) if entry.is_dir()]
-
-    def _hand_down(self, controller: str) -> None:
-        """HTCondor does this for its first job, which a node with only guests has not had."""
-        parent = posixpath.dirname(self.path)
-        for path in (posixpath.dirname(parent), parent):
-            with contextlib.suppress(OSError):
-                Cgroup.at(path)._write("cgroup.subtree_control", f"+{controller}")
-
-    def _control(self, name: str, value: object) -> None:
-        if not self.ours:
-            raise PermissionError(f"{self.path} is not a cgroup of condor-tether")
-        with contextlib.suppress(FileNotFoundError):
-            self._write(name, value)
-
-    def _write(self, name: str, value: object) -> None:
-        with contextlib.ExitStack() as descriptors:
-            directory = os.open(self.path, os.O_PATH | os.O_DIRECTORY)
-            descriptors.callback(os.close, directory)
-            if os.fstat(directory).st_ino != self.inode:
-                raise FileNotFoundError(f"{self.path} is now another cgroup")
-            file = os.open(name, os.O_WRONLY, dir_fd=directory)
-            descriptors.callback(os.close, file)
-            os.write(file, str(value).encode())
+def label_of(cgroup: Cgroup) -> bytes:
+    try:
+        return os.getxattr(cgroup.path, LABEL)
+    except OSError as error:
+        if error.errno not in (errno.ENODATA, errno.ENOENT, errno.EOPNOTSUPP):
+            raise
+        return b""

@@ -6,44 +6,37 @@ import contextlib
 import os
 import stat
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
+from ..handles import IpcObject
 from . import libc, peeking, processes
 
 SHM = "/dev/shm"
-_IPC_RMID, _GETPID = 0, 11
+_GETPID = 11
 
 
-@dataclass(frozen=True)
-class Object:
-    kind: str  # shm, sem, msg or file
-    name: str  # the id, or the path
-    inode: int = 0
-
-
-def files_of(uid: int) -> list[Object]:
+def files_of(uid: int) -> list[IpcObject]:
     found = []
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(FileNotFoundError):
         for entry in os.scandir(SHM):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(FileNotFoundError):
                 status = entry.stat(follow_symlinks=False)
                 if status.st_uid == uid and stat.S_ISREG(status.st_mode):
-                    found.append(Object("file", entry.path, status.st_ino))
+                    found.append(IpcObject("file", entry.path, status.st_ino))
     return found
 
 
-def owned_by(uid: int) -> list[Object]:
+def owned_by(uid: int) -> list[IpcObject]:
     return [found for found, row in _sysv() if row["cuid"] == uid] + files_of(uid)
 
 
-def used_by(numbers: Collection[int], candidates: list[Object], seconds: float) -> list[Object]:
+def used_by(numbers: Collection[int], candidates: list[IpcObject], seconds: float) -> list[IpcObject]:
     """Those that one of the processes made, used last, or has open or mapped."""
     used = [found for found, row in _sysv() if found in candidates and _users(found, row) & set(numbers)]
     files = [found for found in candidates if found.kind == "file"]
     return used + (_open_files(numbers, files, seconds)[0] if files else [])
 
 
-def in_use(found: Object, uid: int) -> bool:
+def in_use(found: IpcObject, uid: int) -> bool:
     """Whether any process may still use it. In doubt, it does."""
     if found.kind == "file":
         used, all_seen = _open_files(processes.numbers(), [found], 10)
@@ -55,25 +48,15 @@ def in_use(found: Object, uid: int) -> bool:
     return shared or any(processes.real_uid(number) == uid for number in processes.numbers())
 
 
-def remove(found: Object) -> None:
-    if found.kind == "file":
-        if os.lstat(found.name).st_ino == found.inode:
-            os.unlink(found.name)
-    elif found.kind == "sem":
-        libc.call("semctl", int(found.name), 0, _IPC_RMID)
-    else:
-        libc.call(f"{found.kind}ctl", int(found.name), _IPC_RMID, None)
-
-
-def _sysv() -> Iterator[tuple[Object, dict[str, int]]]:
+def _sysv() -> Iterator[tuple[IpcObject, dict[str, int]]]:
     for kind in ("shm", "sem", "msg"):
         lines = processes.read(f"/proc/sysvipc/{kind}").decode().splitlines()
         for line in lines[1:]:
             values = line.split()
-            yield Object(kind, values[1]), dict(zip(lines[0].split(), map(int, values)))
+            yield IpcObject(kind, values[1]), dict(zip(lines[0].split(), map(int, values)))
 
 
-def _users(found: Object, row: dict[str, int]) -> set[int]:
+def _users(found: IpcObject, row: dict[str, int]) -> set[int]:
     if found.kind != "sem":
         return {row[column] for column in ("cpid", "lspid", "lrpid") if column in row}
     try:
@@ -82,7 +65,7 @@ def _users(found: Object, row: dict[str, int]) -> set[int]:
         return set()
 
 
-def _open_files(numbers: Collection[int], files: list[Object], seconds: float) -> tuple[list[Object], bool]:
+def _open_files(numbers: Collection[int], files: list[IpcObject], seconds: float) -> tuple[list[IpcObject], bool]:
     """By inode for mappings, since sem_open renames its file. Also whether every process could be looked into."""
     maps = peeking.peek("maps", numbers, seconds)
     rows = (line.split() for content in maps.values() for line in content.splitlines() if b" /dev/shm/" in line)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import os
-import signal
 from typing import Callable
 
 _libc = ctypes.CDLL(None, use_errno=True)
 # The same on every architecture that HTCondor runs on.
-_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434
+_PIDFD_OPEN = 434
 _M_ARENA_MAX = -8
 CLONE_NEWNET = 0x40000000
 
@@ -37,10 +36,5 @@ def _pidfd_open(pid: int) -> int:
     return call("syscall", _PIDFD_OPEN, pid, 0)
 
 
-def _pidfd_send_signal(pidfd: int, number: int) -> None:
-    call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
-
-
-# Python's own avoid the cost of ctypes.
+# Python's own avoids the cost of ctypes.
 pidfd_open: Callable[[int], int] = getattr(os, "pidfd_open", _pidfd_open)
-pidfd_send_signal: Callable[[int, int], None] = getattr(signal, "pidfd_send_signal", _pidfd_send_signal)

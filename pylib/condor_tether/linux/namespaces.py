@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Callable, NamedTuple, TypeVar
 
 from . import libc, processes
 
 T = TypeVar("T")
 PINS = "/run/netns"
-_MNT_DETACH = 2
 
 
 class Pin(NamedTuple):
@@ -38,32 +37,23 @@ def foreign(numbers: Iterable[int]) -> dict[str, list[int]]:
 
 
 def inside(number: int, action: Callable[[], T]) -> T | None:
-    """Call in that process's namespace, on a thread that ends there. None if that fails."""
-    results: list[T] = []
+    """Call in that process's namespace, on a thread that ends there. None if the process is gone."""
 
-    def enter() -> None:
-        with contextlib.suppress(OSError), open(f"/proc/{number}/ns/net", "rb") as namespace:
+    def enter() -> T | None:
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{number}/ns/net") as namespace:
             libc.call("setns", namespace.fileno(), libc.CLONE_NEWNET)
-            results.append(action())
+            return action()
+        return None
 
-    thread = threading.Thread(target=enter, daemon=True)
-    thread.start()
-    thread.join()
-    return results[0] if results else None
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(enter).result()
 
 
 def pins() -> list[Pin]:
     found = []
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(FileNotFoundError):
         for entry in os.scandir(PINS):
             status = entry.stat(follow_symlinks=False)
             if status.st_dev == os.stat("/proc/self/ns/net").st_dev:
                 found.append(Pin(entry.name, f"net:[{status.st_ino}]", status.st_ctime))
     return found
-
-
-def unpin(pin: Pin) -> None:
-    """The kernel then drops the namespace with its sockets and virtual interfaces, and hands real ones back."""
-    path = f"{PINS}/{pin.name}"
-    libc.call("umount2", os.fsencode(path), _MNT_DETACH)
-    os.unlink(path)

@@ -36,9 +36,10 @@ class Changes:
     def __init__(self) -> None:
         self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)
         self._kernel.bind((0, _LINKS_ADDRESSES_AND_ROUTES))
+        self.missed = False  # the survey after the last change failed
 
     def any_since_asked(self) -> bool:
-        changed = False
+        changed, self.missed = self.missed, False
         while True:
             try:
                 self._kernel.recv(1)
@@ -69,8 +70,9 @@ def survey() -> Network:
 
 
 def resolve(host: str) -> list[str]:
+    """Raises OSError. A resolver in trouble also says "no such name", so that is no answer either."""
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
-    except (OSError, ValueError):
-        return []
+    except ValueError:
+        return []  # it is no name at all
     return list(dict.fromkeys(plain(str(entry[4][0])) for entry in found))

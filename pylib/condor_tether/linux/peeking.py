@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import threading
 import time
@@ -23,11 +24,16 @@ class _Reader(threading.Thread):
         self._file, self._pending, self._found = name, pending, found
         self.current = 0
         self.abandoned = False
+        self.failure: OSError | None = None
 
     def run(self) -> None:
         while self._pending and not self.abandoned:
             number = self.current = self._pending.pop()
-            self._found[number] = read(f"/proc/{number}/{self._file}")
+            try:
+                self._found[number] = read(f"/proc/{number}/{self._file}")
+            except OSError as error:
+                # Any other failure is that one process's, and leaves it out.
+                self.failure = error if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM) else self.failure
         _stuck.discard(self.current)
 
 
@@ -48,6 +54,8 @@ def peek(name: str, numbers: Iterable[int], seconds: float = 10) -> dict[int, by
         _stuck.add(reader.current)
         if reader.current in found or not reader.is_alive():
             _stuck.discard(reader.current)
+        if reader.failure:
+            raise reader.failure
     return dict(found)
 
 

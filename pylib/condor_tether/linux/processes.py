@@ -1,18 +1,25 @@
-"""Processes as /proc shows them. Nothing here touches a process's memory, so nothing here hangs on it."""
+"""Processes as /proc shows them. Nothing here touches a process's memory, so nothing here hangs on it.
+
+"Gone" is only ever the kernel's own word. Any other failure, such as a lack of descriptors, is an OSError.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..pids import Pid
+from ..handles import Pid
 from . import libc
 
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 NO_SESSION = 2**32 - 1
+_GONE = (errno.ENOENT, errno.ESRCH, errno.ENODEV)
+# A job can cause these, with a threaded cgroup or a path without end. They must not fail a look at everybody's jobs.
+NOTHING_TO_READ = (*_GONE, errno.EOPNOTSUPP, errno.ENAMETOOLONG)
 
 
 class Process(NamedTuple):
@@ -24,28 +31,28 @@ class Process(NamedTuple):
     reaped_cpu: float
     memory: int
     threads: int
+    terminal: bool
 
     @property
     def dead(self) -> bool:
-        """A process whose first thread has exited shows as a zombie while its other threads run."""
         return self.state in "ZX" and self.threads <= 1
 
 
 def read(path: str) -> bytes:
     """The content of a kernel file, or nothing if what it described is gone."""
+    descriptor = None
     try:
-        descriptor = os.open(path, os.O_RDONLY)
-    except OSError:
-        return b""
-    try:
-        content = b""
+        descriptor, content = os.open(path, os.O_RDONLY), b""
         while chunk := os.read(descriptor, 1 << 16):
             content += chunk
         return content
-    except OSError:
+    except OSError as error:
+        if error.errno not in NOTHING_TO_READ:
+            raise
         return b""
     finally:
-        os.close(descriptor)
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def look(number: int) -> Process | None:
@@ -57,12 +64,26 @@ def look(number: int) -> Process | None:
         pid=Pid(number, int(field[19])),
         parent=int(field[1]),
         name=os.fsdecode(head.partition(b"(")[2]),
-        state=field[0].decode(),
+        state=_state_of_threads(number) if field[0] == b"Z" and int(field[17]) > 1 else field[0].decode(),
         cpu=(int(field[11]) + int(field[12])) / TICKS,
         reaped_cpu=(int(field[13]) + int(field[14])) / TICKS,
         memory=int(field[21]) * PAGE,
         threads=int(field[17]),
+        terminal=field[4] != b"0",
     )
+
+
+def _state_of_threads(number: int) -> str:
+    """A process whose first thread has exited shows as a zombie, whatever its other threads do."""
+    stats = [read(f"/proc/{number}/task/{thread}/stat") for thread in _listing(f"/proc/{number}/task")]
+    states = {stat.rpartition(b") ")[2][:1].decode() for stat in stats}
+    return next((state for state in "DRSTt" if state in states), "Z")
+
+
+def _listing(path: str) -> list[str]:
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
+        return os.listdir(path)
+    return []
 
 
 def find(pid: Pid) -> Process | None:
@@ -123,46 +144,52 @@ def audit_session(number: int) -> int:
 
 def io_bytes(number: int) -> int:
     """Read and written, on files, pipes and sockets."""
-    return sum(map(int, read(f"/proc/{number}/io").split()[1:4:2]))
+    with contextlib.suppress(PermissionError):  # it is exiting
+        return sum(map(int, read(f"/proc/{number}/io").split()[1:4:2]))
+    return 0
 
 
 def link(number: int, name: str) -> str:
     try:
         return os.readlink(f"/proc/{number}/{name}")
-    except OSError:
+    except OSError as error:
+        if error.errno not in (*NOTHING_TO_READ, errno.EACCES):
+            raise
         return ""
 
 
 def open_files(number: int) -> Iterator[str]:
     """From the highest descriptor down, so a search for a socket ends early."""
-    with contextlib.suppress(OSError):
-        for name in reversed(os.listdir(f"/proc/{number}/fd")):
-            yield link(number, f"fd/{name}")
+    for name in reversed(_listing(f"/proc/{number}/fd")):
+        yield link(number, f"fd/{name}")
+
+
+def pidfd_by_number(number: int) -> int | None:
+    """None if no process has that number. A thread may."""
+    try:
+        return libc.pidfd_open(number)
+    except OSError as error:
+        if error.errno not in (*_GONE, errno.EINVAL):
+            raise
+        return None
+
+
+def is_process(number: int) -> bool:
+    """Threads have numbers and /proc folders too, but no pidfds."""
+    if (pidfd := pidfd_by_number(number)) is not None:
+        os.close(pidfd)
+    return pidfd is not None
 
 
 def open_pidfd(pid: Pid) -> int | None:
-    try:
-        pidfd = libc.pidfd_open(pid.number)
-    except ProcessLookupError:
-        return None
-    except OSError:
-        if find(pid):
-            raise
-        return None  # the number is now a thread's
-    # Only now is it certain which process the descriptor names.
-    if find(pid):
-        return pidfd
-    os.close(pidfd)
+    """None if it is gone."""
+    with contextlib.ExitStack() as unless_returned:
+        if (pidfd := pidfd_by_number(pid.number)) is not None:
+            unless_returned.callback(os.close, pidfd)
+            if find(pid):  # only now is it certain which process the descriptor names
+                unless_returned.pop_all()
+                return pidfd
     return None
-
-
-def send(pid: Pid, *signals: int) -> None:
-    pidfd = open_pidfd(pid)
-    if pidfd is not None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            for signal in signals:
-                libc.pidfd_send_signal(pidfd, signal)
-        os.close(pidfd)
 
 
 def incarnation() -> str:

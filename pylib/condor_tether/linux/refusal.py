@@ -13,7 +13,7 @@ import signal
 import stat
 import sys
 
-from ..pids import Pid
+from ..handles import Pid
 from . import libc, processes
 
 _CONT, _SEIZE = 7, 0x4206

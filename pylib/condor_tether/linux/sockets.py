@@ -7,8 +7,8 @@ import ipaddress
 import socket
 import struct
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from ..ownership.facts import Socket
 from . import processes
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
@@ -46,13 +46,8 @@ class Connection:
         return f"{self.client} {self.client_port} {self.server} {self.server_port}"
 
 
-class Socket(NamedTuple):
-    uid: int
-    inode: int
-    cgroup_id: int
-
-    def held_by(self, number: int) -> bool:
-        return f"socket:[{self.inode}]" in processes.open_files(number)
+def held_by(found: Socket, number: int) -> bool:
+    return f"socket:[{found.inode}]" in processes.open_files(number)
 
 
 def client_end(connection: Connection) -> Socket | None:

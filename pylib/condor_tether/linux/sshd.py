@@ -31,7 +31,7 @@ def connection_of(root: Process) -> Connection | None:
         process = psutil.Process(root.pid.number)
         sockets = getattr(process, "net_connections", None) or process.connections  # renamed in psutil 6
         found = {(*end.raddr, *end.laddr) for end in sockets("tcp") if end.status == psutil.CONN_ESTABLISHED}
-    except (psutil.Error, OSError):
+    except psutil.Error:
         return None
     # PAM modules keep connections of their own, to LDAP for one. The login's is the one that sshd accepted.
     listening = (
@@ -41,6 +41,12 @@ def connection_of(root: Process) -> Connection | None:
     )
     accepted = [ends for ends in found if listening is None or ends[3] in listening]
     return Connection.parse(" ".join(map(str, accepted[0]))) if len(accepted) == 1 else None
+
+
+def root_above(process: Process) -> Process | None:
+    """The root process of the login that this one runs in."""
+    line = [process, *processes.ancestors(process)]
+    return next((above for below, above in zip(line, line[1:]) if below.name in NAMES and is_privileged(above)), None)
 
 
 def own_session(root: Process) -> int | None:
@@ -58,3 +64,8 @@ def is_its_own_number(number: int) -> bool:
     """Of the many that have another name, that is all that is read."""
     process = processes.look(number) if processes.name_of(number) in NAMES else None
     return bool(process and is_its_own(process))
+
+
+def is_privileged_number(number: int) -> bool:
+    process = processes.look(number)
+    return bool(process and is_privileged(process))

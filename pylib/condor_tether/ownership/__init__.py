@@ -1,1 +1,9 @@
-"""Runs, attempts, logins, annexes and the rules between them. No I/O."""
+"""The core: every rule that can lead to a signal, a refusal or a limit. It does no I/O and reads no clock.
+
+`core.Core.handle` takes an event and the time, and returns actions. A question or an act is answered by a later event,
+and the answer may be `Unknown`. That never ends, refuses or forgets anything: `agenda` asks again, and raises an alarm
+if it lasts.
+
+Each module of rules has an `advance` function, which looks at one record as it is now and takes the next step. So a
+restart or a failed act needs no path of its own. docs/architecture.md follows one login through them.
+"""

@@ -2,82 +2,306 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum
-from typing import Optional
+from functools import partial
 
-from ..condor.knobs import Settings
-from ..linux.accounts import Account
-from .records import Job, Limits
+from ..handles import Account, Holding
+from . import annexes, attempts, fences, runs, suspects
+from .actions import (
+    Admit,
+    AskSource,
+    IsSubmitHost,
+    LookUpAccount,
+    MoveToSlot,
+    Note,
+    Refuse,
+    Reply,
+    WatchProcess,
+    WhichHost,
+)
+from .events import LoginOpened
+from .facts import Finding, NewLogin, Origin, Outcome, Snapshot, Unknown
+from .node import Node
+from .policy import Proof
+from .records import Annex, AnnexLogin, Attempt
 
-
-@dataclass
-class Origin:
-    """The attempt that opened a connection, as the node at its source tells it."""
-
-    attempt: str
-    job: Job
-    lead: str
-    uid: int
-    route: list[str]
-    limits: Limits = field(default_factory=Limits)
-    lead_address: str = ""
-    lead_incarnation: str = ""
-    ended: str = ""
-    run: str = ""  # if it came straight from a slot
-
-
-@dataclass
-class Finding:
-    evidence: str
-    origin: Optional[Origin] = None
-    # False when the source did not answer or did not find the socket, which says nothing about whose it is.
-    certain: bool = True
+LONGEST_WAIT = 15
+# For a source that failed lately: time enough to connect if it is back, and too little to notice if it is not.
+BRIEF_WAIT = 0.02
+LOGINS_KEPT = 32
+LONGEST_ROUTE = 16
 
 
 class Place(Enum):
     UNTOUCHED = "untouched"
-    UNDECIDED = "undecided"
     DENIED = "denied"
     SLOT = "slot"
     ANNEX = "annex"
 
 
-@dataclass(frozen=True)
-class Decision:
-    place: Place
-    evidence: str
-    origin: Optional[Origin] = field(default=None, repr=False)
+@dataclass(eq=False)
+class Login:
+    seen: NewLogin
+    since: float
+    # While PAM waits for the reply to this, sshd has started nothing yet, and the login can still be denied.
+    ticket: int | None = None
+    missed: bool = False
+    source_silent: bool = False
+    account: Account | None = None
+    finding: Finding | None = None
+    evidence: str = "it is being traced"
+    may_be_submit_host: bool = True
+    attempt: Attempt | None = None
+    after_end: bool = False
+    annex: Annex | None = None
+    place: Place | None = None  # once all is done
+    left_alone: bool = False  # the journal says so
+    closed: bool = False
 
 
-def exemption(account: Account, settings: Settings) -> str:
-    """Why this account's logins are never touched, or "" if they may be."""
-    if account.uid == 0 or account.uid < settings.min_uid:
-        return f"{account.name} is root or a system account"
-    if account.name in settings.exempt_users:
-        return f"{account.name} is in TETHER_EXEMPT_USERS"
-    if account.groups.intersection(settings.exempt_groups):
-        return f"{account.name} is in one of TETHER_EXEMPT_GROUPS"
-    return ""
+def opened(node: Node, event: LoginOpened) -> None:
+    node.alarm("pam-missed", "")
+    if event.login.root in node.logins:
+        node.actions.append(Reply(event.ticket, ""))
+    else:
+        _add(node, Login(event.login, node.now, event.ticket, source_silent=event.source_silent))
 
 
-def decide(
-    account: Account, finding: Finding, settings: Settings, node: str, may_deny: bool, has_job_here: bool
-) -> Decision:
-    """`may_deny` is false in audit mode, with a broken config, and for a login that is already under way."""
-    origin = finding.origin
-    if exempt := exemption(account, settings):
-        return Decision(Place.UNTOUCHED, exempt)
-    if not finding.certain:
-        return Decision(Place.UNDECIDED, finding.evidence)
-    if origin is None:
-        if may_deny and settings.other_logins == "deny" and not has_job_here:
-            return Decision(Place.DENIED, f"{account.name} has no job on {node}, and this login is not a job's")
-        return Decision(Place.UNTOUCHED, finding.evidence)
-    job = origin.job
-    if account.uid != origin.uid and account.name != job.owner:
-        return Decision(Place.UNTOUCHED, f"a job opened it, but as {account.name}, who is not that job's user")
-    if may_deny and job.enforced and settings.guests == "deny" and node not in job.hosts:
-        return Decision(Place.DENIED, f"job {job.id} has no slot on {node}, which takes no guests", origin)
-    own_slot = origin.run and not job.parallel and not origin.ended and origin.route == [node]
-    return Decision(Place.SLOT if own_slot and account.uid == origin.uid else Place.ANNEX, finding.evidence, origin)
+def found(node: Node, seen: NewLogin) -> None:
+    if seen.root not in node.logins:
+        _add(node, Login(seen, node.now, missed=True))
+
+
+def advance(node: Node, login: Login) -> None:
+    if not login.closed:
+        node.ask(login, WatchProcess(login.seen.root), lambda _: _closed(node, login))
+    if login.ticket is not None and not node.before(login.since + LONGEST_WAIT, login):
+        _release(node, login)
+    if login.place:
+        if login.closed:
+            _forget(node, login)
+    elif not login.account:
+        lookup = LookUpAccount(login.seen.user, node.policy.settings.exempt_groups)
+        node.ask(login, lookup, partial(_looked_up, node, login), lambda _: _lookup_failed(node, login))
+    elif login.annex:
+        _put_in_annex(node, login, login.annex)
+    elif isinstance(exemption := node.policy.exemption(login.account), Unknown):
+        login.account = None  # the knobs have changed since the lookup
+        node.touch(login)
+    elif exemption:
+        _done(node, login, Place.UNTOUCHED, exemption)
+    elif not login.finding:
+        _trace(node, login, login.account)
+    elif login.finding.origin:
+        _decide_for_a_job(node, login, login.account, login.finding, login.finding.origin)
+    else:
+        _decide_for_a_person(node, login, login.account, login.finding)
+
+
+def jobs_here(node: Node, account: Account) -> list[Attempt]:
+    """The user's live attempts that have a slot on this node."""
+    in_slots = {run.attempt for run in node.runs.values() if run.uid == account.uid}
+    live = [attempt for attempt in node.attempts.values() if not attempt.ended]
+    return [a for a in live if a.id in in_slots or (a.job.owner == account.name and node.name in a.job.hosts)]
+
+
+def _add(node: Node, login: Login) -> None:
+    node.logins[login.seen.root] = login
+    node.touch(login)
+
+
+def _looked_up(node: Node, login: Login, account: Account) -> None:
+    login.account = node.accounts[account.uid] = account
+
+
+def _lookup_failed(node: Node, login: Login) -> None:
+    _release(node, login)
+    if login.closed:
+        _forget(node, login)
+
+
+def _trace(node: Node, login: Login, account: Account) -> None:
+    address = login.seen.connection.split()[0]
+
+    def answered(finding: Finding) -> None:
+        login.finding = login.finding or finding
+
+    def unanswered(unknown: Unknown) -> None:
+        if not login.finding:
+            login.evidence, login.source_silent = unknown.why, True
+            _note_left_alone(node, login)
+            if hosts := [host for attempt in jobs_here(node, account) for host in attempt.job.hosts]:
+                node.ask(login, WhichHost(address, hosts), partial(_suspect, node, login, account))
+
+    def asked_collector(is_submit_host: bool | Unknown) -> None:
+        login.may_be_submit_host = False
+        if is_submit_host is True:
+            answered(Finding(f"its source {address} is a submit host"))
+
+    node.ask(login, AskSource(login.seen.connection, account.uid, login.closed), answered, unanswered)
+    if login.ticket is not None and login.source_silent:
+        # A submit host never answers, and its logins are the very ones to deny.
+        if node.policy.may_deny and login.may_be_submit_host:
+            node.ask(login, IsSubmitHost(address), asked_collector, asked_collector)
+        elif not node.before(login.since + BRIEF_WAIT, login):
+            _release(node, login)
+
+
+def _suspect(node: Node, login: Login, account: Account, host: str) -> None:
+    attempt = next((attempt for attempt in jobs_here(node, account) if host in attempt.job.hosts), None)
+    if attempt and not (login.finding and login.finding.certain):
+        evidence = f"its source is a host of job {attempt.job.id}, and {login.evidence}"
+        suspects.add(node, account, attempt, evidence, _lineage(login), login.seen.connection)
+
+
+def _decide_for_a_person(node: Node, login: Login, account: Account, finding: Finding) -> None:
+    if not finding.certain and node.is_out(login, WhichHost):
+        return
+    deniable = finding.certain and not finding.of_starter and node.policy.settings.other_logins == "deny"
+    if deniable and _may_deny(node, login) and not jobs_here(node, account):
+        # Only a startd that answers can tell that the user has no job here.
+        if not (told := runs.slots(node, login, login.since)):
+            return
+        slots = told.slots if isinstance(told, Snapshot) else []
+        in_slot = any(run.uid == account.uid for run in node.live_runs())
+        if slots and not in_slot and not any(slot.job and slot.job.owner == account.name for slot in slots):
+            _deny(
+                node, login, Proof(account), f"{account.name} has no job on {node.name}, and this login is not a job's"
+            )
+            return
+    login.evidence, login.left_alone = finding.evidence, login.left_alone and not finding.certain
+    _note_left_alone(node, login)
+    _done(node, login, Place.UNTOUCHED, finding.evidence)
+
+
+def _decide_for_a_job(node: Node, login: Login, account: Account, finding: Finding, origin: Origin) -> None:
+    if account.uid != origin.uid and account.name != origin.job.owner:
+        _reject(node, login, f"a job opened it, but as {account.name}, who is not that job's user")
+        return
+    if not (login.attempt and node.attempts.get(login.attempt.id) is login.attempt):
+        login.attempt = attempts.learn_from_login(node, origin, finding.source)
+    if not (attempt := login.attempt):
+        _reject(node, login, "its source contradicts what is known of the attempt that it names")
+        return
+    proof = Proof(account, attempt.job)
+    enforced = not node.policy.objection(proof)
+    is_guest = node.name not in attempt.job.hosts
+    if enforced and is_guest and node.policy.settings.guests == "deny" and _may_deny(node, login):
+        _deny(node, login, proof, f"job {attempt.job.id} has no slot on {node.name}, which takes no guests")
+        return
+    if login.ticket is not None and not fences.older_attempts_gone(node, login, attempt, login.since):
+        return
+    run = node.runs.get(origin.run) if not attempt.job.parallel and account.uid == origin.uid else None
+    cgroup = run.holding.cgroup if run and not run.ended else None
+    if enforced and run and cgroup and not cgroup.ours and login.ticket is not None and not node.is_failing(login):
+        moved = partial(_moved, node, login, Place.SLOT, cgroup.path)
+        node.ask(login, MoveToSlot(cgroup, run.mains or [run.starter], login.seen.root, login.ticket, proof), moved)
+    elif not node.is_out(login, MoveToSlot, Refuse):
+        login.after_end = bool(attempt.ended or origin.ended) and login.ticket is not None
+        login.annex = annexes.enter(node, attempt, account.uid, _route(node, origin), origin.limits, login.after_end)
+        node.touch(login)
+
+
+def _put_in_annex(node: Node, login: Login, annex: Annex) -> None:
+    if not annexes.is_ready(node, login, annex):
+        return
+    assert login.account and login.finding and login.finding.origin
+    seen, before, route = login.seen, annex.holding, _route(node, login.finding.origin)
+    entry = AnnexLogin(seen.root, login.account.name, seen.connection, route, login.finding.evidence, login.after_end)
+
+    def admitted(outcome: Outcome) -> None:
+        node.retrace(annex, before, outcome.holding)
+        annex.logins = [*annex.logins, entry][-LOGINS_KEPT:]
+        annexes.entered(node, annex, None if login.after_end else _lineage(login))
+        # One placeholder in a logind session is enough for as long as the annex holds anything.
+        _moved(node, login, Place.ANNEX, before.cgroup.path if before.cgroup and not outcome.count else "", outcome)
+
+    node.ask(login, Admit(before, [seen.root], seen.session, login.ticket), admitted)
+
+
+def _moved(node: Node, login: Login, place: Place, cgroup_path: str, outcome: Outcome) -> None:
+    assert login.attempt and login.finding and login.finding.origin
+    if place is Place.SLOT and not outcome.done:
+        _release(node, login)
+        return
+    login.evidence, route = login.finding.evidence, _route(node, login.finding.origin)
+    node.actions.append(_line("login", login, route=route, place=place.value, late=login.ticket is None))
+    _release(node, login, cgroup_path if login.seen.in_logind else "")
+    _done(node, login, place, login.evidence)
+    if login.missed:
+        text = f"a login of job {login.attempt.job.id} did not pass our PAM line, or came while the daemon was down"
+        node.alarm("pam-missed", "", text)
+
+
+def _may_deny(node: Node, login: Login) -> bool:
+    return login.ticket is not None and node.policy.may_deny
+
+
+def _deny(node: Node, login: Login, proof: Proof, why: str) -> None:
+    """If the refusal is not carried out, the login goes on, and is decided anew as one that cannot be denied."""
+
+    def refused(outcome: Outcome | Unknown) -> None:
+        _release(node, login)
+        if isinstance(outcome, Outcome) and outcome.done and not login.annex:
+            _done(node, login, Place.DENIED, why)
+
+    assert login.ticket is not None
+    login.evidence = why
+    node.ask(login, Refuse(login.seen.root, login.ticket, proof, _line("denied", login)), refused, refused)
+
+
+def _reject(node: Node, login: Login, why: str) -> None:
+    login.evidence, login.left_alone = why, False
+    _note_left_alone(node, login)
+    _done(node, login, Place.UNTOUCHED, why)
+
+
+def _done(node: Node, login: Login, place: Place, evidence: str) -> None:
+    login.place, login.evidence = place, evidence
+    if login.finding and login.finding.certain:
+        node.suspects.pop(suspects.id_of(login.seen.root), None)
+    _release(node, login)
+    node.touch(login)
+
+
+def _release(node: Node, login: Login, hold_session: str = "") -> None:
+    if login.ticket is not None:
+        node.actions.append(Reply(login.ticket, hold_session))
+        login.ticket = None
+
+
+def _closed(node: Node, login: Login) -> None:
+    login.closed = True
+    _release(node, login)
+
+
+def _forget(node: Node, login: Login) -> None:
+    del node.logins[login.seen.root]
+    node.finish(login)
+    if (annex := login.annex) and node.annexes.get(annex.id) is annex:
+        annex.logins = [kept for kept in annex.logins if kept.root != login.seen.root or kept.after_end]
+        node.save(annex)
+    elif login.place in (None, Place.UNTOUCHED):
+        for run in node.runs.values():
+            run.visited = run.visited or not login.account or run.uid == login.account.uid
+
+
+def _note_left_alone(node: Node, login: Login) -> None:
+    if not login.left_alone:
+        login.left_alone = True
+        node.actions.append(Note("login-left", None, _line("", login).fields))
+
+
+def _line(kind: str, login: Login, **more: object) -> Note:
+    user = login.account.name if login.account else login.seen.user
+    fields = {"user": user, "pid": login.seen.root.number, "connection": login.seen.connection}
+    return Note(kind, login.attempt, {**fields, "evidence": login.evidence, **more})
+
+
+def _route(node: Node, origin: Origin) -> list[str]:
+    return [*origin.route, node.name][-LONGEST_ROUTE:]
+
+
+def _lineage(login: Login) -> Holding:
+    return Holding().following([login.seen.root], login.seen.session)

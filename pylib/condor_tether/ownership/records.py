@@ -1,20 +1,37 @@
-"""What the daemon knows. The same records are saved under /run and, in part, sent to peers."""
+"""What the daemon knows. Fields that `__init__` takes are saved under /run; the others start afresh at a restart."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Optional
+from enum import Enum
+from typing import Any, Optional, Union
 
-from ..linux.holding import Holding
-from ..linux.ipc import Object
-from ..pids import Pid
+from ..handles import Account, Holding, IpcObject, Pid
+
+REASONS = {
+    "exited": "its main process exited, or HTCondor stopped it",
+    "starter-exited": "its starter exited",
+    "starter-died": "its starter died while the job was running",
+    "unobserved": "it ended while the daemon was not watching",
+    "all-exited": "its last node exited",
+    "restarted": "the job was started again",
+    "lead-rebooted": "node 0's worker was rebooted",
+    "not-running": "the schedd no longer runs it",
+    "lease-expired": "the lease ran out, with node 0's worker and the schedd both out of reach",
+}
+NAMELESS = "?"  # the id of a job that was over before the startd had been asked about it
 
 
 def host_of(slot: str) -> str:
     return slot.rpartition("@")[2].lower()
 
 
-@dataclass
+def unsaved(default: Any) -> Any:
+    return field(init=False, default_factory=default if callable(default) else lambda: default)
+
+
+@dataclass(frozen=True)
 class Job:
     """From the startd's copy of the job ad, which the running job cannot change."""
 
@@ -30,7 +47,9 @@ class Job:
     kill_signal: int = 15
     grace: Optional[int] = None
     lease: int = 2400
-    enforced: bool = True
+    checkpoints: bool = False  # its starter may run it again
+    enforced: bool = True  # by its lead's TETHER_ENFORCE_IF
+    verdicts: dict[str, bool] = field(default_factory=dict)  # what each such expression gives for it
 
     @property
     def key(self) -> str:
@@ -41,6 +60,9 @@ class Job:
     def hosts(self) -> list[str]:
         return list(dict.fromkeys(map(host_of, self.slots)))
 
+    def slots_on(self, node: str) -> list[str]:
+        return [slot for slot in self.slots if host_of(slot) == node]
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -50,7 +72,7 @@ class Limits:
     cpus: int = 0
 
 
-@dataclass
+@dataclass(frozen=True)
 class Usage:
     cpu_seconds: float = 0
     peak_memory: int = 0
@@ -60,18 +82,35 @@ class Usage:
     oom_kills: int = 0
     notice: str = ""
 
+    @classmethod
+    def total(cls, parts: Iterable[Usage]) -> Usage:
+        """Peaks are added, so a total peak is an upper bound."""
+        *figures, notices = zip(*(vars(part).values() for part in (cls(), *parts)))
+        return cls(*map(sum, figures), next(filter(None, notices), ""))  # type: ignore[call-arg,arg-type]
 
-@dataclass
+
+@dataclass(frozen=True)
 class Report:
     """One node's share of an attempt, as its lead last heard it."""
 
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = Usage()
     quiet_seconds: float = 0
     clean: bool = False
     heard: float = 0
 
 
 @dataclass
+class Lease:
+    """How the questions about an attempt stand, on a node that cannot see its node 0 run."""
+
+    unknown_to_lead: bool = False
+    doubted: bool = False  # another attempt of the job has shown itself
+    next_query: float = 0
+    queries: int = 0  # to the schedd, since the last news
+    cut_off_since: Optional[float] = None  # from the schedd
+
+
+@dataclass(eq=False)
 class Attempt:
     id: str
     job: Job
@@ -82,15 +121,21 @@ class Attempt:
     lead_incarnation: str = ""
     suspended: bool = False
     stalled: bool = False
-    draining: bool = False  # under WAIT_FOR_ALL, node 0 has exited and the others may not have
     ended: str = ""  # a key of REASONS
     ended_at: float = 0
     settled: bool = False  # all that this node does at the end is done
     reports: dict[str, Report] = field(default_factory=dict)
     namespaces: list[str] = field(default_factory=list)
+    lease: Lease = unsaved(Lease)
+    exited_hosts: set[str] = unsaved(set)  # under WAIT_FOR_ALL
+    stopped_since: Optional[float] = unsaved(None)
+    sweep_since: Optional[float] = unsaved(None)
+    told: object = unsaved(None)
+    saved_at: float = unsaved(0.0)
+    report_by: Optional[float] = unsaved(None)  # the final figures are due
 
 
-@dataclass
+@dataclass(eq=False)
 class Run:
     id: str  # the marker
     starter: Pid
@@ -107,14 +152,22 @@ class Run:
     slot_id: int = 0
     leads: bool = False
     limits: Limits = Limits()
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = Usage()
     ended: str = ""
     ended_at: float = 0
     starter_gone: bool = False
+    exited: set[Pid] = unsaved(set)
+    name_since: float = unsaved(0.0)
+    # Its user may have been logged in as a person, and copied the marker. After a restart, nobody can tell.
+    visited: bool = unsaved(True)
+    # Of what stays in its slot.
+    next_look: float = unsaved(0.0)
+    looked: bool = unsaved(False)
+    emptied: bool = unsaved(False)
 
 
-@dataclass
-class Login:
+@dataclass(frozen=True)
+class AnnexLogin:
     root: Pid
     user: str
     connection: str
@@ -123,37 +176,66 @@ class Login:
     after_end: bool = False
 
 
-@dataclass
+class AnnexState(Enum):
+    OPEN = "open"
+    LEFT = "left"  # its attempt has ended, and is not enforced
+    SIGNALLING = "signalling"
+    GRACE = "grace"
+    KILLING = "killing"
+    UNKILLABLE = "unkillable"
+    CLEARING = "clearing"  # its processes are gone, and their IPC objects are next
+    CLOSED = "closed"
+
+
+@dataclass(eq=False)
 class Annex:
     attempt: str
     uid: int
     holding: Holding = field(default_factory=Holding)
     route: list[str] = field(default_factory=list)
-    logins: list[Login] = field(default_factory=list)  # the latest
+    logins: list[AnnexLogin] = field(default_factory=list)  # the latest
     limits: Optional[Limits] = None  # None until they are looked up
     slot_ids: list[int] = field(default_factory=list)
-    limited: bool = False
-    frozen: bool = False
-    usage: Usage = field(default_factory=Usage)
-    older_ipc: list[Object] = field(default_factory=list)
-    # Once the attempt has ended: "ending", then "closed" or "unkillable"; or "left" where it is not enforced.
-    fate: str = ""
+    limited: bool = False  # a limit has been written
+    frozen: bool = False  # it may be, so `off` must thaw it
+    usage: Usage = Usage()
+    older_ipc: list[IpcObject] = field(default_factory=list)
+    held_ipc: list[IpcObject] = field(default_factory=list)
+    state: AnnexState = AnnexState.OPEN
+    deadline: float = 0  # of the grace period
     cpu_at_end: float = 0
     cpu_leaked: float = 0
+    made: bool = unsaved(False)  # its cgroup, if it can have one
+    limits_since: Optional[float] = unsaved(None)
+    limited_by: float = unsaved(0.0)  # after this, nothing waits for its limits to come in
+    applied: object = unsaved(None)
+    entering: int = unsaved(0)  # logins and strays on their way in
+    unsignalled: Holding = unsaved(Holding)  # those that came in during the grace period
+    overdue: bool = unsaved(False)  # it was opened again after its grace period
+    unlisted: bool = unsaved(False)  # it holds processes that no `would-end` line names
+    next_look: float = unsaved(0.0)
+    crowd_until: float = unsaved(0.0)
 
     @property
     def id(self) -> str:
         return f"{self.attempt}_{self.uid}"
 
+    @property
+    def ending(self) -> bool:
+        return self.state in (AnnexState.SIGNALLING, AnnexState.GRACE, AnnexState.KILLING)
 
-REASONS = {
-    "exited": "its main process exited",
-    "starter-exited": "its starter exited",
-    "starter-died": "its starter died while the job was running",
-    "unobserved": "it ended while the daemon was down",
-    "all-exited": "its last node exited",
-    "restarted": "the job was started again",
-    "lead-rebooted": "node 0's worker was rebooted",
-    "not-running": "the schedd no longer runs it",
-    "lease-expired": "the lease ran out, with node 0's worker and the schedd both out of reach",
-}
+
+@dataclass(eq=False)
+class Suspect:
+    """Processes that look like a job's, without proof. Not saved."""
+
+    id: str
+    account: Account
+    connection: str
+    attempt: Optional[Attempt]
+    evidence: str
+    holding: Holding
+
+
+Holder = Union[Run, Annex]
+Record = Union[Run, Attempt, Annex]

@@ -11,7 +11,7 @@ import struct
 import time
 from typing import Callable
 
-from ..tasks import spawn, within
+from ..tasks import Notifier, Supervisor, within
 from .messages import LONGEST_ANSWER, Done, Found, Message, Ping, State, Unknown
 from .wire import Identity, Wire
 
@@ -23,14 +23,14 @@ IDLE = 60
 
 
 class Link:
-    def __init__(self, wire: Wire, on_state: Callable[[Link, State], None], on_close: Callable[[Link], None]) -> None:
+    def __init__(self, wire: Wire) -> None:
         self.wire = wire
+        self.closing = Notifier()
         self._ids = itertools.count(1)
         self._requests: dict[int, asyncio.Future[Message | None]] = {}
         self._failure = "it has gone silent"
         self._awaited = False
         self._timer = asyncio.get_running_loop().call_later(IDLE, wire.close)
-        spawn(self._listen(on_state, on_close))
 
     def send(self, message: Message) -> None:
         """The link closes unless something comes back soon."""
@@ -60,7 +60,7 @@ class Link:
         self._awaited = awaited
         self._timer = asyncio.get_running_loop().call_later(seconds, self.wire.close)
 
-    async def _listen(self, on_state: Callable[[Link, State], None], on_close: Callable[[Link], None]) -> None:
+    async def listen(self, on_state: Callable[[Link, State], None]) -> None:
         try:
             while True:
                 message = await self.wire.receive()
@@ -77,7 +77,7 @@ class Link:
             self.wire.close()
             for number in self._requests:
                 self._answer(number, None)
-            on_close(self)
+            self.closing.notify()
 
     def _answer(self, number: int, message: Message | None) -> None:
         if (answer := self._requests.get(number)) and not answer.done():
@@ -85,17 +85,11 @@ class Link:
 
 
 class Links:
-    def __init__(self, identity: Identity, port: Callable[[], int]) -> None:
-        self._identity, self._port = identity, port
+    def __init__(self, identity: Identity, port: Callable[[], int], supervisor: Supervisor) -> None:
+        self._identity, self._port, self._supervisor = identity, port, supervisor
         self._open: list[Link] = []
         self._opening: dict[tuple[str, str], tuple[float, asyncio.Task[Link]]] = {}
         self.on_state: Callable[[Link, State], None] = lambda link, state: None
-        self.on_close: Callable[[Link], None] = lambda link: None
-        # Every address at which a daemon has ever answered, with the name that it gave.
-        self.names: dict[str, str] = {}
-
-    def to_node(self, node: str) -> Link | None:
-        return next((link for link in self._open if link.wire.peer.node == node and not link.wire.closed), None)
 
     async def to(self, address: str, local_address: str = "") -> Link:
         """Raises OSError."""
@@ -104,7 +98,7 @@ class Links:
         key = (address, local_address)
         # Callers share an attempt to connect, unless it is so old that its packets may have been lost.
         if key not in self._opening or time.monotonic() - self._opening[key][0] > 0.5:
-            self._opening[key] = time.monotonic(), spawn(self._connect(*key), expected=OSError)
+            self._opening[key] = time.monotonic(), self._supervisor.start(self._connect(*key), expected=OSError)
         return await asyncio.shield(self._opening[key][1])
 
     def close_all(self) -> None:
@@ -122,16 +116,13 @@ class Links:
         finally:
             if key in self._opening and self._opening[key][1] is asyncio.current_task():
                 del self._opening[key]
-        self.names[address] = wire.peer.node
         if link := self._find(address, local_address):
             wire.close()
             return link
-        self._open.append(Link(wire, self.on_state, self._closed))
-        return self._open[-1]
-
-    def _closed(self, link: Link) -> None:
-        self._open.remove(link)
-        self.on_close(link)
+        link = Link(wire)
+        self._open.append(link)
+        self._supervisor.start(link.listen(self.on_state)).add_done_callback(lambda _: self._open.remove(link))
+        return link
 
     async def _dial(self, address: str, local_address: str) -> Wire:
         for source_port in random.sample(SOURCE_PORTS, len(SOURCE_PORTS)):

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Union
 
 from .. import codec
-from ..ownership.logins import Finding
+from ..ownership.facts import Finding
+from ..ownership.facts import State as State
 from ..ownership.records import Report
 
 VERSION = 1
@@ -50,7 +51,7 @@ class Watch:
 
 @dataclass
 class AwaitExit:
-    """Answered by Done when the node has no run of the attempt."""
+    """Answered by Done when all of the attempt's runs on the node are over, and by Unknown if it cannot tell."""
 
     id: int
     attempt: str
@@ -77,16 +78,6 @@ class Found:
 
 
 @dataclass
-class State:
-    attempt: str
-    known: bool
-    ended: str = ""
-    suspended: bool = False
-    stalled: bool = False
-    started: int = 0
-
-
-@dataclass
 class Unknown:
     """Stands for a message of a later release, and is also the answer to one."""
 
@@ -110,7 +101,7 @@ _NAMES = {kind: name for name, kind in _TYPES.items()}
 
 
 def render(message: Message) -> bytes:
-    return codec.dumps({"v": VERSION, "type": _NAMES[type(message)], **vars(message)}).encode()
+    return codec.dumps({"v": VERSION, "type": _NAMES[type(message)], **codec.fields_of(message)}).encode()
 
 
 def parse(line: bytes) -> Message:

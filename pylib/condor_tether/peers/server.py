@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import socket
-from collections.abc import Awaitable
-from typing import Callable
+from collections.abc import Awaitable, Coroutine
+from typing import Any, Callable
 
-from ..tasks import Allowance, spawn, within
+from ..tasks import Allowance, Supervisor, within
 from .messages import LONGEST_REQUEST, Done, Message, Ping
 from .wire import Identity, Wire
 
@@ -24,10 +24,11 @@ class PeerServer:
     def __init__(
         self,
         identity: Identity,
-        is_worker: Callable[[str], Awaitable[bool]],
-        answer: Callable[[Wire, Message], Awaitable[None]],
+        is_worker: Callable[[str], Awaitable[bool | None]],
+        answer: Callable[[Wire, Message], Coroutine[Any, Any, None]],
+        supervisor: Supervisor,
     ) -> None:
-        self._identity, self._is_worker, self._answer = identity, is_worker, answer
+        self._identity, self._is_worker, self._answer, self._supervisor = identity, is_worker, answer, supervisor
         self._server: asyncio.AbstractServer | None = None
         self._wires: dict[str, set[Wire]] = {}
         self._count = 0
@@ -86,7 +87,7 @@ class PeerServer:
                 if isinstance(message, Ping):
                     wire.send(Done(message.id))
                 else:
-                    requests.add(request := spawn(self._answer(wire, message)))
+                    requests.add(request := self._supervisor.start(self._answer(wire, message)))
                     request.add_done_callback(requests.discard)
                 # Buffered input must not keep the loop from its other work.
                 await asyncio.sleep(0 if allowance.take() else 0.01)

@@ -51,11 +51,15 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "login": _login,
     "denied": lambda e: f"refused a login: {e['evidence']}",
     "refused": lambda e: f"sent back to idle from {e['slot']}: {e['evidence']}",
-    "suspect": lambda e: f"a login of {e['user']} is a suspect: {e['evidence']}",
-    "suspect-ended": lambda e: f"an administrator ended a suspect login of {_processes(e)}",
+    "suspect": lambda e: (
+        f"{'a login' if e['connection'] else 'a process'} of {e['user']} is a suspect: {e['evidence']}"
+    ),
+    "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
     "ended": lambda e: f"ended {_processes(e)} with {_signal(e['signal'])}",
-    "killed": lambda e: f"killed {_processes(e)} that outlasted the grace period",
+    "killed": lambda e: (
+        f"killed {_processes(e)} that {'came after' if e.get('late') else 'outlasted'} the grace period"
+    ),
     "unkillable": lambda e: f"{_processes(e)} could not be killed, so the job's slots here take no new job",
     "would-end": lambda e: f"left {_processes(e)} running, which enforcing would have ended",
     "leak": lambda e: f"what was left has used {e['cpu_seconds']:g} CPU seconds since the end",

@@ -1,0 +1,160 @@
+"""The unix sockets. Every user can connect, so each gets only a share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import resource
+import socket
+import struct
+from collections import Counter
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from typing import Any, Callable
+
+from ... import codec
+from ...client.channel import DEADLINE, ROOT_SOCKET_PATH, SOCKET_PATH
+from ...errors import TetherError
+from ...linux import processes
+from ...linux.processes import Process
+from ...tasks import Allowance, Supervisor, within
+from ..alarms import Alarms
+
+LONGEST_REQUEST = 4096
+REQUEST_SECONDS = 5
+REPLY_SECONDS = 30
+MOST_OF_ONE_USER = 512
+MOST_OF_ALL_USERS = 4096
+A_SECOND, BURST = 100, 1000
+_CREDENTIALS = struct.Struct("3i")
+
+
+@dataclass(frozen=True)
+class Request:
+    verb: str
+    fields: dict[str, str]
+    # From the kernel. Nothing that the caller says of itself is believed.
+    uid: int
+    caller: Process
+
+    def __getitem__(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+
+Handler = Callable[[Request], Awaitable[dict[str, Any]]]
+
+
+def parse(line: bytes) -> tuple[str, dict[str, str]]:
+    """Raises codec.Malformed, and nothing else."""
+    fields = codec.loads(line)
+    version, verb = fields.pop("v", None), fields.pop("verb", None)
+    if type(version) is not int or version < 1 or not isinstance(verb, str):
+        raise codec.Malformed("the request has no version or no verb")
+    return verb, {name: value for name, value in fields.items() if isinstance(value, str)}
+
+
+class LocalServer:
+    def __init__(self, handlers: dict[str, Handler], alarms: Alarms, supervisor: Supervisor) -> None:
+        self._handlers, self._alarms, self._supervisor = handlers, alarms, supervisor
+        self._listeners: dict[str, socket.socket] = {}
+        self._open: Counter[int] = Counter()
+        self._allowances: dict[int, Allowance] = {}
+
+    def listen(self) -> None:
+        for path, mode in ((SOCKET_PATH, 0o666), (ROOT_SOCKET_PATH, 0o600)):
+            if old := self._listeners.pop(path, None):
+                asyncio.get_running_loop().remove_reader(old)
+                old.close()
+            listener = self._listeners[path] = socket.socket(socket.AF_UNIX)
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(f"{path}.new")
+            listener.bind(f"{path}.new")
+            os.chmod(f"{path}.new", mode)
+            listener.listen(1024)
+            listener.setblocking(False)
+            os.replace(f"{path}.new", path)  # a client sees a refusal or an answer, never a missing file
+            self._resume(listener)
+
+    def is_reachable(self) -> bool:
+        return all(map(os.path.exists, (SOCKET_PATH, ROOT_SOCKET_PATH)))
+
+    def _resume(self, listener: socket.socket) -> None:
+        if listener in self._listeners.values():
+            asyncio.get_running_loop().add_reader(listener, self._accept, listener)
+
+    def _accept(self, listener: socket.socket) -> None:
+        for _ in range(64):
+            try:
+                self._take(listener.accept()[0])
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:
+                self._alarms.set("cannot-tell", "accept", f"cannot accept a request: {error.strerror}")
+                asyncio.get_running_loop().remove_reader(listener)  # it stays readable, and the loop would spin
+                asyncio.get_running_loop().call_later(0.2, self._resume, listener)
+                return
+            self._alarms.set("cannot-tell", "accept", "")
+
+    def _take(self, client: socket.socket) -> None:
+        with contextlib.ExitStack() as unless_served:
+            unless_served.callback(client.close)
+            number, uid, _ = _CREDENTIALS.unpack(client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            if caller := processes.look(number) if self._admits(uid) else None:
+                self._open[uid] += 1
+                self._supervisor.start(self._serve(client, uid, caller))
+                unless_served.pop_all()
+
+    def _admits(self, uid: int) -> bool:
+        if uid == 0:
+            return True
+        if len(self._allowances) > MOST_OF_ALL_USERS:
+            self._allowances.clear()
+        # Users' connections must leave descriptors for everything else.
+        most = min(MOST_OF_ALL_USERS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        share = min(MOST_OF_ONE_USER, most // 2) if sum(self._open.values()) < most else 4
+        return self._open[uid] < share and self._allowances.setdefault(uid, Allowance(A_SECOND, BURST)).take()
+
+    async def _serve(self, client: socket.socket, uid: int, caller: Process) -> None:
+        try:
+            with client, contextlib.suppress(OSError):
+                client.setblocking(False)
+                line = await within(REQUEST_SECONDS, _read_line(client))
+                reply = self._supervisor.start(self._reply(line, uid, caller))
+                while not (await asyncio.wait([reply], timeout=DEADLINE / 2))[0]:
+                    await _write_line(client, {"pending": True})
+                await _write_line(client, reply.result())
+        finally:
+            self._open -= Counter([uid])
+
+    async def _reply(self, line: bytes, uid: int, caller: Process) -> dict[str, Any]:
+        if len(line) > LONGEST_REQUEST:
+            return {"error": "too-long", "text": f"a request may have {LONGEST_REQUEST} bytes at most"}
+        try:
+            verb, fields = parse(line)
+            if verb not in self._handlers:
+                return {"error": "unknown-verb", "text": "the running daemon does not know this request"}
+            return await self._handlers[verb](Request(verb, fields, uid, caller))
+        except codec.Malformed as error:
+            return {"error": "malformed", "text": str(error)}
+        except TetherError as error:
+            return {"error": "refused", "text": str(error)}
+        except OSError as error:
+            return {"error": "refused", "text": f"the daemon cannot tell: {error}."}
+        except Exception as error:  # noqa: BLE001 - the caller must be let go, whatever went wrong
+            self._supervisor.report("a request", error)
+            return {"error": "internal", "text": "the daemon failed; TetherLog has the cause"}
+
+
+async def _read_line(client: socket.socket) -> bytes:
+    line = b""
+    while b"\n" not in line and len(line) <= LONGEST_REQUEST:
+        chunk = await asyncio.get_running_loop().sock_recv(client, LONGEST_REQUEST + 1)
+        if not chunk:
+            break
+        line += chunk
+    return line.partition(b"\n")[0]
+
+
+async def _write_line(client: socket.socket, message: dict[str, Any]) -> None:
+    await within(REPLY_SECONDS, asyncio.get_running_loop().sock_sendall(client, codec.dumps(message).encode() + b"\n"))

@@ -1,0 +1,222 @@
+"""The one gate. Nothing else in condor-tether signals, kills, moves, freezes, limits, removes or refuses.
+
+Each act carries its proof. `_check` weighs that against the mode, the switch, TETHER_ENFORCE_IF and the exemptions as
+they are at that moment, before every single call that harms. An act that fails or is no longer allowed raises, and goes
+back to the core as `Unknown`. The methods block, so the daemon runs them in threads.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from signal import SIGCONT, SIGKILL, SIGSTOP
+from typing import Any, Callable
+
+from ..errors import TetherError
+from ..handles import Holding
+from ..linux import harm, holdings, leftovers, listing, processes, sshd
+from ..ownership import actions
+from ..ownership.actions import Note
+from ..ownership.facts import Outcome, Unknown
+from ..ownership.policy import Policy, Proof
+
+SSHD_SECONDS = 0.5
+UNKILLABLE_AFTER = 3
+# Beyond this many, one cgroup.kill matters more than sshd's orderly exit.
+MOST_KILLED_SINGLY = 500
+
+
+class Declined(TetherError):
+    pass
+
+
+class Enforcer:
+    def __init__(
+        self,
+        policy: Callable[[], Policy],
+        note: Callable[[Note], None],
+        is_waiting: Callable[[int], bool],
+        cgroup_parent: Callable[[], str],
+    ) -> None:
+        """`is_waiting` tells whether the caller with that ticket still is. `cgroup_parent` is "" with no tree."""
+        self._policy, self._journal, self._is_waiting, self._cgroup_parent = policy, note, is_waiting, cgroup_parent
+        self._acts: dict[type, Callable[[Any], Outcome]] = {
+            actions.MakeCgroup: self._make_cgroup,
+            actions.RemoveCgroup: self._remove_cgroup,
+            actions.Admit: self._admit,
+            actions.MoveToSlot: self._move_to_slot,
+            actions.Regulate: self._regulate,
+            actions.Signal: self._signal,
+            actions.Kill: self._kill,
+            actions.ClearIpc: self._clear_ipc,
+            actions.RemoveNamespaces: self._remove_namespaces,
+            actions.Refuse: self._refuse,
+        }
+
+    def carry_out(self, act: actions.Act) -> Outcome:
+        """Raises OSError or Declined."""
+        return self._acts[type(act)](act)
+
+    def _check(self, proof: Proof, ending: bool = False) -> bool:
+        if ending and not (proof.ended or proof.by_root):
+            raise Declined("its attempt has not ended")
+        if objection := self._policy().objection(proof):
+            raise Declined(objection.why if isinstance(objection, Unknown) else objection)
+        return True
+
+    def _note(self, line: Note | None, **fields: object) -> None:
+        if line:
+            self._journal(replace(line, fields={**line.fields, **fields}))
+
+    def _make_cgroup(self, act: actions.MakeCgroup) -> Outcome:
+        older_ipc, parent = leftovers.ipc_of(act.uid), self._cgroup_parent()
+        try:
+            return Outcome(Holding(harm.make_cgroup(parent, act.name) if parent else None), ipc=older_ipc)
+        except OSError:
+            return Outcome(Holding(), done=False, ipc=older_ipc)  # its processes are followed by lineage instead
+
+    def _remove_cgroup(self, act: actions.RemoveCgroup) -> Outcome:
+        cpu_seconds, holding = holdings.cpu_seconds(act.holding), holdings.trace(act.holding)
+        gone = not holdings.populated(holding) and (not holding.cgroup or harm.remove_cgroup(holding.cgroup))
+        return Outcome(holding, gone, cpu_seconds=cpu_seconds)
+
+    def _admit(self, act: actions.Admit) -> Outcome:
+        """`count` is 0 if the holding was empty. An audited job's logins are moved too: that only counts them."""
+        holding, proof, ticket = act.holding, act.proof, act.ticket
+        had = int(holdings.populated(holding))
+        # Asked after the move, because the caller may be let go during it and then start something outside.
+        if (
+            holding.cgroup
+            and ticket is not None
+            and harm.move(holding.cgroup, act.roots[0])
+            and self._is_waiting(ticket)
+        ):
+            return Outcome(holding, count=had)
+
+        def may_move(number: int) -> bool:
+            """A stray's descendant with another uid is judged by itself, at the next sweep."""
+            return not proof or (self._check(proof) and processes.real_uid(number) == proof.account.uid)
+
+        return Outcome(harm.take(holding, Holding().following(act.roots, act.session), may_move), count=had)
+
+    def _move_to_slot(self, act: actions.MoveToSlot) -> Outcome:
+        due = self._check(act.proof) and self._is_waiting(act.ticket) and any(map(processes.alive, act.mains))
+        return Outcome(Holding(), due and harm.move(act.cgroup, act.root))
+
+    def _regulate(self, act: actions.Regulate) -> Outcome:
+        """Done if a limit is set. To lift and to thaw is always allowed."""
+        holding, limits = holdings.trace(act.holding), act.limits
+        if not (limits.memory_mb or limits.cpus or act.frozen):
+            release(holding, act.thaw)
+            return Outcome(holding, False)
+        try:
+            self._check(act.proof)
+            if holding.cgroup:
+                harm.freeze_cgroup(holding.cgroup, act.frozen)
+            if act.thaw:
+                number = SIGSTOP if act.frozen else SIGCONT
+                harm.signal_each(replace(holding, cgroup=None), [number], lambda _: self._check(act.proof))
+            limited = bool(holding.cgroup and harm.limit(holding.cgroup, limits.memory_mb, limits.cpus, act.swap))
+            self._check(act.proof)  # `off` may have released the annex just before these were written
+        except Declined:
+            release(holding, act.thaw)
+            raise
+        return Outcome(holding, limited)
+
+    def _signal(self, act: actions.Signal) -> Outcome:
+        self._check(act.proof, ending=True)
+        holding = holdings.trace(act.holding)
+        if not (first := holdings.users(holding, listing.LISTED)):
+            return Outcome(holding)
+        described = listing.describe(first, 0.1)
+        ipc, namespaces = leftovers.held_by(holding, act.proof.account.uid, act.older_ipc)
+        sent = self._send(holding, (act.number, SIGCONT), act.proof, sshd.is_its_own_number)
+        self._note(act.line, count=max(sent, len(first)), processes=described)
+        return Outcome(holding, count=sent, ipc=ipc, namespaces=namespaces)
+
+    def _kill(self, act: actions.Kill) -> Outcome:
+        """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
+        self._check(act.proof, ending=True)
+        holding, proof = holdings.trace(act.holding), act.proof
+        if survivors := len(holdings.users(holding, 1)):
+            if not act.grace_over:
+                return Outcome(holding, False)
+            # To look at each of a crowd would take as long as the kernel needs to end them all.
+            survivors = len(holdings.numbers(holding))
+            if survivors <= MOST_KILLED_SINGLY:
+                survivors = self._send(holding, [SIGKILL], proof, sshd.is_its_own_number)
+            self._note(act.line if survivors else None, count=survivors)
+        if survivors <= MOST_KILLED_SINGLY:
+            for spare in (sshd.is_privileged_number, None):
+                holding, empty = holdings.wait_until(holding, _is_empty, SSHD_SECONDS)
+                if empty or (not act.grace_over and holdings.users(holding, 1)):
+                    return Outcome(holding, empty)
+                if spare:
+                    self._send(holding, [SIGKILL], proof, spare)
+        if holding.cgroup and self._check(proof, ending=True):
+            harm.kill_cgroup(holding.cgroup)
+            holding = holdings.wait_until(holding, _is_empty, SSHD_SECONDS)[0]
+        # One by one as well: for the family, and for kernels before 5.14. Stopped first, so that none forks away.
+        self._send_or_continue(holding, proof)
+        holding, empty = holdings.wait_until(holding, _is_empty, UNKILLABLE_AFTER)
+        stuck = [] if empty else holdings.members(holding)
+        if stuck and act.line and act.grace_over:
+            line = replace(act.line, kind="unkillable", fields={})
+            self._note(line, count=len(stuck), processes=listing.describe(stuck[: listing.LISTED]))
+        return Outcome(holding, not stuck, len(stuck), listing.states(stuck))
+
+    def _send_or_continue(self, holding: Holding, proof: Proof) -> None:
+        try:
+            self._send(holding, [SIGSTOP], proof)
+            self._send(holdings.trace(holding), [SIGKILL], proof)
+        except Declined:
+            harm.signal_each(holding, [SIGCONT], lambda _: True)
+            raise
+
+    def _send(self, holding: Holding, signals: Any, proof: Proof, spare: Callable[[int], bool] | None = None) -> int:
+        return harm.signal_each(
+            holding, signals, lambda n: not (spare and spare(n)) and self._check(proof, ending=True)
+        )
+
+    def _clear_ipc(self, act: actions.ClearIpc) -> Outcome:
+        objects = []
+        for found, in_use in leftovers.still_there(act.objects, act.proof.account.uid).items():
+            policy = self._policy()
+            remove = bool(
+                policy.settings.remove_ipc and act.proof.ended and not (in_use or policy.objection(act.proof))
+            )
+            if remove:
+                harm.remove_ipc(found)
+            objects.append({"kind": found.kind, "name": found.name, "in_use": in_use, "removed": remove})
+        removed = sum(entry["removed"] is True for entry in objects)
+        self._note(
+            act.line if objects else None, count=len(objects), removed=removed, objects=objects[: listing.LISTED]
+        )
+        return Outcome(Holding())
+
+    def _remove_namespaces(self, act: actions.RemoveNamespaces) -> Outcome:
+        for pin in leftovers.abandoned(act.namespaces, act.since):
+            self._check(act.proof, ending=True)
+            harm.remove_namespace(pin)
+            self._note(act.line, name=pin.name)
+        return Outcome(Holding())
+
+    def _refuse(self, act: actions.Refuse) -> Outcome:
+        may_deny = self._check(act.proof) and (not act.root or self._policy().may_deny)
+        refused = may_deny and self._is_waiting(act.ticket)
+        if refused and act.root:
+            harm.refuse_login(act.root, f"condor-tether: login refused: {act.line.fields['evidence']}.")
+        self._note(act.line if refused else None)
+        return Outcome(Holding(), refused)
+
+
+def release(holding: Holding, thaw: bool) -> None:
+    """Lift an annex's limits and thaw it. `off` calls this too, without the daemon."""
+    if holding.cgroup:
+        harm.freeze_cgroup(holding.cgroup, False)
+        harm.limit(holding.cgroup, 0, 0, True)
+    if thaw:
+        harm.signal_each(replace(holdings.trace(holding), cgroup=None), [SIGCONT], lambda _: True)
+
+
+def _is_empty(holding: Holding) -> bool:
+    return not holdings.populated(holding)

@@ -1,0 +1,54 @@
+"""What the daemon's parts need to know of the machine and its configuration."""
+
+from __future__ import annotations
+
+import os
+
+from ..client.channel import RUN_DIR, switched_off
+from ..condor.config import Config
+from ..knobs import Settings
+from ..linux import processes
+from ..linux.cgroups import Tree, within
+from ..linux.network import Network
+from ..ownership.policy import Policy
+from ..peers.wire import Identity
+from ..tasks import Notifier
+
+
+class Host:
+    def __init__(self, config: Config) -> None:
+        self.name = config.node
+        self.master = os.getppid()
+        self.identity = Identity(self.name, processes.incarnation())
+        self.network = Network()
+        self.tree = Tree.find(f"{RUN_DIR}/cgroup")
+        self.reconfigured = Notifier()
+        self.configure(config)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self._policies = policy_of(config, off=False), policy_of(config, off=True)
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    def policy(self) -> Policy:
+        """With the switch as it is at this moment. Threads call it too."""
+        return self._policies[switched_off()]
+
+    def jobs_cgroup(self) -> str:
+        """Where HTCondor puts its jobs' cgroups: beside the master's own. Ours go there too."""
+        return self.tree.beside(self.master, self.config.base_cgroup.strip("/") or "htcondor") if self.tree else ""
+
+    def cgroup_path(self, number: int) -> str:
+        return self.tree.path_of(number) if self.tree else ""
+
+    def in_a_jobs_cgroup(self, number: int) -> bool:
+        """In any slot's or annex's, whether or not we know whose."""
+        return within(self.cgroup_path(number), self.jobs_cgroup())
+
+
+def policy_of(config: Config, off: bool) -> Policy:
+    limits = bool(config.base_cgroup), config.limits_memory, config.limits_swap
+    return Policy(config.settings, off, bool(config.errors), *limits)

@@ -1,0 +1,1 @@
+"""Answer the core's questions. They only look, and raise OSError or TetherError when they cannot tell."""

@@ -1,0 +1,99 @@
+"""The questions that this node puts to other workers by name, above all to the leads of its attempts."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from dataclasses import replace
+
+from ...ownership.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
+from ...ownership.events import LeadSaid
+from ...ownership.facts import State
+from ...ownership.records import Attempt, Report
+from ...peers.links import Link, Links
+from ...peers.messages import AwaitClean, AwaitExit, Done, Ping, Watch
+from ...tasks import within
+from ..driver import Driver
+from .schedds import Schedds
+from .workers import Workers
+
+SIGN_OFF_PAUSES = (1, 2, 4)
+
+
+class LeadWatch:
+    def __init__(self, driver: Driver, workers: Workers, links: Links, schedds: Schedds) -> None:
+        self._driver, self._workers, self._links, self._schedds = driver, workers, links, schedds
+        self._by_name: dict[str, Link] = {}  # only to addresses that are known to be workers'
+        self._sent: dict[str, Report] = {}
+        self.quiet_seconds: dict[str, float] = {}
+        links.on_state = self._heard
+
+    async def keep_watch(self, asked: KeepWatch) -> None:
+        self._schedds.prepare(asked.attempt.job.schedd)
+        link = await self.link_to(asked.attempt.lead, asked.attempt.lead_address)
+        self._send(link, asked.attempt)
+        if await link.closing.until(lambda: link.wire.closed, asked.seconds):
+            raise ConnectionError("the connection was lost")
+
+    def report(self, attempt: Attempt) -> None:
+        """Send the figures at once if they have changed: CPU time, if it has grown by a thousandth."""
+        link, sent, now = self._by_name.get(attempt.lead), self._sent.get(attempt.id), self._report(attempt)
+        if link and sent and not link.wire.closed:
+            but_for_cpu = replace(now, usage=replace(now.usage, cpu_seconds=sent.usage.cpu_seconds))
+            if but_for_cpu != sent or now.usage.cpu_seconds > sent.usage.cpu_seconds * 1.001:
+                self._send(link, attempt)
+
+    async def sign_off(self, asked: SignOff) -> None:
+        """Tell the lead the final figures, and that this node is clean. It stops waiting for that soon."""
+        for pause in SIGN_OFF_PAUSES:
+            began = time.monotonic()
+            try:
+                self._send(link := await self.link_to(asked.attempt.lead, asked.attempt.lead_address), asked.attempt)
+                await link.request(Ping)
+                break
+            except OSError:
+                await asyncio.sleep(began + pause - time.monotonic())
+
+    async def await_runs(self, asked: AwaitRunsOn) -> None:
+        link = await self.link_to(asked.host)
+        if not isinstance(await link.request(lambda number: AwaitExit(number, asked.attempt)), Done):
+            raise ConnectionError(f"{asked.host} has not seen all of the attempt's runs")
+
+    async def await_clean(self, asked: AwaitCleanAt) -> None:
+        link, job = await self.link_to(asked.host), asked.job
+        await within(asked.seconds, link.request(lambda number: AwaitClean(number, job.key, job.started)))
+
+    async def link_to(self, name: str, hint: str = "", any_name: bool = False) -> Link:
+        """Raises OSError. With `any_name`, it need not be what that worker calls itself."""
+        if (link := self._by_name.get(name)) and not link.wire.closed:
+            return link
+        trouble = "its name does not resolve"
+        for address in dict.fromkeys(filter(None, [hint, *(await self._workers.addresses(name) or ())])):
+            try:
+                if not await self._workers.includes(address):
+                    raise ConnectionError("it is not among TETHER_PEERS")
+                if (link := await self._links.to(address)).wire.peer.node == name:
+                    self._by_name = {other: it for other, it in self._by_name.items() if not it.wire.closed}
+                    self._by_name[name] = link
+                if link.wire.peer.node == name or any_name:
+                    return link
+                raise ConnectionError(f"it is {link.wire.peer.node}")
+            except OSError as error:
+                trouble = f"{address}: {error.strerror or error}"
+        raise ConnectionError(trouble)
+
+    def forget(self, attempt: Attempt) -> None:
+        self._sent.pop(attempt.id, None)
+        self.quiet_seconds.pop(attempt.id, None)
+
+    def _report(self, attempt: Attempt) -> Report:
+        return Report(self._driver.node.usage_here(attempt), self.quiet_seconds.get(attempt.id, 0), attempt.settled)
+
+    def _send(self, link: Link, attempt: Attempt) -> None:
+        link.send(Watch(attempt.id, report := self._report(attempt)))
+        if attempt.id in self._driver.node.attempts:
+            self._sent[attempt.id] = report
+
+    def _heard(self, link: Link, state: State) -> None:
+        if self._by_name.get(link.wire.peer.node) is link:
+            self._driver.feed(LeadSaid(link.wire.peer.node, link.wire.peer.incarnation, state))

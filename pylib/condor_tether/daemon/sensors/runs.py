@@ -1,0 +1,100 @@
+"""Starters, the startd's slots, and the exits of processes."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+
+from ...condor import startd, starters
+from ...handles import Cgroup, Pid
+from ...linux import cgroups, holdings, processes
+from ...linux.processes import Process
+from ...ownership.actions import FindStarters, ListSlots, LookInSlot, WatchProcess
+from ...ownership.facts import SlotContents, Snapshot, Starter
+from ...tasks import offload
+from ..host import Host
+
+# The children of a starter this young have the numbers that follow its own.
+YOUNG_SECONDS, MOST_TRIED = 5, 2000
+
+
+async def exit_of(pid: Pid) -> bool:
+    """False if it was gone already. Exits are told in the order in which they happened."""
+    loop = asyncio.get_running_loop()
+    if (pidfd := processes.open_pidfd(pid)) is None:
+        return False
+    exited = loop.create_future()
+    try:
+        loop.add_reader(pidfd, lambda: None if exited.done() else exited.set_result(None))
+        await exited
+    finally:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+    return True
+
+
+class RunFinder:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def watch(self, asked: WatchProcess) -> bool:
+        return await exit_of(asked.pid)
+
+    async def list_slots(self, asked: ListSlots) -> Snapshot:
+        def ask() -> Snapshot:
+            slots = startd.slots(self._host.config.startd_address_file, asked.enforce_if)
+            return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)])
+
+        return await offload(ask)
+
+    async def find_starters(self, asked: FindStarters) -> list[Starter]:
+        def find() -> list[Starter]:
+            table = processes.everyone()
+            return [starter for process in table if (starter := self.describe(process, table))]
+
+        return await offload(find)
+
+    async def look_in_slot(self, asked: LookInSlot) -> SlotContents:
+        def look() -> SlotContents:
+            if not (members := holdings.members(holdings.trace(asked.holding))):
+                return SlotContents({})
+            others = [p for p in processes.everyone() if p.name == "condor_starter" and p.pid != asked.starter]
+            shared = any(starters.slot_of(other) in ("", asked.slot) for other in others if not other.dead)
+            return SlotContents({p.pid: processes.real_uid(p.pid.number) or 0 for p in members}, shared)
+
+        return await offload(look)
+
+    def describe(self, process: Process, table: list[Process] | None = None) -> Starter | None:
+        """If it is a starter of our startd's that serves a job. Call it off the event loop."""
+        slot = (
+            starters.slot_of(process) if not process.dead and starters.is_starter(process, self._host.master) else None
+        )
+        if slot is None:
+            return None
+        below = [p for p in table or _possible_children(process) if p.parent == process.pid.number and not p.dead]
+        uids = {p.pid: processes.real_uid(p.pid.number) for p in below if not p.name.startswith("condor_starter")}
+        children = sorted((pid for pid, uid in uids.items() if uid), key=lambda pid: (pid.start, pid.number))
+        uid, cgroup = (uids[children[0]] or 0, self._job_cgroup(children[0], process.pid)) if children else (0, None)
+        return Starter(process.pid, slot, secrets.token_hex(12), children, uid, cgroup)
+
+    def _job_cgroup(self, child: Pid, starter: Pid) -> Cgroup | None:
+        """The one that HTCondor made, above any that the job has nested in it."""
+        base, path = self._host.jobs_cgroup(), self._host.cgroup_path(child.number)
+        if not cgroups.within(path, base) or cgroups.within(self._host.cgroup_path(starter.number), path):
+            return None
+        parts = path[len(base) + 1 :].split("/")
+        with contextlib.suppress(FileNotFoundError):
+            return cgroups.at("/".join([base, *parts[: 2 if parts[0].endswith(".slice") else 1]])) if parts[0] else None
+        return None
+
+
+def _possible_children(starter: Process) -> list[Process]:
+    """To look at every process would cost each job's start dearly on a full node."""
+    young = time.clock_gettime(time.CLOCK_BOOTTIME) - starter.pid.start / processes.TICKS < YOUNG_SECONDS
+    since = range(starter.pid.number + 1, int(processes.read("/proc/sys/kernel/ns_last_pid") or 0) + 1)
+    if young and 0 < len(since) < MOST_TRIED:
+        return processes.look_at(filter(processes.is_process, since))
+    return processes.everyone()

@@ -1,0 +1,113 @@
+"""Questions about a job whose ad is not on this node. They must not depend on the collector being well."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import re
+import time
+from collections.abc import Awaitable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Callable, TypeVar
+
+from ... import codec
+from ...client.channel import RUN_DIR
+from ...condor import collector, expressions, schedd
+from ...errors import TetherError
+from ...ownership.actions import AskSchedd, Judge
+from ...ownership.facts import Queue
+from ...ownership.records import Job
+from ...tasks import Supervisor, offload, within
+
+T = TypeVar("T")
+SAVED = Path(RUN_DIR, "schedds.json")
+REFRESH, RETRY = 3600, 60
+CONNECT_SECONDS = 3
+MOST_NAMES = 1000
+MOST_QUERIES_AT_ONCE = 4
+
+
+@dataclass
+class _Directory:
+    addresses: dict[str, str] = field(default_factory=dict)
+    # Those that this node has reached. Silence from any other may be a firewall's or a broker's, and means nothing.
+    reached: list[str] = field(default_factory=list)
+
+
+class Schedds:
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._known = supervisor, _Directory()
+        with contextlib.suppress(FileNotFoundError, codec.Malformed):
+            self._known = codec.decode(_Directory, codec.loads(SAVED.read_bytes()))
+        self._next_lookup: dict[str, float] = {}
+        self._turns = asyncio.Semaphore(MOST_QUERIES_AT_ONCE)
+        self._batches: dict[str, tuple[list[Job], Awaitable[list[bool | None]]]] = {}
+
+    def prepare(self, name: str) -> None:
+        """Learn its address while all is well."""
+        if time.monotonic() >= self._next_lookup.get(name, 0):
+            self._next_lookup = dict([*self._next_lookup.items()][-MOST_NAMES:])
+            self._next_lookup[name] = time.monotonic() + RETRY
+            self._supervisor.start(self._look_up(name), expected=(OSError, TetherError))
+
+    async def ask(self, asked: AskSchedd) -> Queue:
+        address = self._known.addresses.get(asked.job.schedd)
+        if address in self._known.reached and not await _host_answers(address):
+            with contextlib.suppress(TetherError):  # it may have moved
+                if await self._look_up(asked.job.schedd) != address:
+                    return await self._query(asked.job, schedd.ask)
+            return Queue.UNREACHABLE
+        return await self._query(asked.job, schedd.ask)
+
+    async def judge(self, asked: Judge) -> bool:
+        """A new expression is asked of all jobs at once, and one process evaluates it for them all."""
+        expression = asked.expression
+        if expression not in self._batches:
+            self._batches[expression] = [], self._supervisor.start(self._evaluate(expression), expected=TetherError)
+        jobs, verdicts = self._batches[expression]
+        jobs.append(asked.job)
+        place = len(jobs) - 1
+        if (verdict := (await asyncio.shield(verdicts))[place]) is not None:
+            return verdict
+        return await self._query(asked.job, lambda job, address: schedd.matches(job, address, expression))
+
+    async def _evaluate(self, expression: str) -> list[bool | None]:
+        await asyncio.sleep(0)
+        return await offload(expressions.verdicts, expression, self._batches.pop(expression)[0])
+
+    async def _query(self, job: Job, question: Callable[[Job, str], T]) -> T:
+        async with self._turns:
+            if not (known := self._known.addresses.get(job.schedd)):
+                return await offload(question, job, await self._look_up(job.schedd))
+            try:
+                return await offload(question, job, known)
+            except TetherError:
+                # It gets a new address when its master restarts.
+                if (address := await self._look_up(job.schedd)) == known:
+                    raise
+            return await offload(question, job, address)
+
+    async def _look_up(self, name: str) -> str:
+        address = self._known.addresses[name] = await offload(collector.schedd_address, name)
+        self._next_lookup[name] = time.monotonic() + REFRESH
+        if address not in self._known.reached and await _host_answers(address):
+            self._known.reached = [*(it for it in self._known.reached if it in self._known.addresses.values()), address]
+        with contextlib.suppress(OSError):
+            SAVED.write_text(codec.dumps(self._known))
+        return address
+
+
+async def _host_answers(address: str) -> bool:
+    """A refusal is an answer. A failure of this node's own, such as a lack of descriptors, is raised."""
+    if not (found := re.match(r"<\[?([0-9A-Fa-f.:]+)\]?:([0-9]+)", address)):
+        raise TetherError(f"{address} is no address")
+    try:
+        (await within(CONNECT_SECONDS, asyncio.open_connection(found[1], int(found[2]))))[1].close()
+    except OSError as error:
+        if isinstance(error, TimeoutError) or error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
+            return False
+        if not isinstance(error, ConnectionError):
+            raise
+    return True

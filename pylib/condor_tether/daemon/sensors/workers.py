@@ -1,0 +1,63 @@
+"""Which addresses are workers. None means that it cannot be told, because some name does not resolve."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+from collections.abc import Iterable
+
+from ...linux import network
+from ...ownership.node import Node
+from ...tasks import Lookups
+from ..alarms import Alarms
+from ..host import Host
+
+DNS_SECONDS = 2
+AT_ONCE = 32
+
+
+class Workers:
+    def __init__(self, host: Host, node: Node, alarms: Alarms) -> None:
+        self._host, self._node, self._alarms = host, node, alarms
+        self._names = Lookups(network.resolve, lifetime=60)
+
+    async def addresses(self, name: str) -> list[str] | None:
+        """While a name does not resolve, its last addresses stand."""
+        try:
+            found = await self._names.get(name, seconds=DNS_SECONDS)
+        except OSError as error:
+            if name in self._host.settings.peers:
+                self._alarms.set("name-unresolved", name, f"{name} in TETHER_PEERS does not resolve ({error})")
+            return None
+        self._alarms.set("name-unresolved", name, "")
+        return found
+
+    async def which(self, address: str, names: Iterable[str]) -> str | None:
+        """The one of the names that has this address, or ""."""
+        names, all_resolved = list(dict.fromkeys(names)), True
+        for first in range(0, len(names), AT_ONCE):
+            batch = names[first : first + AT_ONCE]
+            for name, addresses in zip(batch, await asyncio.gather(*map(self.addresses, batch))):
+                if address in (addresses or ()):
+                    return name
+                all_resolved = all_resolved and addresses is not None
+        return "" if all_resolved else None
+
+    async def includes(self, address: str) -> bool | None:
+        subnets, names = self._configured()
+        if self._host.network.is_local(address) or any(ipaddress.ip_address(address) in subnet for subnet in subnets):
+            return True
+        name = await self.which(address, names)
+        return None if name is None else bool(name)
+
+    def _configured(self) -> tuple[Iterable[network.Subnet], Iterable[str]]:
+        if not self._host.settings.peers:
+            jobs = [attempt.job for attempt in self._node.attempts.values() if attempt.job.parallel]
+            return self._host.network.subnets, (host for job in jobs for host in job.hosts)
+        subnets, names = [], []
+        for peer in self._host.settings.peers:
+            try:
+                subnets.append(ipaddress.ip_network(peer, strict=False))
+            except ValueError:
+                names.append(peer)
+        return subnets, names

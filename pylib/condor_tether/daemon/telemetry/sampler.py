@@ -1,0 +1,213 @@
+"""Measure what each live attempt uses on this node, and pass the figures on: to its lead, or there to its job ad."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass, field
+
+from ...handles import Holding
+from ...linux import cgroups, holdings, processes
+from ...ownership.events import Measured, Observed
+from ...ownership.leases import HEARTBEAT
+from ...ownership.records import Annex, AnnexState, Attempt, Holder, Record, Report, Run
+from ...tasks import Notifier, Supervisor, offload
+from ..driver import Driver
+from ..host import Host
+from ..journal import Journal
+from ..sensors.leads import LeadWatch
+from . import pace
+from .job_ads import JobAds
+from .progress import Progress, is_stalled
+
+UNTIL_WOKEN = 1e9
+
+
+@dataclass
+class _Census:
+    """Counting processes and memory costs more than reading CPU time, and is needless while that stands still."""
+
+    cpu_seconds: float = -1
+    not_before: float = 0
+    first: float = field(default_factory=time.monotonic)
+
+
+class UsageSampler:
+    def __init__(
+        self, host: Host, driver: Driver, journal: Journal, leads: LeadWatch, job_ads: JobAds, supervisor: Supervisor
+    ) -> None:
+        self._host, self._driver, self._node, self._journal = host, driver, driver.node, journal
+        self._leads, self._job_ads, self._supervisor = leads, job_ads, supervisor
+        self._censuses: dict[str, _Census] = {}
+        self._wakers: dict[str, Notifier] = {}
+        self._news: set[str] = set()
+        self._finished: set[str] = set()  # runs whose last CPU time has been read
+        # Attempts that sleep in their own slots, each with those slots and the CPU time that they had then.
+        self._resting: dict[Attempt, tuple[list[Holding], float]] = {}
+        self._measuring = False
+        self.progress: dict[str, Progress] = {}  # by attempt; the health check keeps it
+        self.samples = 0  # while it stands still, so do all attempts' figures
+
+    @property
+    def _slowest_alone(self) -> float:
+        return min(pace.SLOWEST_ALONE, 2 * self._host.settings.sweep_interval)
+
+    def changed(self, record: Record) -> None:
+        if self._measuring:
+            return
+        with contextlib.suppress(OSError):
+            if isinstance(record, Run) and record.ended and record.id not in self._finished:
+                self._finished.add(record.id)
+                self._read_last_cpu(record)
+            elif isinstance(record, Annex) and record.ending:
+                self._count_oom_kills(record)
+        if attempt := record if isinstance(record, Attempt) else self._node.attempts.get(record.attempt):
+            self.attend(attempt)
+
+    def dropped(self, record: Record) -> None:
+        self._censuses.pop(record.id, None)
+        self.progress.pop(record.id, None)
+        self._finished.discard(record.id)
+        self._job_ads.forget(record.id)
+        if isinstance(record, Attempt):
+            self._leads.forget(record)
+
+    def attend(self, attempt: Attempt) -> None:
+        if attempt.id in self._wakers:
+            self._news.add(attempt.id)
+            self._wakers[attempt.id].notify()
+        elif not attempt.ended:
+            self._wakers[attempt.id] = Notifier()
+            self._supervisor.keep(lambda: self._keep_sampling(attempt), "the sampling of a job")
+
+    def _feed(self, event: Measured) -> None:
+        """What is saved because of it is no news to us."""
+        self._measuring = True
+        self._driver.feed(event)
+        self._measuring = False
+
+    def read_cpu(self, part: Holder, at_least: float = 0) -> None:
+        if (cpu_seconds := max(holdings.cpu_seconds(part.holding), at_least)) > part.usage.cpu_seconds:
+            self._feed(Measured(part.id, {"cpu_seconds": cpu_seconds}))
+
+    async def keep_watch_on_the_resting(self) -> None:
+        """One timer for them all: waking up costs more than the look."""
+        while True:
+            await self._host.reconfigured.wait(self._slowest_alone)
+            for attempt, (held, cpu_seconds) in self._resting.items():
+                with contextlib.suppress(OSError):
+                    if sum(map(holdings.cpu_seconds, held)) != cpu_seconds:
+                        self.attend(attempt)
+
+    async def _keep_sampling(self, attempt: Attempt) -> None:
+        pause = cpu_seconds = 0.0
+        while not attempt.ended:
+            self._news.discard(attempt.id)
+            with contextlib.suppress(OSError):  # the figures stay as they were until the next round
+                await self._sample(attempt)
+            previous, cpu_seconds = cpu_seconds, self._node.usage_here(attempt).cpu_seconds
+            idle = cpu_seconds == previous
+            pause = self._pause(attempt, pause, idle)
+            self.samples += 1
+            await asyncio.sleep(pace.FASTEST / 2)
+            wait = UNTIL_WOKEN if idle and pause >= self._slowest_alone and self._put_to_rest(attempt) else pause
+            await self._wakers[attempt.id].until(lambda: attempt.id in self._news, wait - pace.FASTEST / 2)
+            self._resting.pop(attempt, None)
+        del self._wakers[attempt.id]
+        self._news.discard(attempt.id)
+
+    async def _sample(self, attempt: Attempt) -> None:
+        for part in list(self._node.parts.get(attempt.id, ())):
+            if _is_live(part):
+                self.read_cpu(part)
+                await self._count(part)
+                if isinstance(part, Annex):
+                    self._count_oom_kills(part)
+        quiet_seconds = self.progress[attempt.id].quiet_seconds if attempt.id in self.progress else 0
+        if not self._node.leads(attempt):
+            self._leads.quiet_seconds[attempt.id] = quiet_seconds
+            self._leads.report(attempt)
+            return
+        now = time.monotonic()
+        reports = [Report(quiet_seconds=quiet_seconds, heard=now), *attempt.reports.values()]
+        stalled = is_stalled(reports, self._host.settings.stall_after, 3 * HEARTBEAT, now) and not attempt.suspended
+        stopped = any(run.leads and _is_stopped(run) for run in self._node.runs_of(attempt))
+        if (stopped, stalled) != (attempt.suspended, attempt.stalled):
+            self._driver.feed(Observed(attempt.id, stopped, stalled))
+        self._job_ads.update(attempt)
+
+    def _pause(self, attempt: Attempt, last: float, idle: bool) -> float:
+        age = time.time() - attempt.since
+        if attempt.reports or self._node.annexes_of(attempt):
+            return pace.after_sample(age, len(attempt.job.hosts))
+        pause = pace.after_sample_alone(age, len(self._wakers) - len(self._resting))
+        return min(max(pause, 2 * last if idle else 0), self._slowest_alone)
+
+    def _put_to_rest(self, attempt: Attempt) -> bool:
+        """Only a cgroup's CPU time shows, without a round, that nothing has happened."""
+        runs = [run for run in self._node.runs_of(attempt) if not run.ended]
+        if attempt.reports or self._node.annexes_of(attempt) or attempt.suspended:
+            return False
+        if not runs or not all(run.holding.cgroup and self._is_counted(run) for run in runs):
+            return False
+        self._resting[attempt] = [run.holding for run in runs], sum(run.usage.cpu_seconds for run in runs)
+        return True
+
+    def _is_counted(self, part: Holder) -> bool:
+        """Whether it has used no CPU time since its processes and memory were counted."""
+        census = self._censuses.get(part.id)
+        return bool(census and census.cpu_seconds == part.usage.cpu_seconds and not part.holding.by_lineage)
+
+    async def _count(self, part: Holder) -> None:
+        census, now, before = self._censuses.setdefault(part.id, _Census()), time.monotonic(), part.holding
+        if now < census.not_before or self._is_counted(part):
+            return
+        cpu_seconds = part.usage.cpu_seconds
+        after, count, memory, cost = await offload(_count_and_cost, before)
+        peaks = {
+            "peak_processes": max(part.usage.peak_processes, count),
+            "peak_memory": max(part.usage.peak_memory, memory),
+        }
+        self._feed(Measured(part.id, {"processes": count if _is_live(part) else 0, **peaks}, True, (before, after)))
+        parts = sum(map(_is_live, self._node.holders()))
+        census.cpu_seconds = cpu_seconds
+        census.not_before = now + pace.after_census(now - census.first, cost, parts, after.by_lineage)
+
+    def _count_oom_kills(self, annex: Annex) -> None:
+        cgroup = annex.holding.cgroup
+        kills = cgroups.figures(cgroup, "memory.events").get("oom_kill", 0) if cgroup and annex.limited else 0
+        if kills > annex.usage.oom_kills:
+            limit = annex.limits.memory_mb if annex.limits else 0
+            notice = f"a process was killed on {self._host.name} for exceeding the job's {limit} MB there"
+            self._feed(Measured(annex.id, {"oom_kills": kills, "notice": notice}, save=True))
+            self._journal.note("oom", self._node.attempts[annex.attempt], count=kills, limit_mb=limit)
+
+    def _read_last_cpu(self, run: Run) -> None:
+        """The starter is about to remove the cgroup. If it has, it has also reaped the job and counted its time."""
+        starter = processes.find(run.starter) if run.mains and not holdings.cpu_seconds(run.holding) else None
+        self.read_cpu(run, at_least=starter.reaped_cpu if starter else 0)
+
+
+def _is_live(part: Holder) -> bool:
+    return not part.ended if isinstance(part, Run) else part.state is AnnexState.OPEN
+
+
+def _is_stopped(run: Run) -> bool:
+    if run.ended:
+        return False
+    if run.holding.cgroup and not run.holding.cgroup.ours:
+        return bool(cgroups.figures(run.holding.cgroup, "cgroup.events").get("frozen"))
+    return any(process and process.state == "T" for process in map(processes.find, run.mains))
+
+
+def _count_and_cost(holding: Holding) -> tuple[Holding, int, int, float]:
+    """Memory is without the page cache. The cost is in CPU time: on a busy node, the time that passes says little."""
+    began, holding = time.thread_time(), holdings.trace(holding)
+    charged = cgroups.figures(holding.cgroup, "memory.stat") if holding.cgroup and not holding.by_lineage else {}
+    if charged:
+        count, memory = len(holdings.numbers(holding)), charged["anon"] + charged["shmem"]
+    else:
+        members = holdings.members(holding)
+        count, memory = len(members), sum(process.memory for process in members)
+    return holding, count, memory, time.thread_time() - began

@@ -1,0 +1,127 @@
+"""The daemon's own state, for `status`, `doctor` and the slot ads."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import os
+from typing import Any
+
+from ... import __version__, codec
+from ...client.channel import switched_off
+from ...condor import attributes
+from ...ownership.node import Node
+from ...ownership.records import AnnexState
+from ...peers.server import PeerServer
+from ..alarms import Alarms
+from ..host import Host
+from ..journal import Journal
+from .health import Health
+from .sampler import UsageSampler
+
+# The probe's request is held this long while nothing changes. Slots' figures are looked at only that often, too.
+HOLD_SECONDS = 10
+# Each look costs in proportion to the runs, so the hold grows by as much again for each this many.
+RUNS_A_HOLD = 32
+
+
+class Status:
+    def __init__(
+        self,
+        host: Host,
+        node: Node,
+        journal: Journal,
+        alarms: Alarms,
+        sampler: UsageSampler,
+        health: Health,
+        server: PeerServer,
+    ) -> None:
+        self._host, self._node, self._journal, self._alarms = host, node, journal, alarms
+        self._sampler, self._health, self._server = sampler, health, server
+        self._cached: tuple[object, dict[str, Any]] = (None, {})
+
+    def summary(self) -> dict[str, Any]:
+        host, tree, problem = self._host, self._host.tree, self._problem()
+        return {
+            "version": __version__,
+            "pid": os.getpid(),
+            "node": host.name,
+            "mode": host.settings.mode,
+            "enforce_if": host.settings.enforce_if,
+            "off": switched_off(),
+            "healthy": not problem,
+            "problem": problem,
+            "peer_port": host.settings.peer_port,
+            "listening": bool(self._server.port),
+            "tracking": "lineage" if not tree else "private-cgroup2" if tree.private else "cgroup2",
+            "controllers": tree.controllers() if tree else [],
+            "settings_errors": host.config.errors,
+            "alarms": [codec.encode(alarm) for alarm in self._alarms.current()],
+            "runs": len(self._node.live_runs()),
+            "attempts": sum(not attempt.ended for attempt in self._node.attempts.values()),
+            "annexes": sum(annex.state is not AnnexState.CLOSED for annex in self._node.annexes.values()),
+            "suspects": len(self._node.suspects),
+            "stalled": sum(a.stalled and self._node.leads(a) for a in self._node.attempts.values()),
+            "ghosts": len(self._health.ghosts),
+            "withheld": [{"slot": slot, "reason": reason} for slot, reason in self._node.withheld().items()],
+        }
+
+    async def slot_ads(self, version: str) -> dict[str, Any]:
+        ads = self._ads()
+        if ads["version"] == version:
+            before = self._outline()
+            for _ in range(HOLD_SECONDS // 2 * (1 + len(ads["slots"]) // RUNS_A_HOLD)):
+                await asyncio.sleep(2)
+                if self._outline() != before:
+                    break
+            ads = self._ads()
+        return {"version": ads["version"]} if ads["version"] == version else ads
+
+    def _outline(self) -> object:
+        """Cheap to make, and changes with all but the figures."""
+        return self._node_lines(), self._journal.counts.copy(), len(self._node.latest)
+
+    def _problem(self) -> str:
+        problems = [
+            "switched off" if switched_off() else "",
+            *self._host.config.errors,
+            "" if self._server.port else f"cannot listen on port {self._host.settings.peer_port}",
+            *self._node.withheld().values(),
+            *(alarm.text for alarm in self._alarms.current()),
+        ]
+        return next(filter(None, problems), "")
+
+    def _node_lines(self) -> str:
+        problem = self._problem()
+        return attributes.lines(
+            {
+                "TetherVersion": __version__,
+                "TetherMode": self._host.settings.mode,
+                "TetherHealthy": not problem,
+                "TetherProblem": problem[:300],
+                "TetherSuspects": len(self._node.suspects),
+                "TetherWithheldSlots": ",".join(map(str, self._node.withheld())),
+            }
+        )
+
+    def _ads(self) -> dict[str, Any]:
+        state = (self._outline(), self._sampler.samples, self._health.ghosts)
+        if self._cached[0] != state:
+            self._cached = state, self._make_ads()
+        return self._cached[1]
+
+    def _make_ads(self) -> dict[str, Any]:
+        slots = {}
+        for run in self._node.latest.values():
+            if run.slot_name and (attempt := self._node.attempts.get(run.attempt)):
+                # Only node 0's slot has the job's figures, so that they can be summed over a pool.
+                figures = attributes.of_attempt(attempt, self._node.usage_everywhere(attempt)) if run.leads else {}
+                ghost = self._health.ghosts.get(run.id, "")
+                own: attributes.Attributes = {
+                    "TetherAttempt": attempt.id,
+                    "TetherGhost": bool(ghost),
+                    "TetherGhostReason": ghost,
+                }
+                slots[run.slot_name] = attributes.lines({**figures, **own})
+        ads = {"node": self._node_lines(), "slots": slots}
+        return {**ads, "version": hashlib.sha256(codec.dumps(ads).encode()).hexdigest()[:16]}

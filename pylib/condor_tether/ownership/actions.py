@@ -1,0 +1,308 @@
+"""What the core returns: orders to record and to reply, questions for the sensors, and acts for the enforcer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, Optional, TypeVar, Union
+
+from ..handles import Account, Cgroup, Holding, IpcObject, Pid
+from .facts import Finding, Outcome, Queue, SlotContents, Snapshot, Socket, SocketOwner, Starter, State, Survey
+from .policy import Proof
+from .records import Attempt, Job, Limits, Record
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Save:
+    record: Record
+
+
+@dataclass(frozen=True)
+class Drop:
+    record: Record
+
+
+@dataclass(frozen=True)
+class Note:
+    """A line for the journal."""
+
+    kind: str
+    attempt: Optional[Attempt]
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Alarm:
+    code: str
+    subject: str
+    text: str = ""  # none clears it
+
+
+@dataclass(frozen=True)
+class Reply:
+    ticket: int
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Tell:
+    """To the nodes that watch the attempt."""
+
+    state: State
+
+
+@dataclass(frozen=True)
+class WakeAt:
+    time: float
+
+
+class Request(Generic[T]):
+    """Comes back in an `Answer`, with a T or an `Unknown`."""
+
+    alarm = "cannot-tell"  # if it keeps failing
+    longest_pause = 30.0  # between two tries
+
+
+@dataclass(frozen=True)
+class WatchProcess(Request[bool]):
+    """Answered when it has exited: whether it was seen to, rather than found gone."""
+
+    pid: Pid
+    longest_pause = 2.0
+
+
+@dataclass(frozen=True)
+class ListSlots(Request[Snapshot]):
+    enforce_if: str
+    starters: list[Pid]
+    longest_pause = 1.0
+
+
+class FindStarters(Request[list[Starter]]):
+    longest_pause = 1.0
+
+
+@dataclass(frozen=True)
+class Sweep(Request[Survey]):
+    holdings: dict[str, Holding]  # of two that hold a process, the first counts
+    slots: set[str]  # those of them that are live runs
+    suspects: dict[str, Holding]
+    starters: set[Pid]  # that are known, like the logins
+    logins: set[Pid]
+    marked_uids: set[int]  # that have a run, and so a marker
+    urgent_uids: set[int]  # whose attempts have just ended
+    longest_pause = 2.0
+
+
+@dataclass(frozen=True)
+class LookUpAccount(Request[Account]):
+    user: str | int
+    groups: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class AskSource(Request[Finding]):
+    """Whose is this connection? An uncertain finding is final, and comes only once the connection has closed."""
+
+    connection: str
+    uid: int
+    closed: bool
+    alarm = ""
+
+
+@dataclass(frozen=True)
+class IsSubmitHost(Request[bool]):
+    address: str
+    alarm = ""
+
+
+@dataclass(frozen=True)
+class WhichHost(Request[str]):
+    """The one of the hosts that has this address, or ""."""
+
+    address: str
+    hosts: list[str]
+    alarm = ""
+
+
+@dataclass(frozen=True)
+class FindSocket(Request[Optional[Socket]]):
+    connection: str
+    within: Optional[list[Holding]]  # narrows the search of other network namespaces
+
+
+@dataclass(frozen=True)
+class FindOwner(Request[Optional[SocketOwner]]):
+    socket: Socket
+    holdings: dict[str, Holding]
+    marked_uids: set[int]
+
+
+@dataclass(frozen=True)
+class AskSchedd(Request[Queue]):
+    job: Job
+
+
+@dataclass(frozen=True)
+class Judge(Request[bool]):
+    """Is the expression true of this job, of which the startd has no ad?"""
+
+    expression: str
+    job: Job
+
+
+@dataclass(frozen=True)
+class KeepWatch(Request[None]):
+    """Send the lead this node's figures, and listen for that long. What it says comes as `LeadSaid`."""
+
+    attempt: Attempt
+    seconds: float
+    alarm = ""
+    longest_pause = 2.0
+
+
+@dataclass(frozen=True)
+class SignOff(Request[None]):
+    attempt: Attempt
+
+
+@dataclass(frozen=True)
+class AwaitRunsOn(Request[None]):
+    """Answered when every run of the attempt on that host is over."""
+
+    host: str
+    attempt: str
+    alarm = ""
+    longest_pause = 4.0
+
+
+@dataclass(frozen=True)
+class AwaitCleanAt(Request[None]):
+    """Answered when the job's previous lead says that its earlier attempts are gone."""
+
+    host: str
+    job: Job
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LookInSlot(Request[SlotContents]):
+    holding: Holding
+    slot: str
+    starter: Pid
+
+
+@dataclass(frozen=True)
+class AwaitQuiet(Request[Outcome]):
+    """Done if, within that time, only sshd's own processes are left."""
+
+    holding: Holding
+    seconds: float
+
+
+@dataclass(frozen=True)
+class ListProcesses(Request[Outcome]):
+    """Name its processes in journal lines like this one."""
+
+    holding: Holding
+    line: Note
+
+
+class Act(Request[Outcome]):
+    """Only the enforcer carries one out."""
+
+    alarm = "act-failed"
+    longest_pause = 5.0
+
+
+@dataclass(frozen=True)
+class MakeCgroup(Act):
+    name: str
+    uid: int
+
+
+@dataclass(frozen=True)
+class RemoveCgroup(Act):
+    """Done if the holding was empty."""
+
+    holding: Holding
+
+
+@dataclass(frozen=True)
+class Admit(Act):
+    """Move these, their descendants and the session into a cgroup of ours. What cannot be moved is followed."""
+
+    holding: Holding
+    roots: list[Pid]
+    session: Optional[int] = None
+    ticket: Optional[int] = None  # while this caller waits, the one root has started nothing
+    proof: Optional[Proof] = None  # for strays, which lose the limits that they had
+
+
+@dataclass(frozen=True)
+class MoveToSlot(Act):
+    """HTCondor kills what is in its cgroups, so to move a login there is to enforce."""
+
+    cgroup: Cgroup
+    mains: list[Pid]  # while one of these lives, the cgroup is not yet the next job's
+    root: Pid
+    ticket: int
+    proof: Proof
+
+
+@dataclass(frozen=True)
+class Regulate(Act):
+    holding: Holding
+    limits: Limits
+    swap: bool
+    frozen: bool
+    thaw: bool
+    proof: Proof
+
+
+@dataclass(frozen=True)
+class Signal(Act):
+    holding: Holding
+    number: int
+    older_ipc: list[IpcObject]
+    proof: Proof
+    line: Optional[Note]
+
+
+@dataclass(frozen=True)
+class Kill(Act):
+    """Done if the holding is empty afterwards. Before the grace period is over, only sshd's own may be killed."""
+
+    holding: Holding
+    grace_over: bool
+    proof: Proof
+    line: Optional[Note]
+
+
+@dataclass(frozen=True)
+class ClearIpc(Act):
+    objects: list[IpcObject]
+    proof: Proof
+    line: Note
+
+
+@dataclass(frozen=True)
+class RemoveNamespaces(Act):
+    namespaces: list[str]
+    since: float
+    proof: Proof
+    line: Note
+
+
+@dataclass(frozen=True)
+class Refuse(Act):
+    """A login, or with no root a job that is about to start. Done unless its caller has stopped waiting."""
+
+    root: Optional[Pid]
+    ticket: int
+    proof: Proof
+    line: Note
+
+
+Action = Union[Save, Drop, Note, Alarm, Reply, Tell, WakeAt, Request[Any]]

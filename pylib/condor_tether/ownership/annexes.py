@@ -1,0 +1,302 @@
+"""An annex's life: taking processes in, its limits and its freezer, and the ending sequence."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import Callable
+
+from ..handles import Holding
+from ..text import count
+from . import runs
+from .actions import AwaitQuiet, ClearIpc, Kill, ListProcesses, MakeCgroup, Note, Regulate, RemoveCgroup, Signal
+from .facts import Outcome, Snapshot, Unknown
+from .node import Node
+from .policy import Proof
+from .records import Annex, Attempt, Limits
+from .records import AnnexState as State
+
+LOOK_SECONDS = 1
+LIMITS_PATIENCE = 5
+# A sweep would slow down the exit of a crowd.
+CROWD, CROWD_SECONDS = 500, 2
+
+
+class Step(Enum):
+    END = auto()  # its attempt is over, and the policy has no objection
+    SPARE = auto()  # its attempt is over, and the policy has one
+    SIGNALLED = auto()
+    WAITED = auto()  # the grace period is over, or only sshd is left
+    RESUMED = auto()  # something of the user's has turned up within the grace period
+    SURVIVED = auto()
+    EMPTIED = auto()
+    CLEARED = auto()
+    FOUND = auto()  # processes have come in that are due a signal and a grace period
+    LATE = auto()  # a login that began after the end has come in, and shares the annex's one grace period
+
+
+TRANSITIONS = {
+    State.OPEN: {Step.END: State.SIGNALLING, Step.SPARE: State.LEFT},
+    State.LEFT: {Step.END: State.SIGNALLING, Step.EMPTIED: State.CLOSED},
+    State.SIGNALLING: {Step.SIGNALLED: State.GRACE, Step.SPARE: State.LEFT},
+    State.GRACE: {Step.WAITED: State.KILLING, Step.SPARE: State.LEFT},
+    State.KILLING: {
+        Step.RESUMED: State.GRACE,
+        Step.SURVIVED: State.UNKILLABLE,
+        Step.EMPTIED: State.CLEARING,
+        Step.SPARE: State.LEFT,
+    },
+    State.UNKILLABLE: {Step.EMPTIED: State.CLEARING, Step.SPARE: State.LEFT},
+    State.CLEARING: {Step.CLEARED: State.CLOSED, Step.FOUND: State.OPEN, Step.LATE: State.GRACE},
+    State.CLOSED: {Step.FOUND: State.OPEN, Step.LATE: State.GRACE},
+}
+
+
+def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
+    """The attempt's annex for that user. It is not closed before `entered` has been called."""
+    new = Annex(attempt.id, uid, route=route, limits=None if attempt.job.slots_on(node.name) else of_source)
+    annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
+    annex.entering += 1
+    annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
+    _reopen(node, annex, late)
+    node.touch(annex)
+    return annex
+
+
+def adopt(node: Node, annex: Annex) -> Annex:
+    if node.unclaimed.pop(annex.id, None):
+        node.suspects.pop(annex.id, None)
+        node.alarm("annex-unknown", annex.id)
+    node.annexes[annex.id] = annex
+    node.parts.setdefault(annex.attempt, []).append(annex)
+    node.touch(annex)
+    return annex
+
+
+def is_ready(node: Node, subject: object, annex: Annex) -> bool:
+    """Whether it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
+    limited = annex.limits is not None and not node.is_out(annex, Regulate)
+    ready = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
+    if ready and (limited or not node.before(annex.limited_by, subject)):
+        return True
+    node.wait(subject)
+    return False
+
+
+def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
+    """`newcomers`, unless they began after the end, are due the signal that the others may have had."""
+    annex.entering -= 1
+    annex.unlisted = annex.state is State.LEFT
+    if newcomers and (annex.state is State.GRACE or node.is_out(annex, Signal)):
+        for session in newcomers.sessions or [None]:
+            annex.unsignalled = annex.unsignalled.following(newcomers.family, session)
+    node.save(annex)
+
+
+def advance(node: Node, annex: Annex) -> None:
+    attempt = node.attempts[annex.attempt]
+    if annex.state is State.CLOSED:
+        return
+    if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
+        node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
+    if annex.limits is None:
+        _find_limits(node, annex, attempt)
+    proof = node.proof(annex, annex.uid, attempt)
+    objection = node.policy.objection(proof)
+    if isinstance(objection, Unknown):
+        return
+    if annex.holding != Holding() or annex.made:
+        _regulate(node, annex, attempt, proof, enforced=not objection)
+    if attempt.ended and not _step(node, annex, Step.SPARE if objection else Step.END):
+        _STAGES[annex.state](node, annex, attempt, proof)
+
+
+def _step(node: Node, annex: Annex, step: Step) -> bool:
+    """The one place where an annex changes its state. A step that the table lacks is outdated, and does nothing."""
+    if not (state := TRANSITIONS[annex.state].get(step)):
+        return False
+    if annex.state is State.UNKILLABLE:
+        node.alarm("unkillable", annex.id)
+    annex.state, annex.unlisted, annex.next_look = state, state is State.LEFT, 0
+    node.save(annex)
+    return True
+
+
+def _reopen(node: Node, annex: Annex, late: bool) -> None:
+    if _step(node, annex, Step.LATE if late and annex.deadline else Step.FOUND):
+        annex.overdue = annex.state is State.GRACE and node.now >= annex.deadline
+
+
+def _made(node: Node, annex: Annex, outcome: Outcome) -> None:
+    if not (annex.holding.cgroup or annex.holding.by_lineage):
+        annex.older_ipc = outcome.ipc
+    annex.holding = replace(annex.holding, cgroup=outcome.holding.cgroup or annex.holding.cgroup)
+    annex.made, annex.applied = True, None
+    node.save(annex)
+
+
+def _find_limits(node: Node, annex: Annex, attempt: Attempt) -> None:
+    """Those of the job's slots on this node together. If one of them is not there, it has none."""
+    names = attempt.job.slots_on(node.name)
+    known = {run.slot_name: (run.slot_id, run.limits) for run in node.runs_of(attempt)}
+    if not known.keys() >= set(names):
+        annex.limits_since = annex.limits_since or node.now
+        if not isinstance(told := runs.slots(node, annex, annex.limits_since), Snapshot):
+            if told:
+                annex.limits_since = node.now + LIMITS_PATIENCE
+                node.before(annex.limits_since, annex)
+            return
+        known = {slot.name: (slot.id, slot.limits) for slot in told.slots if not slot.partitionable}
+    each = [known[name][1] for name in names] if known.keys() >= set(names) else []
+    annex.limits = Limits(sum(slot.memory_mb for slot in each), sum(slot.cpus for slot in each))
+    annex.slot_ids = sorted({known[name][0] for name in names if name in known})
+    node.save(annex)
+
+
+def _regulate(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: bool) -> None:
+    policy, full = node.policy, (annex.limits if enforced else None) or Limits()
+    limits = Limits(full.memory_mb * policy.limits_memory, full.cpus * policy.limits_cpu)
+    wanted = limits, not policy.limits_swap, enforced and attempt.suspended
+    if wanted == annex.applied or node.is_out(annex, Regulate):
+        return
+    if wanted[2] and not annex.frozen:
+        annex.frozen = True
+        node.save(annex)
+
+    def applied(outcome: Outcome) -> None:
+        annex.applied, annex.limited, annex.frozen = (
+            wanted if cgroup == annex.holding.cgroup else None,
+            outcome.done,
+            wanted[2],
+        )
+        node.save(annex)
+
+    annex.applied, cgroup = None, annex.holding.cgroup
+    node.ask(annex, Regulate(annex.holding, *wanted, annex.frozen, proof), applied, lambda _: node.stir())
+
+
+def _on(node: Node, annex: Annex, then: Callable[[Outcome], object]) -> Callable[[Outcome], None]:
+    """Keep what the look or the act has found out about the annex's processes, whatever its state is by then."""
+    before = annex.holding
+
+    def answered(outcome: Outcome) -> None:
+        node.retrace(annex, before, outcome.holding)
+        then(outcome)
+
+    return answered
+
+
+def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    def signalled(outcome: Outcome) -> None:
+        annex.held_ipc = list(dict.fromkeys([*annex.held_ipc, *outcome.ipc]))
+        attempt.namespaces = sorted({*attempt.namespaces, *outcome.namespaces})
+        annex.crowd_until = node.now + CROWD_SECONDS * (outcome.count > CROWD)
+        if annex.state is State.SIGNALLING:
+            annex.deadline = node.now + node.policy.grace(attempt.job)
+            _step(node, annex, Step.SIGNALLED)
+
+    number = attempt.job.kill_signal
+    line = Note("ended", attempt, {"signal": number})
+    if annex.state is State.SIGNALLING:
+        node.ask(annex, Signal(annex.holding, number, annex.older_ipc, proof, line), _on(node, annex, signalled))
+    elif annex.unsignalled.by_lineage and not node.is_out(annex, Signal):
+        newcomers, annex.unsignalled = annex.unsignalled, Holding()
+        node.ask(annex, Signal(newcomers, number, annex.older_ipc, proof, line), signalled)
+
+
+def _is_expecting(node: Node, annex: Annex) -> bool:
+    """A login that arrives now may be a rank saving its state, so it is waited for even while it runs nothing."""
+    late = (node.logins.get(login.root) for login in annex.logins if login.after_end)
+    return bool(annex.entering) or any(login and not login.closed for login in late)
+
+
+def _await_exits(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    _signal(node, annex, attempt, proof)
+    if not node.before(annex.deadline, annex):
+        _step(node, annex, Step.WAITED)
+    elif not _is_expecting(node, annex):
+        look = AwaitQuiet(annex.holding, min(annex.deadline - node.now, LOOK_SECONDS))
+        node.ask(annex, look, _on(node, annex, lambda outcome: outcome.done and _step(node, annex, Step.WAITED)))
+
+
+def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    grace_over = node.now >= annex.deadline
+
+    def killed(outcome: Outcome) -> None:
+        if outcome.done:
+            _remove(node, annex, lambda removed: None)
+        elif not grace_over:
+            _step(node, annex, Step.RESUMED)
+        elif annex.state is State.UNKILLABLE or _step(node, annex, Step.SURVIVED):
+            text = f"job {attempt.job.id} left {count(outcome.count, 'process')} that cannot be killed"
+            node.alarm("unkillable", annex.id, f"{text} ({outcome.states})")
+
+    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)):
+        return
+    if not grace_over and _is_expecting(node, annex):
+        _step(node, annex, Step.RESUMED)
+    elif not node.before(annex.next_look, annex):
+        annex.next_look = node.now + LOOK_SECONDS / 10
+        line = Note("killed", attempt, {"late": annex.overdue}) if annex.state is State.KILLING else None
+        kill = Kill(annex.holding, grace_over, proof, line)
+        node.ask(annex, kill, _on(node, annex, killed), about=(Kill, grace_over))
+
+
+def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
+    def removed(outcome: Outcome) -> None:
+        then(outcome)
+        if outcome.done:
+            cpu_seconds = max(annex.usage.cpu_seconds, outcome.cpu_seconds)
+            annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, processes=0)
+            annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
+            annex.made = annex.limited = annex.frozen = False
+            if _step(node, annex, Step.EMPTIED) and annex.entering:
+                _reopen(node, annex, late=True)
+        node.stir()
+
+    if not annex.entering:
+        node.ask(annex, RemoveCgroup(annex.holding), _on(node, annex, removed), lambda _: node.stir())
+
+
+def _clear(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    def cleared(_: object) -> None:
+        if annex.state is State.CLEARING:
+            annex.held_ipc, annex.older_ipc = [], []
+            _step(node, annex, Step.CLEARED)
+
+    if annex.held_ipc:
+        node.ask(annex, ClearIpc(annex.held_ipc, proof, Note("ipc", attempt, {})), cleared)
+    else:
+        cleared(None)
+
+
+def _leave(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    """Name what enforcing would have ended, and go on counting what it uses."""
+
+    def listed(outcome: Outcome) -> None:
+        annex.unlisted, annex.cpu_at_end = False, annex.cpu_at_end or outcome.cpu_seconds
+        node.save(annex)
+
+    def counted(outcome: Outcome) -> None:
+        burnt = outcome.cpu_seconds - annex.cpu_at_end
+        annex.next_look = float("inf")  # each sweep asks for the next
+        if burnt - annex.cpu_leaked > (0.5 if outcome.done else max(0.5, annex.cpu_leaked / 20)):
+            annex.cpu_leaked = burnt
+            node.save(annex)
+            node.note("leak", attempt, cpu_seconds=round(burnt, 1))
+
+    if annex.unlisted:
+        node.ask(annex, ListProcesses(annex.holding, Note("would-end", attempt, {})), _on(node, annex, listed))
+    elif node.now >= annex.next_look:
+        _remove(node, annex, counted)
+
+
+_STAGES = {
+    State.LEFT: _leave,
+    State.SIGNALLING: _signal,
+    State.GRACE: _await_exits,
+    State.KILLING: _kill,
+    State.UNKILLABLE: _kill,
+    State.CLEARING: _clear,
+}

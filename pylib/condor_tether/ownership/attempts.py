@@ -1,0 +1,91 @@
+"""How an attempt becomes known, whether it is enforced, and how it ends. Only `end` ever ends one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from .actions import Judge
+from .facts import Origin, State
+from .node import Node
+from .records import NAMELESS, REASONS, Attempt, Job, Lease
+
+VERDICTS_KEPT = 4
+
+
+def end(node: Node, attempt: Attempt, reason: str) -> None:
+    if attempt.ended:
+        return
+    attempt.ended, attempt.ended_at = reason, node.now
+    attempt.suspended = attempt.stalled = False
+    for part in node.parts.get(attempt.id, ()):
+        node.accounts.pop(part.uid, None)  # the user may have joined an exempt group since
+    node.save(attempt)
+    node.note("attempt-ended", attempt, reason=reason, evidence=REASONS.get(reason, reason), lead=attempt.lead)
+
+
+def learn(node: Node, news: Attempt) -> Attempt | None:
+    """An attempt has shown itself, by a run or a login. None if that contradicts what is known under its id."""
+    if known := node.attempts.get(news.id):
+        return known if (known.job.key, known.lead) == (news.job.key, news.lead) else None
+    for other in node.attempts_of(news.job.key):
+        doubt(node, other)
+    news.heard = node.now
+    node.attempts[news.id] = news
+    node.save(news)
+    return news
+
+
+def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
+    """The source's word counts for whose the login is. For the attempt's start and end, only if it is the lead."""
+    job = origin.job if source == origin.lead else replace(origin.job, started=0)
+    news = Attempt(origin.attempt, job, origin.lead, origin.lead_address, node.wall_clock)
+    news.lead_incarnation = origin.lead_incarnation
+    attempt = learn(node, news)
+    if attempt and origin.ended and source == attempt.lead != node.name:
+        amend(node, attempt, enforced=origin.job.enforced)
+        end(node, attempt, origin.ended)
+    return attempt
+
+
+def doubt(node: Node, attempt: Attempt) -> None:
+    """That another attempt has superseded this one is only the schedd's to say, so it is asked."""
+    if not attempt.ended and not attempt.lease.doubted:
+        attempt.lease = Lease(attempt.lease.unknown_to_lead, True, cut_off_since=attempt.lease.cut_off_since)
+        node.touch(attempt)
+
+
+def amend(node: Node, attempt: Attempt, verdicts: dict[str, bool] | None = None, **fields: object) -> None:
+    kept = dict([*{**attempt.job.verdicts, **(verdicts or {})}.items()][-VERDICTS_KEPT:])
+    if kept != attempt.job.verdicts or any(getattr(attempt.job, name) != value for name, value in fields.items()):
+        attempt.job = replace(attempt.job, verdicts=kept, **fields)  # type: ignore[arg-type]
+        node.save(attempt)
+
+
+def judge(node: Node, attempt: Attempt) -> None:
+    """Keep the job's verdict in step with TETHER_ENFORCE_IF. The startd gives it for a job in a slot here."""
+    job, expression = attempt.job, node.policy.settings.enforce_if
+    verdict = False if expression and job.id == NAMELESS else node.policy.verdict(job)
+    if verdict is None:
+        in_slot = not attempt.ended and any(not run.ended for run in node.runs_of(attempt))
+        matters = (job.enforced or not attempt.ended) and (node.annexes_of(attempt) or node.leads(attempt))
+        if matters and not in_slot:
+            node.ask(attempt, Judge(expression, job), lambda given: amend(node, attempt, {expression: given}))
+    elif attempt.ended:
+        # What was audited at its end stays so, or a wider expression would end old leftovers unannounced.
+        amend(node, attempt, enforced=job.enforced and verdict)
+    elif node.leads(attempt):
+        amend(node, attempt, enforced=verdict)
+
+
+def for_peers(node: Node, attempt: Attempt) -> tuple[Job, str]:
+    """The job, and why the attempt has ended. A lead keeps the end to itself until it knows whether to enforce it."""
+    if node.leads(attempt) and attempt.job.enforced and not node.policy.covers(attempt.job):
+        undecided = node.policy.verdict(attempt.job) is None and attempt.job.id != NAMELESS
+        return replace(attempt.job, enforced=False), "" if undecided else attempt.ended
+    return attempt.job, attempt.ended
+
+
+def state_of(node: Node, attempt: Attempt) -> State:
+    job, ended = for_peers(node, attempt)
+    enforced = job.enforced if ended or job is attempt.job else None
+    return State(attempt.id, True, ended, attempt.suspended, attempt.stalled, job.started, enforced, job.verdicts)

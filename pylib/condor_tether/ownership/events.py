@@ -1,0 +1,127 @@
+"""What the core takes. One with a ticket is a caller that waits for a `Reply`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+from ..handles import Holding, Pid
+from .actions import Request
+from .facts import NewLogin, Starter, State
+from .policy import Policy
+from .records import Record, Report
+
+
+class Event:
+    pass
+
+
+class Tick(Event):
+    """The time of a `WakeAt` has come."""
+
+
+@dataclass(frozen=True)
+class Restored(Event):
+    records: list[Record]
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Configured(Event):
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Answer(Event):
+    request: Request[Any]
+    result: Any
+
+
+@dataclass(frozen=True)
+class RunStarting(Event):
+    """The wrapper has called, or without one the prepare hook."""
+
+    ticket: int
+    starter: Starter
+    wrapper: Optional[Pid] = None
+    hint: str = ""
+    chirp: str = ""
+
+
+@dataclass(frozen=True)
+class LoginOpened(Event):
+    ticket: int
+    login: NewLogin
+    source_silent: bool = False
+
+
+@dataclass(frozen=True)
+class WhoseConnection(Event):
+    ticket: int
+    connection: str
+    uid: Optional[int] = None  # only in the network namespaces of this user's jobs
+
+
+@dataclass(frozen=True)
+class Watched(Event):
+    ticket: int
+    attempt: str
+    node: str
+    report: Report
+
+
+@dataclass(frozen=True)
+class LeadSaid(Event):
+    node: str
+    incarnation: str
+    state: State
+
+
+@dataclass(frozen=True)
+class AwaitingRuns(Event):
+    ticket: int
+    attempt: str
+
+
+@dataclass(frozen=True)
+class AwaitingClean(Event):
+    """Until the job's ended attempts, and those from before `started`, are gone on every node."""
+
+    ticket: int
+    job_key: str
+    started: int
+    seconds: Optional[float] = None
+
+
+@dataclass(frozen=True)
+class AwaitingNames(Event):
+    ticket: int
+
+
+@dataclass(frozen=True)
+class EndSuspect(Event):
+    ticket: int
+    suspect: str
+    line: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class CallerLeft(Event):
+    ticket: int
+
+
+@dataclass(frozen=True)
+class Measured(Event):
+    holder: str
+    figures: dict[str, Any]  # fields of Usage
+    save: bool = False
+    traced: Optional[tuple[Holding, Holding]] = None
+
+
+@dataclass(frozen=True)
+class Observed(Event):
+    """At its lead: whether node 0's processes are stopped, and whether every node is idle."""
+
+    attempt: str
+    stopped: bool
+    stalled: bool

@@ -1,0 +1,116 @@
+"""One worker's records, and the few ways in which the rules look at them and change them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..handles import Account, Holding, Pid
+from .actions import Alarm, LookUpAccount, Note, Reply, Save
+from .agenda import Agenda
+from .facts import Unknown
+from .policy import Policy, Proof
+from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
+
+if TYPE_CHECKING:
+    from .logins import Login
+    from .strays import Claim
+
+
+class Node(Agenda):
+    def __init__(self, name: str, incarnation: str, policy: Policy) -> None:
+        super().__init__()
+        self.name, self.incarnation, self.policy = name, incarnation, policy
+        self.wall_clock = 0.0
+        self.runs: dict[str, Run] = {}
+        self.attempts: dict[str, Attempt] = {}
+        self.annexes: dict[str, Annex] = {}
+        self.parts: dict[str, list[Holder]] = {}  # each attempt's runs and annexes
+        self.latest: dict[Pid, Run] = {}  # of each live starter
+        self.unclaimed: dict[str, Annex] = {}  # found in the kernel, with no record of whose they are
+        self.logins: dict[Pid, Login] = {}
+        self.claims: dict[Claim, None] = {}
+        self.suspects: dict[str, Suspect] = {}
+        self.accounts: dict[int, Account] = {}
+        self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
+        self.new_starters = False
+        self.swept_at = self.sweep_at = 0.0
+
+    def leads(self, attempt: Attempt) -> bool:
+        return attempt.lead == self.name
+
+    def runs_of(self, attempt: Attempt) -> list[Run]:
+        return [part for part in self.parts.get(attempt.id, ()) if isinstance(part, Run)]
+
+    def annexes_of(self, attempt: Attempt) -> list[Annex]:
+        return [part for part in self.parts.get(attempt.id, ()) if isinstance(part, Annex)]
+
+    def live_runs(self) -> list[Run]:
+        return [run for run in self.latest.values() if not run.ended]
+
+    def attempts_of(self, job_key: str) -> list[Attempt]:
+        return [attempt for attempt in self.attempts.values() if attempt.job.key == job_key]
+
+    def holder(self, holder_id: str) -> Holder | None:
+        return self.runs.get(holder_id) or self.annexes.get(holder_id)
+
+    def holders(self) -> list[Holder]:
+        """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""
+        annexes = [annex for annex in self.annexes.values() if annex.state is not AnnexState.CLOSED]
+        return [*annexes, *sorted(reversed(self.runs.values()), key=lambda run: bool(run.ended))]
+
+    def usage_here(self, attempt: Attempt) -> Usage:
+        return Usage.total(part.usage for part in self.parts.get(attempt.id, ()))
+
+    def usage_everywhere(self, attempt: Attempt) -> Usage:
+        return Usage.total([self.usage_here(attempt), *(report.usage for report in attempt.reports.values())])
+
+    def withheld(self) -> dict[int, str]:
+        """Why a slot takes no job, by its SlotID, which a dynamic slot shares with its parent."""
+        return {
+            slot_id: f"job {self.attempts[annex.attempt].job.id} left a process that cannot be killed"
+            for annex in self.annexes.values()
+            if annex.state is AnnexState.UNKILLABLE and self.policy.enforcing
+            for slot_id in annex.slot_ids
+        }
+
+    def account(self, subject: object, uid: int) -> Account:
+        """It is looked up only if the exemptions need that. Until then the policy cannot tell."""
+        account = self.accounts.get(uid) or Account("", uid)
+        if isinstance(self.policy.exemption(account), Unknown):
+            lookup = LookUpAccount(uid, self.policy.settings.exempt_groups)
+            self.ask(subject, lookup, lambda found: self.accounts.update({uid: found}))
+        return account
+
+    def proof(self, subject: object, uid: int, attempt: Attempt) -> Proof:
+        return Proof(self.account(subject, uid), attempt.job, attempt.ended)
+
+    def save(self, record: Record) -> None:
+        """The record has changed, so all that depends on it is advanced."""
+        self.actions.append(Save(record))
+        self.touch(record)
+        if not isinstance(record, Attempt) and record.attempt:
+            self.touch(self.attempts[record.attempt])
+        elif isinstance(record, Attempt):
+            for part in self.parts.get(record.id, ()):
+                self.touch(part)
+        self.stir()
+
+    def retrace(self, holder: Holder | Suspect, before: Holding, after: Holding) -> None:
+        known, holder.holding = holder.holding, holder.holding.updated(before, after)
+        if (known.family, known.sessions) != (holder.holding.family, holder.holding.sessions):
+            self.actions += [] if isinstance(holder, Suspect) else [Save(holder)]
+
+    def note(self, kind: str, attempt: Attempt | None, **fields: Any) -> None:
+        self.actions.append(Note(kind, attempt, fields))
+
+    def alarm(self, code: str, subject: str, text: str = "") -> None:
+        self.actions.append(Alarm(code, subject, text))
+
+    def serve(self, ticket: int, subject: object) -> None:
+        self.callers[ticket] = subject
+        self.touch(subject)
+
+    def reply(self, ticket: int, value: object = None) -> None:
+        """Also finishes the subject that served the caller."""
+        self.actions.append(Reply(ticket, value))
+        self.finish(self.callers.pop(ticket, None))

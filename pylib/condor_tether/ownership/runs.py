@@ -1,0 +1,192 @@
+"""The runs in this node's slots: how each begins, whose it is, and when it ends."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..handles import Pid
+from . import attempts
+from .actions import FindStarters, ListSlots, WatchProcess
+from .facts import Slot, Snapshot, Starter, Unknown
+from .node import Node
+from .records import NAMELESS, Attempt, Holder, Job, Run, host_of
+
+# Most short jobs are gone by then, and have cost the startd no query.
+NAME_AFTER = 1.0
+LONGEST_PAUSE = 30
+# Each costs a descriptor, and a job can give its starter any number of children.
+MOST_MAINS = 16
+SWEEP_AFTER_SHORT_RUNS = 2
+
+
+@dataclass(frozen=True)
+class Discovery:
+    """A search for starters that the wrapper has not announced."""
+
+    since: float
+
+
+def advance(node: Node, run: Run) -> None:
+    for pid in () if run.ended else run.mains:
+        if pid not in run.exited:
+            node.ask(run, WatchProcess(pid), partial(_main_exited, node, run, pid), about=pid)
+    attempt = node.attempts.get(run.attempt)
+    unjudged = attempt and not run.ended and node.policy.verdict(attempt.job) is None
+    if node.latest.get(run.starter) is run and (unjudged or not attempt) and slots(node, run, run.name_since):
+        run.name_since = node.now + min(max(node.wall_clock - run.since, NAME_AFTER), LONGEST_PAUSE)
+        node.before(run.name_since, run)
+
+
+def watch_starter(node: Node, starter: Pid) -> None:
+    if starter in node.latest:
+        node.ask(starter, WatchProcess(starter), partial(_starter_exited, node, starter))
+
+
+def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
+    """The wrapper is also put in front of the sshd of condor_ssh_to_job, which joins the run that is there."""
+    run = node.latest.get(starter.pid)
+    if run and run.mains and not any(pid in starter.children for pid in run.mains):
+        _end(node, run, "exited")  # a checkpointing job is back before we have heard that it left
+    run = discover(node, starter)
+    # If the job started without us, the wrapper is not its main process, and must not end the run by exiting.
+    joining = [wrapper] if run.mains else starter.children
+    mains = [pid for pid in dict.fromkeys([*run.mains, *joining]) if pid not in run.exited]
+    run.mains, run.exited = mains[:MOST_MAINS], set()
+    node.save(run)
+    return run
+
+
+def discover(node: Node, starter: Starter) -> Run:
+    """The starter's live run, which is made if there is none."""
+    run = node.latest.get(starter.pid)
+    if not run or run.ended:
+        run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)
+        run.name_since, run.visited = node.now + NAME_AFTER, node.policy.off
+        node.latest[starter.pid] = run
+        node.touch(starter.pid)
+        node.touch(run)
+    if starter.children and not run.mains:
+        cgroup = starter.cgroup or run.holding.cgroup
+        holding = replace(run.holding, cgroup=cgroup) if cgroup else run.holding.following(starter.children)
+        if (run.uid, run.holding) != (starter.uid, holding):
+            run.uid, run.holding = starter.uid, holding
+            node.save(run)
+    return run
+
+
+def may_be_running(node: Node, starter: Starter) -> bool:
+    """After a run, a starter's children are HTCondor's own, unless it can have run the job again unannounced."""
+    if not (run := node.latest.get(starter.pid)) or not run.ended:
+        return True
+    attempt = node.attempts.get(run.attempt)
+    return bool(starter.children) and (attempt.job.checkpoints if attempt else not run.parallel)
+
+
+def discover_all(node: Node, subject: object, since: float) -> list[Starter] | Unknown | None:
+    def found(starters: list[Starter]) -> None:
+        for starter in starters:
+            if may_be_running(node, starter):
+                discover(node, starter)
+
+    return node.shared(subject, since, FindStarters, lambda: node.share(FindStarters(), found))
+
+
+def advance_discovery(node: Node, wanted: Discovery) -> None:
+    if isinstance(discover_all(node, wanted, wanted.since), Unknown):
+        node.new_starters = True  # the next sweep tries again
+
+
+def slots(node: Node, subject: object, since: float) -> Snapshot | Unknown | None:
+    """Each answer of the startd's also names the runs that wait for it."""
+
+    def send() -> None:
+        asked, expression = list(node.latest.values()), node.policy.settings.enforce_if
+        in_doubt = [run for run in asked if not run.attempt or expression]
+        node.share(ListSlots(expression, [run.starter for run in in_doubt]), partial(_name_all, node, in_doubt))
+
+    return node.shared(subject, since, ListSlots, send)
+
+
+def attempt_of(node: Node, subject: object, holder: Holder, since: float) -> Attempt | Unknown | None:
+    """None while the startd is being asked."""
+    if isinstance(holder, Run) and not holder.attempt and holder.id in node.runs:
+        if node.latest.get(holder.starter) is holder:
+            if not slots(node, subject, since):
+                return None
+        # Only the wrapper can tell that it was no node of a parallel job, which may well be running still.
+        elif holder.mains and not holder.parallel:
+            job = Job(NAMELESS, holder.id, "", "", [f"{holder.slot}@{node.name}"])
+            _name(node, holder, Slot(job.slots[0], 0, "", False, holder.limits, job, leads=True), job)
+    return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
+
+
+def attempt_id(job: Job, shadow: str, run: Run) -> str:
+    """The nodes of a parallel job share one shadow, so each derives the same id without asking the others."""
+    return hashlib.sha256(f"{job.key} {shadow if job.parallel else run.id}".encode()).hexdigest()[:16]
+
+
+def all_over_here(node: Node, attempt: Attempt) -> bool | None:
+    """None if some slot's run has not been seen: the nodes of a parallel job start with no barrier."""
+    runs = node.runs_of(attempt)
+    if not all(run.ended for run in runs):
+        return False
+    return len({run.starter for run in runs}) >= len(attempt.job.slots_on(node.name)) or None
+
+
+def _name_all(node: Node, asked: list[Run], snapshot: Snapshot) -> None:
+    # A starter that has lived from before the question until after the answer is the one that was described.
+    described = set(snapshot.starters)
+    by_name = {slot.name.partition("@")[0]: slot for slot in snapshot.slots}
+    for run in asked:
+        slot = snapshot.slots[0] if len(snapshot.slots) == 1 else by_name.get(run.slot)
+        if not (slot and slot.job and run.starter in described and run.id in node.runs):
+            continue
+        if not run.attempt:
+            _name(node, run, slot, slot.job)
+        elif node.attempts[run.attempt].job.key == slot.job.key:
+            attempts.amend(node, node.attempts[run.attempt], slot.job.verdicts)
+
+
+def _name(node: Node, run: Run, slot: Slot, job: Job) -> None:
+    lead = node.name if slot.leads else host_of(job.slots[0])
+    attempt = attempts.learn(node, Attempt(attempt_id(job, slot.shadow, run), job, lead, since=run.since))
+    if not attempt:
+        return
+    run.attempt, run.slot_name, run.slot_id = attempt.id, slot.name, slot.id
+    run.limits, run.leads = slot.limits, slot.leads
+    node.parts.setdefault(attempt.id, []).append(run)
+    attempt.since = min(attempt.since, run.since)
+    attempt.lead_incarnation = node.incarnation if run.leads else attempt.lead_incarnation
+    # The startd's word outranks that of a peer, by which the attempt may have become known.
+    attempts.amend(node, attempt, job.verdicts, started=job.started or attempt.job.started)
+    node.save(attempt)
+    node.save(run)
+    if run.leads:
+        facts = {"slot": job.slots[0], "slots": len(job.slots), "restart": bool(job.previous_slot)}
+        node.note("attempt-started", attempt, time=round(run.since, 3), **facts)
+
+
+def _main_exited(node: Node, run: Run, pid: Pid, seen: bool) -> None:
+    run.exited.add(pid)
+    if run.exited.issuperset(run.mains):
+        _end(node, run, "exited" if seen else "unobserved")
+
+
+def _starter_exited(node: Node, starter: Pid, seen: bool) -> None:
+    latest = node.latest.pop(starter)
+    node.finish(starter)
+    _end(node, latest, "unobserved" if not seen else "starter-died" if latest.mains else "starter-exited")
+    for run in [run for run in node.runs.values() if run.starter == starter]:
+        run.starter_gone = True
+        node.save(run)
+    if not latest.attempt:  # no attempt's end will ask for a sweep
+        node.sweep_at = min(node.sweep_at, node.swept_at + SWEEP_AFTER_SHORT_RUNS)
+        node.touch(node)
+
+
+def _end(node: Node, run: Run, reason: str) -> None:
+    if not run.ended:
+        run.ended, run.ended_at, run.usage = reason, node.now, replace(run.usage, processes=0)
+        node.save(run)

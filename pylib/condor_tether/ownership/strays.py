@@ -1,0 +1,174 @@
+"""A job's processes outside its slot and its annex: what counts as proof, and how they are claimed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ..handles import Holding, Pid
+from . import annexes, runs, suspects
+from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
+from .facts import Outcome, Sighting, SlotContents, Unknown
+from .node import Node
+from .records import Annex, Holder, Limits, Run
+
+# When a starter dies, the startd ends its family. What outlasts that is ours to end.
+STARTDS_TURN = 1.0
+LONGEST_PAUSE = 30
+
+
+@dataclass(eq=False)
+class Claim:
+    holder: Holder
+    uid: int
+    evidence: str
+    proof: bool = True  # without it, they only become a suspect
+    movable: bool = True
+    pids: list[Pid] = field(default_factory=list)
+    since: float = 0
+    annex: Annex | None = None
+    noted: bool = False
+
+
+def evidence_for(node: Node, seen: Sighting) -> Claim | None:
+    """A uid, a working directory or a command name is never evidence."""
+    claim = _by_descent(node, seen) or _by_signs(node, seen)
+    if not claim:
+        return None
+    # Whatever the evidence, never from another job or a container.
+    own_starter = claim.holder.starter if isinstance(claim.holder, Run) and not claim.holder.ended else None
+    return None if seen.condor_above not in (None, own_starter) or seen.in_jobs_cgroup or seen.in_container else claim
+
+
+def _by_descent(node: Node, seen: Sighting) -> Claim | None:
+    if holder := node.holder(seen.formerly_in):
+        return Claim(holder, seen.uid, "it was one of the job's processes at the last sweep")
+    holder = node.holder(seen.parent_in)
+    return Claim(holder, seen.uid, "its parent is the job's") if holder else None
+
+
+def _by_signs(node: Node, seen: Sighting) -> Claim | None:
+    """People enter namespaces and copy environments, so neither sign outranks a login or a terminal."""
+    if seen.login or seen.terminal:
+        return None
+    in_some_login = seen.session is not None
+    if (holder := node.holder(seen.namespace_of)) and holder.uid == seen.uid:
+        return Claim(holder, seen.uid, "it is in a network namespace that only the job has used", not in_some_login)
+    if not (run := node.runs.get(seen.marker)) or run.uid != seen.uid:
+        return None
+    # A marker is proof only on one of the ways by which a job can leave its slot, and only if no person took it too.
+    people = [login for login in node.logins.values() if not login.attempt]
+    visited = run.visited or any(not login.account or login.account.uid == run.uid for login in people)
+    if seen.under_atd:
+        proof = not visited
+    else:
+        proof = not in_some_login and (seen.in_user_scope or (seen.orphan and not run.holding.cgroup and not visited))
+    return Claim(
+        run, seen.uid, "it carries the run's marker" + ("" if proof else ", which a person may have copied"), proof
+    )
+
+
+def claim_all(node: Node, outsiders: list[Sighting]) -> None:
+    groups: dict[tuple[str, int, str, bool], Claim] = {}
+    for seen in outsiders:
+        if claim := evidence_for(node, seen):
+            groups.setdefault((claim.holder.id, claim.uid, claim.evidence, claim.proof), claim).pids.append(seen.pid)
+    for claim in groups.values():
+        _add(node, claim)
+
+
+def look_in_slot(node: Node, run: Run) -> None:
+    """What stays in a slot after its starter, or after the job has been started again elsewhere."""
+    if not is_abandoned(node, run) or run.emptied or node.before(run.next_look, run):
+        return
+    if run.holding.cgroup or run.holding.by_lineage:
+        node.ask(run, LookInSlot(run.holding, run.slot, run.starter), partial(_looked, node, run))
+    else:
+        _looked(node, run, SlotContents({}))
+
+
+def is_abandoned(node: Node, run: Run) -> bool:
+    attempt = node.attempts.get(run.attempt)
+    return run.starter_gone or bool(attempt and attempt.ended == "restarted" and not run.ended)
+
+
+def _looked(node: Node, run: Run, contents: SlotContents) -> None:
+    cgroup, waited = run.holding.cgroup, node.now - run.ended_at
+    htcondors = bool(cgroup and not cgroup.ours)
+    # The slot's next job may have been given this very cgroup.
+    reused = htcondors and any(
+        other.holding.cgroup == cgroup and other.since > run.since for other in node.runs.values()
+    )
+    if contents.members and not reused and run.starter_gone and waited < STARTDS_TURN:
+        run.next_look = node.now + STARTDS_TURN / 10
+        return
+    run.looked, run.next_look = True, node.now + min(max(waited, STARTDS_TURN), LONGEST_PAUSE)
+    if reused or not contents.members:
+        run.emptied = run.starter_gone and not (cgroup and cgroup.ours)
+        if cgroup and cgroup.ours and run.starter_gone:
+            node.ask(run, RemoveCgroup(run.holding), lambda outcome: setattr(run, "emptied", outcome.done))
+    elif not (htcondors and contents.other_starter):
+        why = "it stayed in the slot after its starter" if run.starter_gone else "the job has been started again"
+        pids = [pid for pid, uid in contents.members.items() if uid == run.uid]
+        _add(node, Claim(run, run.uid, why, movable=not htcondors, pids=pids))
+    if run.attempt:
+        node.touch(node.attempts[run.attempt])
+
+
+def _add(node: Node, claim: Claim) -> None:
+    taken = {pid for other in node.claims for pid in other.pids}
+    taken.update(pid for annex in node.annexes.values() for pid in annex.holding.family)
+    taken.update(pid for suspect in node.suspects.values() for pid in suspect.holding.family if not claim.proof)
+    claim.pids, claim.since = [pid for pid in claim.pids if pid not in taken], node.now
+    if claim.pids:
+        node.claims[claim] = None
+        node.touch(claim)
+
+
+def advance(node: Node, claim: Claim) -> None:
+    if claim.annex:
+        _take_in(node, claim, claim.annex)
+        return
+    account = node.account(claim, claim.uid)  # the process's own, which need not be the job's
+    if isinstance(exemption := node.policy.exemption(account), Unknown):
+        return
+    attempt = Unknown(exemption) if exemption else runs.attempt_of(node, claim, claim.holder, claim.since)
+    if isinstance(attempt, Unknown) and not exemption and claim.holder in node.latest.values():
+        claim.since = node.now + STARTDS_TURN  # the startd may yet name the run
+        node.before(claim.since, claim)
+    elif isinstance(attempt, Unknown):
+        _finish(node, claim)
+    elif attempt and not claim.proof:
+        named = replace(account, name=account.name or attempt.job.owner)
+        suspects.add(node, named, attempt, claim.evidence, Holding().following(claim.pids))
+        _finish(node, claim)
+    elif attempt:
+        claim.annex = annexes.enter(node, attempt, claim.uid, [node.name], Limits())
+        node.touch(claim)
+
+
+def _take_in(node: Node, claim: Claim, annex: Annex) -> None:
+    attempt, strays, before = node.attempts[annex.attempt], Holding().following(claim.pids), annex.holding
+
+    def taken(outcome: Outcome) -> None:
+        node.retrace(annex, before, outcome.holding)
+        annexes.entered(node, annex, strays)
+        _finish(node, claim)
+
+    if not claim.noted:
+        line = Note("stray", attempt, {"evidence": claim.evidence})
+        node.ask(claim, ListProcesses(strays, line), lambda _: setattr(claim, "noted", True))
+    elif annexes.is_ready(node, claim, annex) and not node.is_out(claim, Admit):
+        proof = node.proof(claim, claim.uid, attempt)
+        # To take a process out of the cgroup that it chose would change its limits.
+        if claim.movable and not node.policy.objection(proof):
+            node.ask(claim, Admit(before, claim.pids, proof=proof), taken)
+        else:
+            taken(Outcome(before.following(claim.pids)))
+
+
+def _finish(node: Node, claim: Claim) -> None:
+    del node.claims[claim]
+    node.finish(claim)
+    if attempt := node.attempts.get(claim.holder.attempt):
+        node.touch(attempt)

@@ -1,0 +1,1 @@
+"""The real core, enforcer and store on several workers, with the kernel, HTCondor, network and clock made up."""

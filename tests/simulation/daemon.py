@@ -1,0 +1,322 @@
+"""One life of a daemon: the real core, enforcer and store, with sensors that read the made-up world."""
+
+import json
+from dataclasses import replace
+
+from condor_tether.daemon import enforcer, store
+from condor_tether.handles import Account
+from condor_tether.ownership import actions, events
+from condor_tether.ownership.core import Core
+from condor_tether.ownership.facts import (
+    Finding,
+    NewLogin,
+    Origin,
+    Outcome,
+    Queue,
+    Sighting,
+    SlotContents,
+    Snapshot,
+    Socket,
+    SocketOwner,
+    Starter,
+    Survey,
+    Unknown,
+)
+from condor_tether.ownership.records import Report
+
+USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
+NAMES = {uid: name for name, uid in USERS.items()}
+FAILED = Unknown("it failed")
+ONLY_ALICE = 'Owner == "alice"'
+LATER = object()
+# The modules whose calls into the kernel are replaced, and by which names they make them.
+KERNEL_USERS = {
+    enforcer: ("harm", "holdings", "leftovers", "listing", "processes", "sshd"),
+    store: ("cgroups", "processes"),
+}
+
+
+class Daemon:
+    def __init__(self, worker):
+        self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
+        self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
+        self.enforcer = enforcer.Enforcer(lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent)
+        self.callers, self.watchers, self.alarms = {}, {}, set()
+        self.running, self.hung_until, self._wake_at = True, 0, 0
+
+    def start(self):
+        self._plug_in()
+        found = {
+            name: store.decode(name.partition("-")[0], json.loads(text)) for name, text in self.worker.files.items()
+        }
+        for cgroup in self.kernel.cgroups.values():
+            store.restore(found, cgroup)
+        self.feed(events.Restored(list(found.values()), self.worker.policy))
+        node = self.core.node
+        for record in (*node.attempts.values(), *node.runs.values(), *node.annexes.values()):
+            self._save(record)
+
+    def stop(self):
+        self.running = False
+        for _, failed, _ in self.callers.values():
+            failed()
+
+    def call(self, make, replied, failed, is_waiting=lambda: True):
+        """`make` gets a ticket and gives the event, or None if there is nothing to ask by then."""
+        ticket = self.world.number()
+        self.callers[ticket] = replied, failed, is_waiting
+
+        def send():
+            if event := make(ticket):
+                self.feed(event)
+            else:
+                self.callers.pop(ticket)[1]()
+
+        self.when_awake(send)
+        return ticket
+
+    def when_awake(self, step, *arguments):
+        if self.running and self.world.now < self.hung_until:
+            self.world.at(self.hung_until, self.when_awake, step, *arguments)
+        elif self.running:
+            step(*arguments)
+
+    def feed(self, event):
+        world = self.world
+        world.now += 1e-6
+        if world.verbose:
+            world.log(self.worker, event)
+        for action in self.core.handle(event, world.now, world.now):
+            kind = type(action)
+            if kind is actions.Save:
+                self._save(action.record)
+            elif kind is actions.WakeAt:
+                self._wake_at = action.time
+                world.at(action.time, self.when_awake, self._tick, action.time)
+            elif kind is actions.Reply:
+                if caller := self.callers.pop(action.ticket, None):
+                    world.after(0.0001, caller[0], action.value)
+            elif kind is actions.Note:
+                self._note(action)
+            elif kind is actions.Tell:
+                for watcher in self.watchers.get(action.state.attempt, ()):
+                    self._tell(watcher, action.state)
+            elif kind is actions.Drop:
+                self.worker.files.pop(store._name(action.record), None)
+                self.watchers.pop(action.record.id, None)
+            elif kind is actions.Alarm:
+                (self.alarms.add if action.text else self.alarms.discard)((action.code, action.subject))
+            else:
+                world.after(world.delay(), self.when_awake, self._serve, action)
+
+    def _tick(self, time):
+        if time == self._wake_at:
+            self.feed(events.Tick())
+
+    def _plug_in(self):
+        if enforcer.harm is not self.kernel:
+            for module, names in KERNEL_USERS.items():
+                vars(module).update(dict.fromkeys(names, self.kernel))
+
+    def _save(self, record):
+        # Encoding takes a quarter of the time, and is needless where nothing will be read back.
+        if reread := self.world.restarts_daemons:
+            self._plug_in()
+            self.store.label(self.core.node, record)
+        self.worker.files[store._name(record)] = reread and store.encode(record)
+
+    def _note(self, line):
+        self.world.log(self.worker, line)
+        self.world.counts[line.kind] += 1
+
+    def _is_waiting(self, ticket):
+        return ticket in self.callers and self.callers[ticket][2]()
+
+    def _cgroup_parent(self):
+        return "/jobs" if self.worker.has_cgroups else ""
+
+    def _serve(self, request):
+        if isinstance(request, actions.Act):
+            self._plug_in()
+            if isinstance(request, actions.Refuse):
+                self.worker.maybe_switch_off()
+            try:
+                result = self.enforcer.carry_out(request)
+            except (OSError, enforcer.Declined) as error:
+                result = Unknown(str(error))
+        else:
+            result = FAILED if self.worker.fails() else getattr(self, type(request).__name__)(request)
+        if result is not LATER:
+            waited = isinstance(request, actions.Kill) and isinstance(result, Outcome) and result.count
+            self.answer(request, result, enforcer.UNKILLABLE_AFTER if waited else self.world.delay())
+
+    def answer(self, request, result, delay=0):
+        self.world.after(delay, self.when_awake, self.feed, events.Answer(request, result))
+
+    # The sensors, each named like its question
+
+    def WatchProcess(self, asked):
+        if not (process := self.kernel.processes.get(asked.pid.number)):
+            return False
+        process.on_exit.append(lambda: self.answer(asked, True))
+        return LATER
+
+    def ListSlots(self, asked):
+        return Snapshot(self.worker.list_slots(asked.enforce_if), [p for p in asked.starters if self.kernel.alive(p)])
+
+    def FindStarters(self, asked):
+        return [self.describe(p) for p in self.kernel.processes.values() if p.role == "starter"]
+
+    def describe(self, starter):
+        children = [p for p in self.kernel.processes.values() if p.parent is starter]
+        uid, cgroup = (children[0].uid, children[0].cgroup) if children else (0, None)
+        return Starter(starter.pid, starter.slot, f"r{self.world.number()}", [p.pid for p in children], uid, cgroup)
+
+    def LookInSlot(self, asked):
+        starters = (p for p in self.kernel.processes.values() if p.role == "starter" and p.pid != asked.starter)
+        members = self.kernel.members(self.kernel.trace(asked.holding))
+        return SlotContents({p.pid: p.uid for p in members}, any(p.slot == asked.slot for p in starters))
+
+    def Sweep(self, asked):
+        followed = {name: it for name, it in {**asked.holdings, **asked.suspects}.items() if it.by_lineage}
+        traced = {name: (it, self.kernel.trace(it)) for name, it in followed.items()}
+        held = {name: traced[name][1] if name in traced else it for name, it in asked.holdings.items()}
+        inside = {p: name for name in reversed(held) for p in self.kernel.members(held[name])}
+        starters, logins, outsiders = False, [], []
+        for process in self.kernel.processes.values():
+            if process in inside:
+                continue
+            if process.role == "starter":
+                starters = starters or process.pid not in asked.starters
+            elif process.role == "sshd":
+                if process.login.command and process.pid not in asked.logins:
+                    logins.append(self.login_of(process.login))
+            elif process.marker or (process.parent in inside and process.parent.role != "sshd"):
+                parent_in = inside.get(process.parent, "") if process.parent and process.parent.role != "sshd" else ""
+                outsiders.append(replace(self._sighting(process), parent_in=parent_in))
+        return Survey(starters, logins, outsiders, [], traced)
+
+    def _sighting(self, process):
+        above = {each.role: each.pid for each in process.line()}
+        return Sighting(
+            process.pid,
+            process.uid,
+            marker=process.marker,
+            condor_above=above.get("starter"),
+            in_jobs_cgroup=bool(process.cgroup),
+            login=above.get("sshd"),
+            session=process.session,
+            under_atd=process.under_atd,
+            in_user_scope=process.in_user_scope,
+            orphan=len(list(process.line())) == 1,
+        )
+
+    def login_of(self, login):
+        return NewLogin(login.root.pid, NAMES[login.uid], login.connection, login.root.session)
+
+    def LookUpAccount(self, asked):
+        name = NAMES.get(asked.user, asked.user)
+        return Account(name, USERS[name], (), asked.groups)
+
+    def IsSubmitHost(self, asked):
+        return FAILED if self.world.collector_hangs else asked.address == "head"
+
+    def WhichHost(self, asked):
+        return asked.address if asked.address in asked.hosts else ""
+
+    def AskSource(self, asked):
+        login = self.world.connections.get(asked.connection)
+        if asked.closed:
+            return Finding("closed", certain=False)
+        if self.world.now < self.worker.no_names_until or not login:
+            return FAILED
+        if not login.source:
+            return Finding("not a worker")
+        if login.lie:
+            return login.lie
+
+        def replied(finding):
+            if finding.origin and login.source is not self.worker:
+                finding = replace(finding, origin=replace(finding.origin, run=""), source=login.source.name)
+            self.answer(asked, finding if finding.certain else FAILED)
+
+        return self._call(asked, login.source, lambda it: events.WhoseConnection(it, asked.connection), replied)
+
+    def FindSocket(self, asked):
+        login = self.world.connections.get(asked.connection)
+        return login and Socket(login.client.uid, login.client.pid.number, login.cgroup_id)
+
+    def FindOwner(self, asked):
+        if not (process := self.kernel.processes.get(asked.socket.inode)):
+            return None
+        held = (name for name, it in asked.holdings.items() if process in self.kernel.members(self.kernel.trace(it)))
+        starter = next((above for above in process.line() if above.role == "starter"), None)
+        return SocketOwner(self._sighting(process), next(held, ""), starter and self.describe(starter))
+
+    def AskSchedd(self, asked):
+        if self.world.now < self.worker.cut_until:
+            self.answer(asked, Queue.UNREACHABLE, 3)
+            return LATER
+        return FAILED if self.world.schedd_hangs else self.world.jobs[asked.job.id].queue_for(asked.job.started)
+
+    def Judge(self, asked):
+        return asked.job.owner == "alice"
+
+    def KeepWatch(self, asked):
+        attempt, lead = asked.attempt, self.world.workers[asked.attempt.lead]
+
+        def watch(ticket):
+            lead.daemon.watchers.setdefault(attempt.id, {})[self] = None
+            return events.Watched(ticket, attempt.id, self.worker.name, Report(clean=attempt.settled))
+
+        def replied(state):
+            self.when_awake(self.feed, events.LeadSaid(lead.name, incarnation, state))
+            self.answer(asked, None, getattr(asked, "seconds", 0))
+
+        incarnation = lead.incarnation
+        return self._call(asked, lead, watch, replied)
+
+    SignOff = KeepWatch
+
+    def AwaitRunsOn(self, asked):
+        host, replied = self.world.workers[asked.host], lambda over: self.answer(asked, None if over else FAILED)
+        return self._call(asked, host, lambda it: events.AwaitingRuns(it, asked.attempt), replied)
+
+    def AwaitCleanAt(self, asked):
+        host, job, replied = self.world.workers[asked.host], asked.job, lambda _: self.answer(asked, None)
+        return self._call(asked, host, lambda it: events.AwaitingClean(it, job.key, job.started), replied)
+
+    def AwaitQuiet(self, asked):
+        if not self.kernel.users(self.kernel.trace(asked.holding)):
+            return Outcome(self.kernel.trace(asked.holding))
+        self.answer(asked, Outcome(self.kernel.trace(asked.holding), False), asked.seconds)
+        return LATER
+
+    def ListProcesses(self, asked):
+        self._note(asked.line)
+        return Outcome(self.kernel.trace(asked.holding))
+
+    def _call(self, asked, peer, make, replied):
+        """Over the network. Whatever is lost on the way fails the request, as a link's silence does."""
+
+        def failed():
+            self.answer(asked, FAILED, 2)
+
+        def arrived():
+            if peer.daemon and self.world.now >= peer.daemon.hung_until:
+                peer.daemon.call(make, lambda value: self.world.send(peer, self.worker, failed, replied, value), failed)
+            else:
+                failed()
+
+        self.world.send(self.worker, peer, failed, arrived)
+        return LATER
+
+    def _tell(self, watcher, state):
+        said = events.LeadSaid(self.worker.name, self.worker.incarnation, state)
+        self.world.send(self.worker, watcher.worker, lambda: None, watcher.when_awake, watcher.feed, said)
+
+    def lie_about(self, attempt, uid):
+        """A peer's claim that the job has been started again, as a new attempt of which it is the lead."""
+        job = replace(attempt.job, started=attempt.job.started + 1000)
+        liar = next(name for name in self.world.workers if name != self.worker.name)
+        return Finding("a lie", Origin(f"lie{self.world.number()}", job, liar, uid, [liar]), source=liar)

@@ -1,0 +1,309 @@
+"""One history: a storm of jobs, people and faults, then a calm in which every job ends. The seed decides all of it."""
+
+import heapq
+import itertools
+import random
+from collections import Counter
+
+from condor_tether.ownership.sweeps import LINGER
+
+from .daemon import ONLY_ALICE, USERS
+from .jobs import LEASE, Job, Login
+from .oracle import Oracle
+from .worker import Worker
+
+FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
+STORM = 25
+
+
+class History:
+    SETTLING = 35
+
+    def __init__(self, seed, verbose=False):
+        self.random, self.verbose = random.Random(seed), verbose
+        self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
+        self.counts, self.oracle = Counter(), Oracle(self)
+        self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
+        self.collector_hangs = self.schedd_hangs = False
+        self.calm_at, self._last_delivery = float("inf"), {}
+        # A few kinds of fault in each, so that every pair of them gets histories of its own.
+        self.faults = self.random.sample(FAULTS.split(), self.random.choice((0, 1, 2, 2, 3, 5)))
+        self.restarts_daemons = bool({"crash", "lose_state", "reboot"} & {*self.faults})
+        names = "abc"[: self.random.choice((2, 2, 2, 3))]
+        self.workers = {name: Worker(self, name, has_cgroups=self.random.random() < 0.9) for name in names}
+
+    def at(self, time, step, *arguments):
+        heapq.heappush(self._queue, (time, self.number(), step, arguments))
+
+    def after(self, seconds, step, *arguments):
+        self.at(self.now + seconds, step, *arguments)
+
+    def delay(self):
+        return 0.3 if "loss" in self.faults and self.random.random() < 0.1 else self.random.random() / 100
+
+    def send(self, source, target, lost, step, *arguments):
+        """Messages between two workers keep their order."""
+        parted = self.now < max(source.cut_until, target.cut_until, source.blocked_until, target.blocked_until)
+        if source is not target and (parted or ("loss" in self.faults and self.random.random() < 0.1)):
+            lost()
+        else:
+            time = max(self.now + self.delay(), self._last_delivery.get((source, target), 0))
+            self._last_delivery[source, target] = time
+            self.at(time, step, *arguments)
+
+    def pick(self, choices):
+        choices = list(choices)
+        return self.random.choice(choices) if choices else None
+
+    def log(self, worker, what):
+        if self.verbose:
+            print(f"{self.now:9.3f} {worker}  {what}")
+
+    def troubled(self, seconds):
+        self.troubles.append((self.now, self.now + seconds))
+
+    def run_for(self, seconds):
+        end, queue = self.now + seconds, self._queue
+        while queue and queue[0][0] <= end:
+            time, _, step, arguments = heapq.heappop(queue)
+            self.now = max(self.now, time)
+            step(*arguments)
+        self.now = max(self.now, end)
+
+    def play(self):
+        """Raises Violation."""
+        chance, workers = self.random.random, self.workers.values()
+        for worker in workers:
+            denials = {knob: "deny" for knob in ("other_logins", "guests") if chance() < 0.2}
+            worker.configure(remove_ipc=True, **denials)
+            worker.start_daemon()
+        if "loss" in self.faults:
+            self.troubled(STORM + 1)
+        for _ in range(self.random.choice((1, 1, 2, 3))):
+            self.after(chance() * STORM / 4, self.submit)
+        for _ in range(self.random.randint(2, 6)):
+            self.after(
+                chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
+            )
+        for fault in [fault for fault in self.faults if fault != "loss"] * self.random.randint(1, 2):
+            self.after(chance() * STORM * 0.8, lambda name: getattr(self, name)(self.pick(workers)), fault)
+        self.run_for(STORM)
+        self.faults = []
+        self.run_for(max([0, *(end - self.now for _, end in self.troubles if end < float("inf"))]))
+        self.troubles = [(start, min(end, self.now)) for start, end in self.troubles]
+        self.calm_at = self.now
+        for worker in workers:
+            if not worker.policy.enforcing:
+                worker.configure(off=False, mode="enforce")
+        self.run_for(self.SETTLING + 1 if self.troubles else 2)
+        self.oracle.check_limits()
+        for execution in self.executions:
+            execution.leave_queue()
+        self.run_for(8)
+        if any(process.owner for worker in workers for process in worker.kernel.processes.values()):
+            self.run_for(LEASE + 7)
+        self.oracle.check_nothing_is_left()
+        for worker in workers:
+            worker.configure(sweep_interval=LINGER + 100)
+            for process in list(worker.kernel.processes.values()):
+                worker.kernel.exit(process)
+        self.run_for(LINGER + 110)
+        if any(worker.files for worker in workers):
+            self.run_for(LINGER + 110)
+        self.oracle.check_nothing_piles_up()
+        return self.counts
+
+    # What jobs and people do
+
+    def submit(self):
+        size = self.random.choice((1, 1, 2, 3))
+        job = Job(self, self.random.choice(("alice", "alice", "bob")), size, size > 1 and self.random.random() < 0.3)
+        self.jobs[job.id] = job
+        job.start()
+
+    def on_running(self, part):
+        part.since = self.now
+        for _ in range(self.random.choice((0, 1, 1, 2))):
+            self.after(self.random.choice((0, 0.5, 4)), self.log_in_from, part.worker, part.main)
+        if self.random.random() < 0.2:
+            self.after(self.random.choice((0.3, 3)), part.kernel.exit, part.main)
+
+    def on_logged_in(self, login):
+        """A rank that is told to end may well log in somewhere, to save its state."""
+        if login.owner and not login.plain and self.random.random() < 0.3:
+            self.after(self.random.choice((0, 1, 8)), self.log_in_from, login.target, login.command)
+
+    def log_in_from(self, worker, process, target=None):
+        if process.stuck_until <= self.now < self.calm_at and worker.kernel.alive(process.pid):
+            Login(self, worker, process, target or self.pick(self.workers.values()), self.random.choice((0.1, 0.1, 0)))
+
+    def hop(self):
+        worker = self.pick(self.workers.values())
+        if process := self.pick(p for p in worker.kernel.processes.values() if p.role in ("rank", "stray")):
+            self.log_in_from(worker, process)
+
+    def _running_part(self):
+        return self.pick(part for worker in self.workers.values() for part in worker.slots.values() if part.running)
+
+    def end_a_job(self):
+        if not (part := self._running_part()):
+            return
+        job, how = (
+            part.execution.job,
+            self.pick(("exit", "exit", "remove", "kill starter", "lose shadow", "checkpoint")),
+        )
+        self.log(part.worker, (how, part.execution, part.rank))
+        for worker in self.workers.values():
+            for rank in [p for p in worker.kernel.processes.values() if p.role == "rank" and p.owner is part.execution]:
+                if self.random.random() < 0.3:
+                    self.after(self.random.choice((0.01, 0.02, 0.05, 1, 2, 2.05)), self.log_in_from, worker, rank)
+        if how == "checkpoint" and job.checkpoints and part.execution.in_queue:
+            part.checkpoint()
+        elif how == "remove":
+            part.execution.leave_queue()
+        elif how == "kill starter":
+            part.kill_starter()
+        elif how == "lose shadow":
+            part.execution.leave_queue(evict=False)
+        else:
+            part.kernel.exit(part.main)
+        if how in ("kill starter", "lose shadow") and job.current is part.execution:
+            self.after(1, job.start)
+
+    def escape(self):
+        """By `at`, by a systemd scope, or by sudo to another user."""
+        if not (part := self._running_part()):
+            return
+        how, traits = self.pick(("at", "scope", "sudo")), {"cgroup": None}
+        if how == "at":
+            traits.update(under_atd=True, session=self.number())
+        stray = part.kernel.spawn(USERS["carol"] if how == "sudo" else part.main.uid, part.main, "stray", **traits)
+        stray.in_user_scope, stray.parent = how == "scope", part.main if how == "sudo" else None
+        stray.claimed = how == "scope" and bool(stray.marker) and not self.faults
+        if how == "sudo":
+            part.worker.configure(exempt_users=(*part.worker.policy.settings.exempt_users, "carol"))
+
+    def person(self):
+        """She may source a running job's environment, and run something in it in any of the usual ways."""
+        part, uid, source = (
+            self._running_part(),
+            USERS[self.pick(("alice", "bob"))],
+            self.pick([None, *self.workers.values()]),
+        )
+        target, uid = (part.worker, part.main.uid) if part else (self.pick(self.workers.values()), uid)
+        shell = source and source.kernel.spawn(uid, None, "shell", session=self.number())
+        login = Login(self, source, shell, target, self.pick((2, 0)), uid)
+
+        def work():
+            if part and login.command and login.command.alive:
+                process = login.kernel.spawn(uid, login.command, "work", marker=part.main.marker)
+                how = self.pick(("foreground", "detached", "at", "scope"))
+                process.parent, process.in_user_scope = login.command if how == "foreground" else None, how == "scope"
+                if how == "at" and self.oracle.is_due(login, at_once=True):
+                    process.under_atd, process.session = True, self.number()
+
+        self.after(1, work)
+
+    # Faults
+
+    def crash(self, worker, damage=lambda: None):
+        seconds = self.pick((0.5, 2, 15))
+        self.log(worker, ("crash", seconds))
+        self.troubled(seconds + 3)
+        worker.stop_daemon()
+        damage()
+        self.after(seconds, worker.start_daemon)
+
+    def lose_state(self, worker):
+        def damage():
+            share = self.pick((0.4, 1))
+            worker.files = {name: text for name, text in worker.files.items() if self.random.random() > share}
+            self.log(worker, ("files left", [*worker.files]))
+            # What was followed by lineage has no cgroup to carry a label.
+            followed = (p for p in worker.kernel.processes.values() if not (p.cgroup and p.cgroup.ours))
+            self.oracle.excused.update(p.owner for p in followed if p.role != "main" and p.owner)
+
+        self.crash(worker, damage)
+
+    def hang(self, worker):
+        seconds = self.pick((3, 10, LEASE + 30))
+        self.log(worker, ("hang", seconds))
+        self.troubled(seconds + 3)
+        if worker.daemon:
+            worker.daemon.hung_until = max(worker.daemon.hung_until, self.now + seconds)
+
+    def reboot(self, worker):
+        def lose_everything():
+            kernel, parts = worker.kernel, list(worker.slots.values())
+            worker.boot()
+            for part in parts:
+                if not (part.exited and part.execution.job.wait_for_all):
+                    # The shadow notices only later.
+                    self.after(self.pick((1, 25)), part.execution.leave_queue)
+                    if part.rank == 0 and not part.execution.job.wait_for_all:
+                        part.execution.end()
+                part.checkpointing = True  # so its script's exit does not reach the shadow
+            for process in list(kernel.processes.values()):
+                kernel.exit(process)
+            for other in self.workers.values():
+                for rank in [p for p in other.kernel.processes.values() if p.role == "rank" and p.owner]:
+                    self.after(self.pick((1, 3)), self.log_in_from, other, rank, worker)
+
+        self.crash(worker, lose_everything)
+
+    def _for_a_while(self, worker, what, choices=(3, 15, LEASE + 30)):
+        seconds = self.pick(choices)
+        self.log(worker, (what, seconds))
+        self.troubled(seconds + 3)
+        setattr(worker, what, max(getattr(worker, what), self.now + seconds))
+        return seconds
+
+    def cut(self, worker):
+        worker.cut_seconds += self._for_a_while(worker, "cut_until")
+
+    def block(self, worker):
+        self._for_a_while(worker, "blocked_until")
+
+    def shortage(self, worker):
+        worker.failure_rate = self.pick((0.3, 1))
+        self._for_a_while(worker, "short_until", (3, 10, 30))
+
+    def names(self, worker):
+        self._for_a_while(worker, "no_names_until", (3, 15))
+
+    def schedd(self, worker):
+        """It hangs, and with it some lead's daemon."""
+        self.troubled(LEASE * 2)
+        self.schedd_hangs = True
+        self.after(LEASE * 2, setattr, self, "schedd_hangs", False)
+        self.hang(worker)
+
+    def collector(self, worker):
+        self.collector_hangs = True
+        self.after(15, setattr, self, "collector_hangs", False)
+
+    def mode(self, worker):
+        worker.configure(mode="audit")
+        self.after(self.pick((2, 20)), lambda: worker.configure(mode="enforce"))
+
+    def switch(self, worker):
+        seconds = self.pick((2, 15))
+        self.troubled(seconds + 1)
+        worker.configure(off=True)
+        self.after(seconds, lambda: worker.configure(off=False))
+
+    def narrow(self, worker):
+        self.oracle.spared_users.add("bob")
+        for each in self.pick(([worker], self.workers.values())):
+            each.configure(enforce_if=ONLY_ALICE)
+
+    def exempt(self, worker):
+        self.oracle.spared_users.add("bob")
+        worker.configure(exempt_users=(*worker.policy.settings.exempt_users, "bob"))
+
+    def lie(self, worker):
+        known = worker.daemon.core.node.attempts.values() if worker.daemon else ()
+        if attempt := self.pick(attempt for attempt in known if not attempt.ended and attempt.job.owner):
+            uid, source = USERS[attempt.job.owner], self.pick(self.workers.values())
+            shell = source.kernel.spawn(uid, None, "shell")
+            Login(self, source, shell, worker, 0.1, plain=True, lie=worker.daemon.lie_about(attempt, uid))

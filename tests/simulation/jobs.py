@@ -1,0 +1,200 @@
+"""Made-up HTCondor and sshd: jobs, their executions, and logins."""
+
+from condor_tether.ownership import events
+from condor_tether.ownership.facts import Queue
+from condor_tether.ownership.records import Job as JobAd
+
+from .daemon import USERS
+from .worker import SLOTS
+
+LEASE = 40
+
+
+class Job:
+    def __init__(self, world, owner, size, wait_for_all):
+        self.world, self.owner, self.size, self.wait_for_all = world, owner, size, wait_for_all
+        self.id, self.uid = f"{world.number()}.0", USERS[owner]
+        self.current, self.started, self.checkpoints = None, 0, size == 1 and world.random.random() < 0.5
+
+    def start(self):
+        free = [(w, slot) for w in self.world.workers.values() for slot in SLOTS if slot not in w.slots]
+        if len(free) >= self.size and not (self.current and self.current.in_queue):
+            self.started = max(int(self.world.now), self.started + 1)
+            previous = self.current.slots[0] if self.current else ""
+            self.current = Execution(self, self.world.random.sample(free, self.size), previous)
+            for part in self.current.parts:
+                self.world.after(self.world.random.choice((0, 0, 0.5, 3)), part.start)
+
+    def queue_for(self, started):
+        if 0 < started < self.started:
+            return Queue.RESTARTED
+        return Queue.RUNNING if self.current.in_queue else Queue.NOT_RUNNING
+
+
+class Execution:
+    """What the daemon calls an attempt. It is over when node 0's script is, or when the schedd has given it up."""
+
+    def __init__(self, job, places, previous_slot):
+        self.job, self.world, self.previous_slot, self.started = job, job.world, previous_slot, job.started
+        self.slots = [f"{slot}@{worker.name}" for worker, slot in places]
+        self.parts = [Part(self, rank, *place) for rank, place in enumerate(places)]
+        self.shadow, self.over_at, self.in_queue = f"shadow{self.world.number()}", None, True
+        self.world.executions.append(self)
+
+    def __repr__(self):
+        return f"{self.shadow} of {self.job.owner}'s job {self.job.id} in {self.slots}, over at {self.over_at}"
+
+    def ad(self, rank, expression):
+        job, verdict = self.job, not expression or self.job.owner == "alice"
+        return JobAd(
+            *(job.id, "schedd", job.owner, job.owner, self.slots, job.size > 1, job.wait_for_all),
+            started=0 if rank else self.started,
+            previous_slot=self.previous_slot,
+            lease=LEASE,
+            checkpoints=job.checkpoints,
+            enforced=verdict,
+            verdicts={expression: verdict} if expression else {},
+        )
+
+    def part_exited(self, part):
+        if all(each.exited for each in self.parts) if self.job.wait_for_all else part.rank == 0:
+            self.end()
+            if not part.checkpointing:
+                self.world.after(self.world.random.choice((0.2, 2)), self.leave_queue)
+
+    def end(self):
+        self.over_at = self.world.now if self.over_at is None else self.over_at
+
+    def leave_queue(self, evict=True):
+        self.end()
+        self.in_queue = False
+        for part in self.parts if evict else ():
+            self.world.after(self.world.random.choice((0, 1, 4)), part.evict)
+
+
+class Part:
+    """One slot's share of an execution."""
+
+    def __init__(self, execution, rank, worker, slot):
+        self.execution, self.world, self.rank, self.worker, self.slot = execution, execution.world, rank, worker, slot
+        self.kernel, self.starter, self.main, self.cgroup = worker.kernel, None, None, None
+        self.exited = self.running = self.checkpointing = False
+        worker.slots[slot] = self
+
+    def start(self):
+        if self.exited or self.kernel is not self.worker.kernel:
+            return
+        execution, kernel = self.execution, self.kernel
+        self.starter = self.starter or kernel.spawn(0, None, "starter", slot=self.slot)
+        self.cgroup = kernel.cgroup_at(f"/jobs/{self.slot}") if self.worker.has_cgroups else None
+        main = self.main = kernel.spawn(execution.job.uid, self.starter, "main", owner=execution, cgroup=self.cgroup)
+        main.on_exit.append(self._main_exited)
+        hint = "parallel" if execution.job.size > 1 else "restart" if execution.previous_slot else ""
+
+        def announce(daemon, ticket):
+            if main.alive and self.starter.alive:
+                return events.RunStarting(ticket, daemon.describe(self.starter), main.pid, hint)
+            return None
+
+        def go_on(marker):
+            main.marker, self.running = marker or "", main.alive
+            self.world.on_running(self)
+
+        self.worker.ask_daemon(announce, go_on)
+
+    def checkpoint(self):
+        """The script exits, and the same starter runs it again."""
+        self.checkpointing = True
+        self.kernel.exit(self.main)
+        old, job = self.execution, self.execution.job
+        job.current = Execution(job, [(self.worker, self.slot)], old.previous_slot)
+        job.current.shadow, job.current.parts[0].starter = old.shadow, self.starter
+        self.starter, old.in_queue = None, False
+        job.current.parts[0].start()
+
+    def evict(self):
+        if self.main:
+            self.kernel.exit(self.main)
+        if not self.checkpointing:
+            self.exited = True
+            self._starter_exits()
+
+    def kill_starter(self):
+        """The startd ends the starter's family, but not what was moved into the slot."""
+        family = [p for p in self.kernel.processes.values() if self.starter in p.line()]
+        self.cgroup = None
+        for process in family:
+            self.kernel.exit(process)
+        self.execution.leave_queue()
+
+    def _main_exited(self):
+        self.exited, self.running = True, False
+        self.execution.part_exited(self)
+        if self.starter.alive:
+            children = [p for p in self.kernel.processes.values() if p.parent is self.main and p.role == "ssh"]
+            for process in children + self.kernel.inside(self.cgroup):
+                self.kernel.kill(process)
+            if self.cgroup:
+                self.kernel.remove_cgroup(self.cgroup)
+        if self.checkpointing:
+            return
+        post_script = self.starter.alive and self.world.random.random() < 0.25
+        if post_script:
+            self.world.after(0.1, self._post_script)
+        self.world.after(2 if post_script else 0.05, self._starter_exits)
+
+    def _post_script(self):
+        if self.starter.alive and self.kernel is self.worker.kernel:
+            script = self.kernel.spawn(self.execution.job.uid, self.starter, "post", owner=self.execution)
+            Login(self.world, self.worker, script, self.world.pick(self.world.workers.values()), seconds=1, plain=True)
+
+    def _starter_exits(self):
+        if self.starter:
+            for process in [p for p in self.kernel.processes.values() if self.starter in p.line()][::-1]:
+                self.kernel.exit(process)
+        if self.worker.slots.get(self.slot) is self:
+            del self.worker.slots[self.slot]
+
+
+class Login:
+    """From a process on a worker, or with no source from the submit host. `seconds` is how long its command runs."""
+
+    def __init__(self, world, source, parent, target, seconds, uid=None, plain=False, lie=None):
+        self.world, self.source, self.target, self.seconds, self.plain = world, source, target, seconds, plain
+        self.kernel, self.uid, self.lie, self.opened_at = target.kernel, uid or parent.uid, lie, world.now
+        self.owner, self.parent, self.command, self.closed_at = parent and parent.owner, parent, None, None
+        self.connection = f"{source.name if source else 'head'} {world.number()} {target.name} 22"
+        self.client = parent and source.kernel.spawn(parent.uid, parent, "ssh")
+        self.root = self.kernel.spawn(0, None, "sshd", session=world.number(), login=self, owner=self.owner)
+        self.source_kernel = source and source.kernel
+        for end in filter(None, (self.client, self.root)):
+            end.on_exit.append(self._close)
+        self.cgroup_id = self.client.cgroup.inode if self.client and self.client.cgroup else 0
+        world.connections[self.connection] = self
+        world.logins.append(self)
+        target.ask_daemon(self._announce, self._run)
+
+    def _announce(self, daemon, ticket):
+        return events.LoginOpened(ticket, daemon.login_of(self)) if self.root.alive else None
+
+    def _run(self, _):
+        if not self.root.alive:
+            return
+        chance = self.world.random.random
+        self.command = self.kernel.spawn(self.uid, self.root, "command")
+        self.command.on_exit.append(self._close)
+        if self.seconds:
+            self.world.after(self.seconds, self.kernel.exit, self.command)
+        if not self.plain and chance() < 0.8:
+            rank = self.kernel.spawn(self.uid, self.command, "rank", stubborn=chance() < 0.3)
+            rank.parent, rank.stuck_until = None, self.world.now + 30 * (chance() < 0.05)
+            if chance() < 0.4:
+                self.kernel.make_ipc(rank)
+        self.world.on_logged_in(self)
+
+    def _close(self):
+        if self.world.connections.pop(self.connection, None):
+            self.closed_at = self.world.now
+            self.kernel.exit(self.root)
+            if self.client:
+                self.source_kernel.exit(self.client)

@@ -1,0 +1,207 @@
+"""A worker's made-up kernel. It stands in for the modules of `linux/` that the enforcer and the store call."""
+
+from dataclasses import replace
+from signal import SIGCONT, SIGKILL, SIGSTOP
+
+from condor_tether.handles import Cgroup, IpcObject, Pid
+
+
+class Process:
+    """`owner` is the truth, which the daemon never sees: the execution of a job that it comes from, or None."""
+
+    def __init__(self, pid, uid, parent, role, **traits):
+        self.pid, self.uid, self.parent, self.role = pid, uid, parent, role
+        self.cgroup = self.session = self.owner = self.login = None
+        self.marker, self.under_atd, self.in_user_scope, self.stubborn = "", False, False, False
+        if parent:
+            for name in ("cgroup", "session", "owner", "login", "marker", "under_atd", "in_user_scope"):
+                setattr(self, name, getattr(parent, name))
+        self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
+        self.on_exit, self.by_descent = [], False
+        vars(self).update(traits)
+
+    def __repr__(self):
+        return f"<{self.role} {self.pid.number} of uid {self.uid}, from {self.owner}, in {self.cgroup}>"
+
+    def line(self):
+        process = self
+        while process and process.alive:
+            yield process
+            process = process.parent
+
+
+class Kernel:
+    LISTED = 200
+
+    def __init__(self, worker):
+        self.worker, self.world = worker, worker.world
+        self.processes, self.cgroups, self.labels, self.limits, self.ipc = {}, {}, {}, {}, {}
+
+    def spawn(self, uid, parent, role, **traits):
+        number = self.world.number()
+        process = self.processes[number] = Process(Pid(number, number), uid, parent, role, **traits)
+        return process
+
+    def exit(self, process):
+        if process.alive:
+            process.alive = False
+            del self.processes[process.pid.number]
+            for callback in process.on_exit:
+                callback()
+
+    def kill(self, process):
+        if self.world.now >= process.stuck_until:
+            self.exit(process)
+        else:
+            self.world.at(process.stuck_until, self.exit, process)
+
+    def inside(self, cgroup):
+        return [process for process in self.processes.values() if process.cgroup == cgroup] if cgroup else []
+
+    def _maybe_fail(self):
+        if self.worker.fails():
+            raise OSError("too many open files")
+
+    # As `holdings`, `processes`, `sshd` and `listing`
+
+    def trace(self, holding):
+        if not holding.by_lineage:
+            return holding
+        family = set(holding.family)
+        found = [
+            process.pid
+            for process in self.processes.values()
+            if process.session in holding.sessions or any(above.pid in family for above in process.line())
+        ]
+        for pid in found:
+            self.processes[pid.number].by_descent |= pid not in family
+        return replace(holding.with_family(dict.fromkeys(found, 0.0)), sessions=holding.sessions if found else ())
+
+    def members(self, holding):
+        cgroup, family = holding.cgroup, holding.family
+        return [p for p in self.processes.values() if (cgroup and p.cgroup == cgroup) or p.pid in family]
+
+    def numbers(self, holding):
+        return [process.pid.number for process in self.members(holding)]
+
+    def users(self, holding, most=None):
+        return [process for process in self.members(holding) if process.role != "sshd"]
+
+    def populated(self, holding):
+        self._maybe_fail()
+        return bool(self.members(holding))
+
+    def cpu_seconds(self, holding):
+        return 0
+
+    def wait_until(self, holding, condition, seconds):
+        holding = self.trace(holding)
+        return holding, condition(holding)
+
+    def alive(self, pid):
+        return pid.number in self.processes
+
+    def real_uid(self, number):
+        return self.processes[number].uid
+
+    def is_its_own_number(self, number):
+        return self.processes[number].role == "sshd"
+
+    is_privileged_number = is_its_own_number
+
+    def describe(self, processes, seconds=0):
+        return []
+
+    def states(self, processes):
+        return ""
+
+    # As `leftovers` and `cgroups`
+
+    def ipc_of(self, uid):
+        return [found for found, (owner_uid, _) in self.ipc.items() if owner_uid == uid]
+
+    def held_by(self, holding, uid, older):
+        return [p.ipc for p in self.members(holding) if p.ipc in self.ipc and p.ipc not in older], []
+
+    def still_there(self, objects, uid):
+        self.worker.maybe_switch_off()
+        return {found: any(p.ipc == found for p in self.processes.values()) for found in objects if found in self.ipc}
+
+    def make_ipc(self, process):
+        process.ipc = IpcObject("shm", str(process.pid.number))
+        self.ipc[process.ipc] = process.uid, process
+
+    def set_label(self, cgroup, label):
+        self.labels[cgroup] = label
+
+    def label_of(self, cgroup):
+        return self.labels.get(cgroup, b"")
+
+    # As `harm`
+
+    def signal_each(self, holding, signals, allows):
+        self._maybe_fail()
+        sent = 0
+        for process in self.members(holding):
+            self.worker.maybe_switch_off()
+            if process.alive and allows(process.pid.number):
+                sent += 1
+                self._signal(process, signals[0])
+        return sent
+
+    def _signal(self, process, number):
+        if number != SIGCONT:
+            self.world.oracle.signalled(self.worker, process, number)
+        if number == SIGKILL:
+            self.kill(process)
+        elif number not in (SIGCONT, SIGSTOP) and not process.stubborn:
+            self.world.after(self.world.random.choice((0, 0, 0.3)), self.kill, process)
+
+    def kill_cgroup(self, cgroup):
+        assert cgroup.ours
+        for process in self.inside(cgroup):
+            self._signal(process, SIGKILL)
+
+    def freeze_cgroup(self, cgroup, frozen):
+        assert cgroup.ours
+
+    def limit(self, cgroup, memory_mb, cpus, swap):
+        self._maybe_fail()
+        if memory_mb:
+            self.world.oracle.limited(self.worker, cgroup)
+        self.limits[cgroup] = memory_mb
+        return bool(memory_mb)
+
+    def make_cgroup(self, parent, name):
+        return self.cgroup_at(f"{parent}/tether_{name}")
+
+    def cgroup_at(self, path):
+        return self.cgroups.get(path) or self.cgroups.setdefault(path, Cgroup(path, self.world.number()))
+
+    def remove_cgroup(self, cgroup):
+        if self.cgroups.get(cgroup.path) == cgroup and not self.inside(cgroup):
+            del self.cgroups[cgroup.path]
+        return self.cgroups.get(cgroup.path) != cgroup
+
+    def move(self, cgroup, pid):
+        if self.cgroups.get(cgroup.path) != cgroup:
+            return False
+        if process := self.processes.get(pid.number):
+            self.world.oracle.moved(self.worker, process, cgroup)
+            process.cgroup = cgroup
+        return True
+
+    def take(self, holding, newcomers, may_move):
+        self._maybe_fail()
+        pids = [pid for pid in self.trace(newcomers).family if may_move(pid.number)]
+        if holding.cgroup and all(self.move(holding.cgroup, pid) for pid in pids):
+            return holding
+        return holding.following(pids, next(iter(newcomers.sessions), None))
+
+    def remove_ipc(self, found):
+        self.world.oracle.ipc_removed(self.worker, self.ipc.pop(found)[1])
+
+    def refuse_login(self, root, text):
+        if process := self.processes.get(root.number):
+            self.world.oracle.refused(self.worker, process.login, text)
+            self.exit(process)

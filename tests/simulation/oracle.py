@@ -1,0 +1,131 @@
+"""What must never happen, and what must be so in the end. It judges by the truth, not by the daemon's records."""
+
+from signal import SIGKILL
+
+from .daemon import NAMES
+from .jobs import LEASE
+from .worker import SLOT_MB
+
+
+class Violation(AssertionError):
+    pass
+
+
+def require(condition, what):
+    if not condition:
+        raise Violation(what)
+
+
+class Oracle:
+    def __init__(self, world):
+        self.world = world
+        self.excused = set()  # executions whose processes may stay, because proof was rightly lacking
+        self.spared_users = set()  # whom some knob has spared at some time
+
+    def _may_act(self, worker, what, uid, execution=None):
+        policy, user = worker.policy, NAMES.get(uid)
+        require(not policy.off, f"{what} after `off`")
+        require(policy.settings.mode == "enforce", f"{what} in audit mode")
+        require(user not in policy.settings.exempt_users, f"{what} though {user} is exempt")
+        if execution and policy.settings.enforce_if:
+            require(execution.job.owner == "alice", f"{what} though TETHER_ENFORCE_IF spares the job")
+
+    def _is_over(self, execution):
+        """A node that is cut off for a lease must take its job for lost."""
+        cut_off = any(worker.cut_seconds >= LEASE * 0.7 for worker in self.world.workers.values())
+        return execution.over_at is not None or cut_off
+
+    def signalled(self, worker, process, number):
+        what, execution = f"{process} on {worker} got signal {number}", process.owner
+        if process.login and process.login.lie:
+            return  # a worker is trusted to say whose its own connections are
+        require(execution, f"{what}, and is no job's")
+        # What a held process starts is held too, whoever it runs as.
+        self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
+        require(self._is_over(execution), f"{what} while its job runs")
+        if number == SIGKILL and process.role != "sshd" and execution.over_at and not worker.cut_seconds:
+            due = execution.over_at + worker.policy.settings.kill_grace
+            require(self.world.now >= due, f"{what} before its grace period was over")
+        self.world.counts["signals"] += 1
+
+    def limited(self, worker, cgroup):
+        self._may_act(worker, f"{cgroup} on {worker} was limited", int(cgroup.path.rpartition("_")[2]))
+
+    def moved(self, worker, process, cgroup):
+        what = f"{process} on {worker} was moved to {cgroup}"
+        require(process.owner or process.login.lie, f"{what}, and is no job's")
+        require(not process.cgroup or process.cgroup.ours or process.cgroup == cgroup, f"{what}, out of HTCondor's")
+        if not cgroup.ours:
+            self._may_act(worker, what, process.login.uid, process.owner)
+            part = worker.slots.get(cgroup.path.rpartition("/")[2])
+            require(
+                not part or part.execution.job is process.owner.job or not part.running, f"{what}, which is another's"
+            )
+
+    def ipc_removed(self, worker, maker):
+        what = f"the IPC object of {maker} on {worker} was removed"
+        require(maker.owner and not maker.alive, what)
+        self._may_act(worker, what, maker.uid, maker.owner)
+
+    def refused(self, worker, login, text):
+        what, settings = f"a login of {login.owner} to {worker} got {text!r}", worker.policy.settings
+        self._may_act(worker, what, login.uid)
+        require(not login.command, f"{what} after it had begun")
+        if "no guests" in text:
+            is_guest = login.lie or not any(part.worker is worker for part in login.owner.parts)
+            require(is_guest, f"{what}, though it has a slot")
+        else:
+            escaped = login.owner and self.began_outside(login)
+            require(not login.owner or escaped, f"{what}, though a job opened it")
+            parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
+            require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")
+        require("deny" in (settings.guests, settings.other_logins), f"{what}, though nothing is denied")
+
+    def began_outside(self, login):
+        """From a process of the job that its own node had no proof of."""
+        parent = login.parent
+        if parent and parent.login:
+            return not self.is_due(parent.login, at_once=True)
+        return bool(parent) and parent.role == "stray"
+
+    def is_due(self, login, at_once=False):
+        """Whether the daemon had its chance to trace it: it began in calm weather, or lasted until the calm."""
+        world, until = self.world, login.closed_at or self.world.now
+        calm = not any(start - 1 <= until and login.opened_at <= end + 1 for start, end in world.troubles)
+        lasted = not at_once and until >= world.calm_at + world.SETTLING
+        spared = NAMES[login.uid] in self.spared_users
+        return (calm or lasted) and not (spared or login.plain or self.began_outside(login))
+
+    def check_limits(self):
+        for worker in self.world.workers.values():
+            for process in worker.kernel.processes.values():
+                execution, cgroup = process.owner, process.cgroup
+                live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
+                if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
+                    slots = sum(part.worker is worker for part in execution.parts)
+                    if slots:
+                        limit = worker.kernel.limits.get(cgroup)
+                        require(limit == slots * SLOT_MB, f"{process} on {worker} has the limit {limit}")
+
+    def check_nothing_is_left(self):
+        for worker in self.world.workers.values():
+            for process in worker.kernel.processes.values():
+                execution = process.owner
+                if not execution or execution in self.excused or execution.job.owner in self.spared_users:
+                    continue
+                in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
+                due = in_annex or process.claimed or (process.login and self.is_due(process.login))
+                require(not due, f"{process} on {worker} has outlived its job")
+
+    def check_nothing_piles_up(self):
+        """Call it when every process is gone."""
+        for worker in self.world.workers.values():
+            node = worker.daemon.core.node
+            kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list)) and value}
+            for name in ("_timers", "_heap", "_latest", "_sharers", "_tries", "_out"):  # the next sweep is in these
+                kept[name] = [*kept.get(name, ())][4:]
+            left = {name: value for name, value in kept.items() if value}
+            require(not left, f"{worker} still has {left}")
+            require(not worker.files, f"{worker} still has the files {[*worker.files]}")
+            ours = [cgroup for cgroup in worker.kernel.cgroups.values() if cgroup.ours]
+            require(not ours, f"{worker} still has {ours}")

@@ -1,0 +1,120 @@
+"""The simulation can fail: each known wrong kill and leak, put back into a copy of the source, is found."""
+
+import re
+import shutil
+
+import pytest
+
+from simulation.test_histories import ROOT, simulate
+
+# The file, its text, what that becomes, and what the simulation must then say.
+FAULTS = {
+    "a failed watch counts as an exit": (
+        "ownership/runs.py",
+        "partial(_main_exited, node, run, pid), about=pid",
+        "partial(_main_exited, node, run, pid), lambda _: _main_exited(node, run, pid, True), about=pid",
+        "while its job runs",
+    ),
+    "an earlier expression's verdict stands": (
+        "ownership/policy.py",
+        "job.verdicts.get(self.settings.enforce_if) if",
+        "job.enforced if",
+        "TETHER_ENFORCE_IF spares the job",
+    ),
+    "a marker is proof": (
+        "ownership/strays.py",
+        "    if seen.login or seen.terminal:\n",
+        "    if (run := node.runs.get(seen.marker)) and run.uid == seen.uid:\n"
+        '        return Claim(run, seen.uid, "marker")\n    if seen.login:\n',
+        "is no job's",
+    ),
+    "a schedd that gives no answer is out of reach": (
+        "ownership/leases.py",
+        "lambda _: answered(None)",
+        "lambda _: answered(Queue.UNREACHABLE)",
+        "while its job runs",
+    ),
+    "cgroups are not consulted after a restart": (
+        "daemon/store.py",
+        "if named := _ANNEX_NAME",
+        "if named := None and _ANNEX_NAME",
+        "has outlived its job|still has",
+    ),
+    "a source that cannot be judged is no worker": (
+        "ownership/logins.py",
+        "login.closed), answered, unanswered)",
+        "login.closed), answered, lambda unknown: answered(Finding(unknown.why)))",
+        "has outlived its job|though a job opened it",
+    ),
+    "a post script's login is a person's": (
+        "ownership/logins.py",
+        "and not finding.of_starter and",
+        "and",
+        "though a job opened it",
+    ),
+    "a later start ends an attempt": (
+        "ownership/attempts.py",
+        "        doubt(node, other)\n",
+        '        if 0 < other.job.started < news.job.started:\n            end(node, other, "restarted")\n',
+        "while its job runs",
+    ),
+    "a lead vouches for an attempt that it has only heard of": (
+        "ownership/leases.py",
+        "        _end_if_rebooted(node, attempt, node.incarnation)\n        return False\n",
+        "        return True\n",
+        "has outlived its job|still has",
+    ),
+    "an annex that is being cleared takes no notice of a login": (
+        "ownership/annexes.py",
+        "State.CLEARING: {Step.CLEARED: State.CLOSED, Step.FOUND: State.OPEN, Step.LATE: State.GRACE}",
+        "State.CLEARING: {Step.CLEARED: State.CLOSED}",
+        "has outlived its job|still has",
+    ),
+    "the switch is not checked before each signal": (
+        "daemon/enforcer.py",
+        "spare(n)) and self._check(proof, ending=True)",
+        "spare(n))",
+        "got signal .* after `off`",
+    ),
+    "the switch is not checked before an IPC object is removed": (
+        "daemon/enforcer.py",
+        "(in_use or policy.objection(act.proof))",
+        "in_use",
+        "was removed (after `off`|in audit mode)",
+    ),
+    "the switch is not checked before a refusal": (
+        "daemon/enforcer.py",
+        "self._check(act.proof) and (not act.root or self._policy().may_deny)",
+        "True",
+        "login refused.* (after `off`|in audit mode)",
+    ),
+    "a limit that could not be written counts as applied": (
+        "ownership/annexes.py",
+        "applied, lambda _: node.stir())",
+        "applied, lambda _: applied(Outcome(annex.holding)))",
+        "has the limit",
+    ),
+    "a stray is exempt only by its job's uid": (
+        "ownership/strays.py",
+        """Claim(holder, seen.uid, "its parent is the job's")""",
+        """Claim(holder, holder.uid, "its parent is the job's", movable=False)""",
+        "though carol is exempt",
+    ),
+    "the grace period runs out before the signal": (
+        "ownership/annexes.py",
+        "annex.deadline = node.now + node.policy.grace(attempt.job)",
+        "annex.deadline = node.now",
+        "before its grace period was over",
+    ),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_simulation_finds(fault, tmp_path):
+    name, right, wrong, complaint = FAULTS[fault]
+    shutil.copytree(ROOT / "pylib", tmp_path / "pylib", ignore=shutil.ignore_patterns("__pycache__"))
+    path = tmp_path / "pylib/condor_tether" / name
+    assert path.read_text().count(right) == 1
+    path.write_text(path.read_text().replace(right, wrong))
+    done = simulate("--histories", "20000", source=tmp_path / "pylib")
+    assert re.search(f"Violation: .*({complaint})", done.stdout), done.stdout + done.stderr

@@ -1,0 +1,55 @@
+"""An annex's states, its limits and its ending."""
+
+import pytest
+
+from condor_tether.handles import Holding, IpcObject
+from condor_tether.ownership import actions, agenda, annexes
+from condor_tether.ownership.facts import Outcome, Unknown
+from condor_tether.ownership.logins import Place
+from condor_tether.ownership.records import AnnexState, Limits
+from unit.rig import Rig, from_job
+
+
+@pytest.mark.parametrize("state", AnnexState)
+def test_every_state_is_in_the_table_and_leads_to_closed(state):
+    reached = set(annexes.TRANSITIONS[state].values())
+    for _ in AnnexState:
+        reached |= {following for each in reached for following in annexes.TRANSITIONS[each].values()}
+    assert AnnexState.CLOSED in reached
+
+
+@pytest.mark.parametrize("cleared_after", [0, 60], ids=["within its grace period", "long after it"])
+def test_a_login_that_arrives_during_the_ipc_clean_up_is_ended(cleared_after):
+    held = {actions.Signal: lambda act: Outcome(act.holding, ipc=[IpcObject("shm", "1")]), actions.ClearIpc: None}
+    rig = Rig(answers=held)
+    annex = rig.log_in(from_job()).annex
+    rig.end_at_lead()
+    assert (annex.state, len(rig.seen(actions.ClearIpc))) == (AnnexState.CLEARING, 1)
+    rig.actions.clear()
+    assert rig.log_in(from_job()).place is Place.ANNEX
+    rig.wait(cleared_after)
+    rig.answer(actions.ClearIpc, Outcome(Holding()))
+    rig.answers[actions.ClearIpc] = lambda _: Outcome(Holding())
+    rig.wait(10)
+    admit, kill, remove = rig.seen((actions.Admit, actions.Kill, actions.RemoveCgroup))
+    assert (type(admit), type(kill), kill.grace_over) == (actions.Admit, actions.Kill, True)
+    assert admit.holding.cgroup is not None
+    assert admit.holding.cgroup == kill.holding.cgroup == remove.holding.cgroup
+    assert annex.state is AnnexState.CLOSED
+
+
+def test_a_limit_that_cannot_be_written_is_not_recorded_but_tried_again_and_alarmed():
+    rig, limits = Rig(answers={actions.Regulate: lambda _: Unknown("read-only")}), Limits(64, 1)
+    login = rig.log_in(from_job(limits=limits))
+    rig.wait(agenda.ALARM_AFTER - 1)
+    assert (login.place, login.annex.limited) == (Place.ANNEX, False)
+    assert [act.limits for act in rig.seen(actions.Regulate)][:3] == [limits] * 3
+    assert [alarm for alarm in rig.seen(actions.Alarm) if alarm.text] == []
+    rig.wait(10)
+    assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (
+        actions.Alarm("act-failed", "Regulate", "read-only"),
+        False,
+    )
+    rig.answers[actions.Regulate] = lambda act: Outcome(act.holding)
+    rig.wait(10)
+    assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (actions.Alarm("act-failed", "Regulate"), True)

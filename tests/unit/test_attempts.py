@@ -1,0 +1,58 @@
+"""Whose word ends an attempt, and whose keeps it alive."""
+
+from dataclasses import replace
+
+import pytest
+
+from condor_tether.ownership import actions, events
+from condor_tether.ownership.facts import Queue, State
+from condor_tether.ownership.records import Report
+from unit.rig import JOB, Rig, from_job, in_slot
+
+
+def watch(rig):
+    return rig.call(lambda ticket: events.Watched(ticket, "id", "b", Report()))
+
+
+@pytest.mark.parametrize(("queue", "ended"), [(Queue.RESTARTED, "restarted"), (Queue.RUNNING, "")])
+def test_a_peers_later_attempt_ends_nothing_until_the_schedd_agrees(queue, ended):
+    rig = Rig()
+    first = rig.log_in(from_job())
+    assert rig.seen(actions.AskSchedd) == []
+    rig.log_in(from_job(replace(JOB, started=JOB.started + 1), attempt="later"))
+    rig.wait(1)
+    assert (first.attempt.ended, rig.seen(actions.Signal)) == ("", [])
+    assert rig.seen(actions.AskSchedd) == [actions.AskSchedd(JOB)]
+    rig.answer(actions.AskSchedd, queue)
+    rig.wait(20)
+    assert (first.attempt.ended, rig.node.attempts["later"].ended) == (ended, "")
+    assert [act.holding.cgroup.path for act in rig.seen(actions.Signal)] == (["/jobs/tether_id_2001"] if ended else [])
+
+
+def test_a_login_does_not_bring_back_an_attempt_from_before_its_leads_reboot():
+    rig = Rig("a")
+    login = rig.log_in(from_job(source="b", lead_incarnation="an earlier boot"))
+    rig.wait(10)
+    assert login.attempt.ended == "lead-rebooted"
+    assert {act.proof.ended for act in rig.seen((actions.Signal, actions.Kill))} == {"lead-rebooted"}
+    assert {state.ended for state in (watch(rig), *(told.state for told in rig.seen(actions.Tell)))} == {
+        "lead-rebooted"
+    }
+
+
+@pytest.mark.parametrize(
+    ("job", "incarnation"),
+    [(JOB, "boot"), (JOB, ""), (replace(JOB, parallel=True, wait_for_all=True), "an earlier boot")],
+    ids=["lost state", "no incarnation", "outlives node 0"],
+)
+def test_a_lead_does_not_vouch_for_an_attempt_that_it_only_heard_of_from_a_login(job, incarnation):
+    rig = Rig("a")
+    login = rig.log_in(from_job(job, source="b", lead_incarnation=incarnation))
+    assert watch(rig) == State("id", known=False)
+    rig.answer(actions.AskSchedd, Queue.RUNNING)
+    assert (watch(rig).known, rig.seen(actions.Tell), login.attempt.ended) == (False, [], "")
+
+
+def test_a_lead_vouches_for_an_attempt_that_it_runs():
+    state = watch(Rig("a", records=in_slot()))
+    assert (state.known, state.ended) == (True, "")

@@ -77,7 +77,7 @@ class Settings:
         "audit", _one_of("audit", "enforce"), "`audit` tracks and records. `enforce` also ends, limits and denies."
     )
     enforce_if: str = _knob(
-        "", EXPRESSION, "Over the job ad, on the node where the job runs. A job for which it is not true is audited."
+        "", EXPRESSION, "Over the job ad. A job for which it is not true, here or on its node 0, is audited."
     )
     kill_grace: int = _knob(
         5, _seconds(0, 3600), "From the job's kill signal to SIGKILL, unless the job set `job_max_vacate_time`."

@@ -29,11 +29,21 @@ NAMES = {uid: name for name, uid in USERS.items()}
 FAILED = Unknown("it failed")
 ONLY_ALICE = 'Owner == "alice"'
 LATER = object()
-# The modules whose calls into the kernel are replaced, and by which names they make them.
-KERNEL_USERS = {
-    enforcer: ("harm", "holdings", "leftovers", "listing", "processes", "sshd"),
-    store: ("cgroups", "processes"),
-}
+
+
+class CurrentKernel:
+    """Stands in for the modules through which the enforcer and the store call the kernel."""
+
+    def __getattr__(self, name):
+        return getattr(self.kernel, name)
+
+
+CURRENT = CurrentKernel()
+
+
+def replace_the_kernel():
+    vars(enforcer).update(dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd"), CURRENT))
+    vars(store).update(cgroups=CURRENT, processes=CURRENT)
 
 
 class Daemon:
@@ -45,7 +55,7 @@ class Daemon:
         self.running, self.hung_until, self._wake_at = True, 0, 0
 
     def start(self):
-        self._plug_in()
+        CURRENT.kernel = self.kernel
         found = {
             name: store.decode(name.partition("-")[0], json.loads(text)) for name, text in self.worker.files.items()
         }
@@ -113,15 +123,10 @@ class Daemon:
         if time == self._wake_at:
             self.feed(events.Tick())
 
-    def _plug_in(self):
-        if enforcer.harm is not self.kernel:
-            for module, names in KERNEL_USERS.items():
-                vars(module).update(dict.fromkeys(names, self.kernel))
-
     def _save(self, record):
         # Encoding takes a quarter of the time, and is needless where nothing will be read back.
         if reread := self.world.restarts_daemons:
-            self._plug_in()
+            CURRENT.kernel = self.kernel
             self.store.label(self.core.node, record)
         self.worker.files[store._name(record)] = reread and store.encode(record)
 
@@ -137,7 +142,7 @@ class Daemon:
 
     def _serve(self, request):
         if isinstance(request, actions.Act):
-            self._plug_in()
+            CURRENT.kernel = self.kernel
             if isinstance(request, actions.Refuse):
                 self.worker.maybe_switch_off()
             try:

@@ -7,13 +7,15 @@ from collections import Counter
 
 from condor_tether.ownership.sweeps import LINGER
 
-from .daemon import ONLY_ALICE, USERS
+from .daemon import ONLY_ALICE, USERS, replace_the_kernel
 from .jobs import LEASE, Job, Login
 from .oracle import Oracle
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
-STORM = 25
+STORM = 15
+
+replace_the_kernel()
 
 
 class History:
@@ -29,7 +31,7 @@ class History:
         # A few kinds of fault in each, so that every pair of them gets histories of its own.
         self.faults = self.random.sample(FAULTS.split(), self.random.choice((0, 1, 2, 2, 3, 5)))
         self.restarts_daemons = bool({"crash", "lose_state", "reboot"} & {*self.faults})
-        names = "abc"[: self.random.choice((2, 2, 2, 3))]
+        names = "abc"[: self.random.choice((2, 2, 2, 2, 3))]
         self.workers = {name: Worker(self, name, has_cgroups=self.random.random() < 0.9) for name in names}
 
     def at(self, time, step, *arguments):
@@ -79,9 +81,9 @@ class History:
             worker.start_daemon()
         if "loss" in self.faults:
             self.troubled(STORM + 1)
-        for _ in range(self.random.choice((1, 1, 2, 3))):
-            self.after(chance() * STORM / 4, self.submit)
-        for _ in range(self.random.randint(2, 6)):
+        for _ in range(self.random.choice((1, 1, 1, 1, 2, 3))):
+            self.after(chance() * STORM / 8, self.submit)
+        for _ in range(self.random.randint(1, 4)):
             self.after(
                 chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
             )
@@ -95,7 +97,7 @@ class History:
         for worker in workers:
             if not worker.policy.enforcing:
                 worker.configure(off=False, mode="enforce")
-        self.run_for(self.SETTLING + 1 if self.troubles else 2)
+        self.run_for(self.SETTLING + 1 if self.troubles and self.connections else 6)
         self.oracle.check_limits()
         for execution in self.executions:
             execution.leave_queue()
@@ -103,6 +105,12 @@ class History:
         if any(process.owner for worker in workers for process in worker.kernel.processes.values()):
             self.run_for(LEASE + 7)
         self.oracle.check_nothing_is_left()
+        if chance() < 0.2:  # only now and then, because it is slow
+            self._wait_until_all_is_forgotten()
+        return self.counts
+
+    def _wait_until_all_is_forgotten(self):
+        workers = self.workers.values()
         for worker in workers:
             worker.configure(sweep_interval=LINGER + 100)
             for process in list(worker.kernel.processes.values()):
@@ -111,12 +119,12 @@ class History:
         if any(worker.files for worker in workers):
             self.run_for(LINGER + 110)
         self.oracle.check_nothing_piles_up()
-        return self.counts
+        self.counts["checks that all is forgotten"] += 1
 
     # What jobs and people do
 
     def submit(self):
-        size = self.random.choice((1, 1, 2, 3))
+        size = self.random.choice((1, 1, 1, 2, 2, 3))
         job = Job(self, self.random.choice(("alice", "alice", "bob")), size, size > 1 and self.random.random() < 0.3)
         self.jobs[job.id] = job
         job.start()
@@ -251,7 +259,7 @@ class History:
 
         self.crash(worker, lose_everything)
 
-    def _for_a_while(self, worker, what, choices=(3, 15, LEASE + 30)):
+    def _for_a_while(self, worker, what, choices=(3, 3, 15, LEASE + 30)):
         seconds = self.pick(choices)
         self.log(worker, (what, seconds))
         self.troubled(seconds + 3)

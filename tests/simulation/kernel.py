@@ -18,7 +18,8 @@ class Process:
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
         self.on_exit, self.by_descent = [], False
-        vars(self).update(traits)
+        for name, value in traits.items():
+            setattr(self, name, value)
 
     def __repr__(self):
         return f"<{self.role} {self.pid.number} of uid {self.uid}, from {self.owner}, in {self.cgroup}>"
@@ -90,6 +91,9 @@ class Kernel:
     def populated(self, holding):
         self._maybe_fail()
         return bool(self.members(holding))
+
+    def any_in_slots(self, holding, parent):
+        return any(process.cgroup and not process.cgroup.ours for process in self.members(holding))
 
     def cpu_seconds(self, holding):
         return 0

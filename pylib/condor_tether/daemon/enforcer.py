@@ -96,7 +96,10 @@ class Enforcer:
             """A stray's descendant with another uid is judged by itself, at the next sweep."""
             return not proof or (self._check(proof) and processes.real_uid(number) == proof.account.uid)
 
-        return Outcome(harm.take(holding, Holding().following(act.roots, act.session), may_move), count=had)
+        newcomers = holdings.trace(Holding().following(act.roots, act.session))
+        if holdings.any_in_slots(newcomers, self._cgroup_parent()):  # nothing is ever moved out of HTCondor's cgroups
+            return Outcome(holding.following(newcomers.family, act.session), count=had)
+        return Outcome(harm.take(holding, newcomers, may_move), count=had)
 
     def _move_to_slot(self, act: actions.MoveToSlot) -> Outcome:
         due = self._check(act.proof) and self._is_waiting(act.ticket) and any(map(processes.alive, act.mains))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import replace
 from itertools import islice
 from typing import Callable
 
-from ..handles import Holding
+from ..handles import CGROUP_PREFIX, Holding
 from . import cgroups, processes, sshd
 from .processes import Process
 
@@ -66,6 +67,13 @@ def holds(holding: Holding, process: Process, cgroup_path: str) -> bool:
 
 def first_to_hold(holdings: dict[str, Holding], process: Process, cgroup_path: str) -> str:
     return next((name for name, holding in holdings.items() if holds(holding, process, cgroup_path)), "")
+
+
+def any_in_slots(holding: Holding, parent: str) -> bool:
+    """Whether one of the family is in a cgroup that HTCondor has made below that parent."""
+    folder = f"/{os.path.basename(parent)}/"
+    names = (cgroups.name_of(pid.number).partition(folder)[2] for pid in holding.family if parent)
+    return any(name and not name.startswith(CGROUP_PREFIX) for name in names)
 
 
 def cpu_seconds(holding: Holding) -> float:

@@ -144,6 +144,7 @@ def _review_unclaimed(node: Node, annex: Annex) -> None:
             annex.made = False
         elif outcome.done:
             _drop(node, node.unclaimed.pop(annex.id))
+            node.suspects.pop(annex.id, None)
             node.alarm("annex-unknown", annex.id)
         else:
             text = f"annex {annex.id} holds processes, and the record of whose they are is lost"

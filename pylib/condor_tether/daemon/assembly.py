@@ -23,7 +23,7 @@ from .api.pam_requests import PamRequests
 from .api.peers import PeerRequests
 from .api.server import LocalServer
 from .driver import Driver
-from .host import Host
+from .host import LOCK, Host, take_lock
 from .journal import Journal
 from .sensors import contents
 from .sensors.connections import ConnectionFinder
@@ -184,6 +184,8 @@ class Daemon:
             if not (self._local.is_reachable() and os.path.isdir(STATE_DIR)):
                 log.warning("%s was deleted, and is made again", RUN_DIR)
                 try:
+                    if not os.path.exists(LOCK):
+                        take_lock()
                     self._open_run_folder()
                     settings.save(self._host.config)
                 except OSError as error:

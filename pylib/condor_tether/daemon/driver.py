@@ -42,6 +42,7 @@ class Driver:
         self._tickets = itertools.count(1)
         self._callers: dict[int, tuple[asyncio.Future[Any], Callable[[], bool]]] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._resume_at = 0.0
         self._sensors: dict[type, Callable[[Any], Awaitable[Any]]] = {}
 
     def connect(
@@ -62,7 +63,9 @@ class Driver:
                 self._route(self._core.handle(self._events[0], time.monotonic(), time.time()))
             except Exception as error:  # noqa: BLE001 - one broken step must not stop all others
                 self._supervisor.report("a rule", error)
-                self._loop.call_later(RESUME_AFTER, self.reconsider)
+                if time.monotonic() > self._resume_at:
+                    self._resume_at = time.monotonic() + RESUME_AFTER
+                    self._loop.call_later(RESUME_AFTER + 0.01, self.reconsider)
             finally:
                 self._events.popleft()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 
 from ..client.channel import RUN_DIR, switched_off
@@ -13,6 +14,8 @@ from ..linux.network import Network
 from ..ownership.policy import Policy
 from ..peers.wire import Identity
 from ..tasks import Notifier
+
+LOCK = f"{RUN_DIR}/lock"
 
 
 class Host:
@@ -47,6 +50,12 @@ class Host:
     def in_a_jobs_cgroup(self, number: int) -> bool:
         """In any slot's or annex's, whether or not we know whose."""
         return within(self.cgroup_path(number), self.jobs_cgroup())
+
+
+def take_lock() -> None:
+    """For as long as this process lives. Raises BlockingIOError if another daemon has it."""
+    os.makedirs(RUN_DIR, exist_ok=True)
+    fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def policy_of(config: Config, off: bool) -> Policy:

@@ -17,7 +17,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import fcntl
 import logging.handlers
 import os
 import resource
@@ -25,12 +24,13 @@ import signal
 import sys
 
 from .. import __version__
-from ..client.channel import DOWN_SINCE, RUN_DIR
+from ..client.channel import DOWN_SINCE
 from ..linux import libc, processes
 from ..tasks import log
 from ..text import printable
 from . import settings
 from .assembly import Daemon
+from .host import take_lock
 from .sensors.runs import exit_of
 
 
@@ -45,15 +45,13 @@ def main() -> int:
         return 1
     os.umask(0o022)
     os.chdir("/")
-    os.makedirs(RUN_DIR, exist_ok=True)
-    with open(f"{RUN_DIR}/lock", "a", opener=lambda path, flags: os.open(path, flags, 0o600)) as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            print("condor-tether: another daemon is running.", file=sys.stderr)
-            return 1
-        _make_room()
-        asyncio.run(_serve())
+    try:
+        take_lock()
+    except BlockingIOError:
+        print("condor-tether: another daemon is running.", file=sys.stderr)
+        return 1
+    _make_room()
+    asyncio.run(_serve())
     return 0
 
 

@@ -97,7 +97,9 @@ class History:
         for worker in workers:
             if not worker.policy.enforcing:
                 worker.configure(off=False, mode="enforce")
-        self.run_for(self.SETTLING + 1 if self.troubles and self.connections else 6)
+        # Long enough for whatever has been failing to be tried again.
+        retrying = (self.troubles and self.connections) or any(worker.short_until for worker in workers)
+        self.run_for(self.SETTLING + 1 if retrying else 6)
         self.oracle.check_limits()
         for execution in self.executions:
             execution.leave_queue()

@@ -14,17 +14,17 @@ BATCH = 50
 
 
 def play(seeds):
-    """The counts of what happened, and the first seed that failed with its traceback."""
-    counts = Counter()
+    """The counts of what happened, and a report on each seed that failed."""
+    counts, failures = Counter(), []
     for seed in seeds:
+        counts["histories"] += 1
         try:
-            counts.update(History(seed).play(), histories=1)
+            counts.update(History(seed).play())
         except Exception:  # noqa: BLE001 - a crash of the core is a finding too
-            return (
-                counts,
-                f"{traceback.format_exc(limit=-3)}\nSeed {seed} failed. ./simulate --replay {seed} shows how.",
+            failures.append(
+                f"{traceback.format_exc(limit=-2)}Seed {seed} failed. ./simulate --replay {seed} shows how."
             )
-    return counts, ""
+    return counts, failures
 
 
 def main():
@@ -32,23 +32,29 @@ def main():
     parser.add_argument("--histories", type=int, default=10_000, metavar="N")
     parser.add_argument("--first", type=int, default=0, metavar="SEED")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), metavar="N")
+    parser.add_argument("--keep-going", action="store_true", help="do not stop at a failure")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print every event of that one history")
     arguments = parser.parse_args()
     if arguments.replay is not None:
         History(arguments.replay, verbose=True).play()
         return 0
     seeds, began, totals = range(arguments.first, arguments.first + arguments.histories), time.monotonic(), Counter()
+    failed = 0
     with multiprocessing.Pool(arguments.processes) as pool:
-        for counts, failure in pool.imap(play, (seeds[first : first + BATCH] for first in range(0, len(seeds), BATCH))):
+        for counts, failures in pool.imap(
+            play, (seeds[first : first + BATCH] for first in range(0, len(seeds), BATCH))
+        ):
             totals.update(counts)
-            if failure:
-                print(failure)
-                return 1
+            failed += len(failures)
+            if failures:
+                print("\n\n".join(failures), flush=True)
+                if not arguments.keep_going:
+                    return 1
             if totals["histories"] % 50_000 == 0:
                 print(f"{totals['histories']} so far", flush=True)
     print("\n".join(f"{number:>10}  {name}" for name, number in totals.most_common()))
-    print(f"No promise was broken, in {time.monotonic() - began:.0f} s.")
-    return 0
+    print(f"{failed} broke a promise, in {time.monotonic() - began:.0f} s.")
+    return int(bool(failed))
 
 
 if __name__ == "__main__":

@@ -56,3 +56,21 @@ def test_a_lead_does_not_vouch_for_an_attempt_that_it_only_heard_of_from_a_login
 def test_a_lead_vouches_for_an_attempt_that_it_runs():
     state = watch(Rig("a", records=in_slot()))
     assert (state.known, state.ended) == (True, "")
+
+
+def test_a_node_that_is_cut_off_for_a_lease_ends_the_attempt():
+    rig = Rig(answers={actions.AskSchedd: lambda _: Queue.UNREACHABLE})
+    attempt = rig.log_in(from_job()).attempt
+    rig.wait(JOB.lease)
+    assert attempt.ended == ""
+    rig.wait(JOB.lease / 4)
+    assert attempt.ended == "lease-expired"
+
+
+def test_time_in_which_the_daemon_stood_still_does_not_count_as_being_cut_off():
+    rig = Rig()
+    attempt = rig.log_in(from_job()).attempt
+    rig.wait(60)
+    rig.now += 2 * JOB.lease
+    rig.answer(actions.AskSchedd, Queue.UNREACHABLE)
+    assert attempt.ended == ""

@@ -50,7 +50,7 @@ def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
 def doubt(node: Node, attempt: Attempt) -> None:
     """That another attempt has superseded this one is only the schedd's to say, so it is asked."""
     if not attempt.ended and not attempt.lease.doubted:
-        attempt.lease = Lease(attempt.lease.unknown_to_lead, True, cut_off_since=attempt.lease.cut_off_since)
+        attempt.lease = Lease(attempt.lease.unknown_to_lead, True, cut_off_seconds=attempt.lease.cut_off_seconds)
         node.touch(attempt)
 
 

@@ -15,6 +15,7 @@ from .records import NAMELESS, Attempt, Lease
 HEARTBEAT = 15
 # Between questions to the schedd: about a silent lead, and where nobody but the schedd can tell.
 LONGEST_PAUSE, LONGEST_PAUSE_ALONE = 300, 30
+LONGEST_QUERY = 15
 SEARCH_EVERY = 5
 SAVE_REPORTS_EVERY = 5
 MOST_REPORTS_SAVED_AT_ONCE = 64
@@ -97,6 +98,11 @@ def observed(node: Node, event: Observed) -> None:
         node.touch(attempt)
 
 
+def _pause(attempt: Attempt, lead_absent: bool) -> float:
+    longest = min(LONGEST_PAUSE_ALONE if lead_absent else LONGEST_PAUSE, _quarter_lease(attempt))
+    return float(min(2 ** min(attempt.lease.queries, 10), longest))
+
+
 def _quarter_lease(attempt: Attempt) -> float:
     return max(attempt.job.lease / 4, 1)  # the job chooses its lease, and must not set our pace by it
 
@@ -146,16 +152,17 @@ def _schedd_said(node: Node, attempt: Attempt, lease: Lease, asked: float, queue
     job, now = attempt.job, node.now
     lead_absent = not _go_by_runs(node, attempt) if node.leads(attempt) else lease.unknown_to_lead
     expired = now - attempt.heard >= job.lease
-    lease.cut_off_since = (lease.cut_off_since or asked) if queue is Queue.UNREACHABLE else None
+    # Time in which this daemon itself stood still is no evidence.
+    seen = min(now - asked, LONGEST_QUERY) + (_pause(attempt, lead_absent) if lease.cut_off_seconds else 0)
+    lease.cut_off_seconds = lease.cut_off_seconds + seen if queue is Queue.UNREACHABLE else 0
     lease.doubted = lease.doubted and queue in (None, Queue.UNREACHABLE)
     lease.queries += 1
-    longest = min(LONGEST_PAUSE_ALONE if lead_absent else LONGEST_PAUSE, _quarter_lease(attempt))
-    lease.next_query = now + min(2 ** min(lease.queries, 10), longest)
+    lease.next_query = now + _pause(attempt, lead_absent)
     node.stir()
     # Within the lease, "not running" is not enough: a removed job may still be vacating.
     if queue is Queue.RESTARTED or (queue is Queue.NOT_RUNNING and (expired or lead_absent)):
         attempts.end(node, attempt, queue.value)
-    elif expired and lease.cut_off_since and now - lease.cut_off_since >= job.lease:
+    elif expired and lease.cut_off_seconds >= job.lease:
         attempts.end(node, attempt, "lease-expired")
     elif expired and queue is Queue.RUNNING and not node.leads(attempt):
         attempt.heard = now

@@ -107,7 +107,7 @@ class Lease:
     doubted: bool = False  # another attempt of the job has shown itself
     next_query: float = 0
     queries: int = 0  # to the schedd, since the last news
-    cut_off_since: Optional[float] = None  # from the schedd
+    cut_off_seconds: float = 0  # from the schedd's host, as far as we have seen
 
 
 @dataclass(eq=False)

@@ -86,6 +86,11 @@ class Part:
             return
         execution, kernel = self.execution, self.kernel
         self.starter = self.starter or kernel.spawn(0, None, "starter", slot=self.slot)
+        # As HTCondor does. The cgroup is reused only if something in it cannot be killed.
+        if left := kernel.cgroups.get(f"/jobs/{self.slot}"):
+            for process in kernel.inside(left):
+                kernel.kill(process)
+            kernel.remove_cgroup(left)
         self.cgroup = kernel.cgroup_at(f"/jobs/{self.slot}") if self.worker.has_cgroups else None
         main = self.main = kernel.spawn(execution.job.uid, self.starter, "main", owner=execution, cgroup=self.cgroup)
         main.on_exit.append(self._main_exited)

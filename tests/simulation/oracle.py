@@ -75,7 +75,7 @@ class Oracle:
             is_guest = login.lie or not any(part.worker is worker for part in login.owner.parts)
             require(is_guest, f"{what}, though it has a slot")
         else:
-            escaped = login.owner and self.began_outside(login)
+            escaped = login.owner and (self.began_outside(login) or login.owner in self.excused)
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")

@@ -1,13 +1,15 @@
 """An annex's states, its limits and its ending."""
 
+from dataclasses import replace
+
 import pytest
 
 from condor_tether.handles import Holding, IpcObject
-from condor_tether.ownership import actions, agenda, annexes
+from condor_tether.ownership import actions, agenda, annexes, events
 from condor_tether.ownership.facts import Outcome, Unknown
 from condor_tether.ownership.logins import Place
 from condor_tether.ownership.records import AnnexState, Limits
-from unit.rig import Rig, from_job
+from unit.rig import ENFORCE, Rig, from_job
 
 
 @pytest.mark.parametrize("state", AnnexState)
@@ -53,3 +55,16 @@ def test_a_limit_that_cannot_be_written_is_not_recorded_but_tried_again_and_alar
     rig.answers[actions.Regulate] = lambda act: Outcome(act.holding)
     rig.wait(10)
     assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (actions.Alarm("act-failed", "Regulate"), True)
+
+
+def test_a_switch_to_enforcing_during_a_look_at_what_was_left_still_ends_it():
+    stubborn = {actions.RemoveCgroup: None, actions.AwaitQuiet: None}
+    rig = Rig(policy=replace(ENFORCE, off=True), answers=stubborn)
+    annex = rig.log_in(from_job()).annex
+    rig.end_at_lead()
+    assert annex.state is AnnexState.LEFT
+    rig.feed(events.Configured(ENFORCE))
+    rig.answer(actions.AwaitQuiet, Outcome(annex.holding))
+    rig.answer(actions.RemoveCgroup, Outcome(annex.holding, done=False))
+    rig.wait(1)
+    assert rig.seen(actions.Kill)

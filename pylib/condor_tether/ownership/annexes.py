@@ -280,7 +280,8 @@ def _leave(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
 
     def counted(outcome: Outcome) -> None:
         burnt = outcome.cpu_seconds - annex.cpu_at_end
-        annex.next_look = float("inf")  # each sweep asks for the next
+        if annex.state is State.LEFT:
+            annex.next_look = float("inf")  # each sweep asks for the next
         if burnt - annex.cpu_leaked > (0.5 if outcome.done else max(0.5, annex.cpu_leaked / 20)):
             annex.cpu_leaked = burnt
             node.save(annex)

@@ -1,11 +1,13 @@
 """The simulation can fail: each known wrong kill and leak, put back into a copy of the source, is found."""
 
+import os
 import re
 import shutil
+import signal
 
 import pytest
 
-from simulation.test_histories import ROOT, simulate
+from simulation.test_histories import ROOT, start
 
 # The file, its text, what that becomes, and what the simulation must then say.
 FAULTS = {
@@ -116,5 +118,8 @@ def test_the_simulation_finds(fault, tmp_path):
     path = tmp_path / "pylib/condor_tether" / name
     assert path.read_text().count(right) == 1
     path.write_text(path.read_text().replace(right, wrong))
-    done = simulate("--histories", "20000", source=tmp_path / "pylib")
-    assert re.search(f"Violation: .*({complaint})", done.stdout), done.stdout + done.stderr
+    with start("--histories", "20000", "--keep-going", source=tmp_path / "pylib") as simulation:
+        try:
+            assert any(re.search(f"Violation: .*({complaint})", line) for line in simulation.stdout)
+        finally:
+            os.killpg(simulation.pid, signal.SIGKILL)

@@ -9,17 +9,22 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
-def simulate(*arguments, source=ROOT / "pylib", hash_seed="0"):
-    """In a process of its own, because it replaces the enforcer's calls into the kernel."""
+def start(*arguments, source=ROOT / "pylib", hash_seed="0"):
+    """In processes of its own, because it replaces the enforcer's calls into the kernel."""
     environment = {"PYTHONPATH": f"{source}:{ROOT / 'tests'}", "PYTHONHASHSEED": hash_seed}
     command = [sys.executable, "-m", "simulation", *arguments]
-    return subprocess.run(command, env=environment, capture_output=True, text=True)
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True)
+
+
+def printed(*arguments, **options):
+    with start(*arguments, **options) as simulation:
+        said = simulation.stdout.read()
+    assert simulation.returncode == 0, said
+    return said.splitlines()
 
 
 def test_no_history_breaks_a_promise():
-    done = simulate("--histories", "400")
-    assert done.returncode == 0, done.stdout + done.stderr
-    happened = {line.split()[1] for line in done.stdout.splitlines()}
+    happened = {line.split()[1] for line in printed("--histories", "400")}
     assert happened >= {
         "signals",
         "killed",
@@ -35,7 +40,7 @@ def test_no_history_breaks_a_promise():
 
 @pytest.mark.parametrize("seed", ["3", "56"])
 def test_a_seed_replays_the_same_history(seed):
-    first, second = (simulate("--replay", seed, hash_seed=hash_seed).stdout.splitlines() for hash_seed in "12")
+    first, second = (printed("--replay", seed, hash_seed=hash_seed) for hash_seed in "12")
     # A set is printed in the order of its hashes.
     assert [line[:40] for line in first] == [line[:40] for line in second]
     assert len(first) > 100

@@ -37,3 +37,10 @@ def test_an_annex_and_its_attempt_are_found_from_the_label_alone(cgroup, tmp_pat
         damage(path)
     found = Store(str(tmp_path)).load(cgroup.path)
     assert {type(record): vars(record) for record in found} == {Annex: vars(annex), Attempt: vars(attempt)}
+
+
+def test_a_cgroup_that_a_job_has_named_like_an_annex_is_none(cgroup, tmp_path):
+    real = harm.make_cgroup(cgroup.path, "x_2001")
+    for name in ("x_2001", "y_2001"):
+        harm.make_cgroup(f"{cgroup.path}/slot1", name)
+    assert [annex.holding.cgroup for annex in Store(str(tmp_path)).load(cgroup.path)] == [real]

@@ -151,3 +151,14 @@ def test_ssh_to_a_job_that_started_while_off_neither_disowns_nor_ends_it(tethere
     """Unlike a starter that is older than setup, this one has our wrapper and hooks."""
     tethered.n1.run("condor-tether off")
     assert_ssh_to_job_changes_nothing(tethered, lambda: tethered.n1.run("condor-tether on"))
+
+
+@pytest.mark.usually_on("trixie")
+def test_ssh_to_a_job_whose_main_process_has_a_starters_name_ends_nothing(tethered, bystander):
+    pool = tethered
+    tag = new_tag()
+    job = pool.submit(f"printf condor_starter >/proc/self/comm\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, tag, ON_N2)
+    ssh_to_job(pool, job, pool.n1)()
+    stays(pool, tag, ON_N2, 2)
+    finish(pool, job, tag)

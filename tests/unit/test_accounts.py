@@ -1,10 +1,14 @@
 """The daemon's user lookups, with a directory service that turns slow."""
 
 import asyncio
+import grp
 import threading
+
+import pytest
 
 from condor_tether.daemon.sensors import logins
 from condor_tether.handles import Account
+from condor_tether.linux import accounts
 from condor_tether.ownership.actions import LookUpAccount
 
 
@@ -30,3 +34,13 @@ def test_the_last_answer_stands_while_the_lookup_hangs(monkeypatch, tmp_path):
         assert isinstance(never_seen, TimeoutError)
     finally:
         responsive.set()
+
+
+def test_a_group_that_stops_resolving_is_no_proof_that_the_user_has_left_it(monkeypatch, tmp_path):
+    monkeypatch.setattr(accounts, "KNOWN_GROUPS", tmp_path / "groups")
+    directory = {"staff": grp.getgrgid(0)}
+    monkeypatch.setattr(grp, "getgrnam", directory.__getitem__)
+    assert accounts.look_up("root", ("staff", "never-here")).groups == ("staff",)
+    directory.clear()
+    with pytest.raises(OSError, match="group staff"):
+        accounts.look_up("root", ("staff", "never-here"))

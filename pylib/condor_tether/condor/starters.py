@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 
+from ..handles import Pid
 from ..linux import peeking, processes
 from ..linux.processes import Process
+
+READ_SECONDS = 3
 
 
 def is_starter(process: Process, master: int) -> bool:
@@ -13,7 +18,7 @@ def is_starter(process: Process, master: int) -> bool:
     startd = processes.look(process.parent) if process.name == "condor_starter" else None
     if not (startd and startd.name == "condor_startd" and startd.parent == master):
         return False
-    return b"-local-name" not in _arguments(startd)
+    return b"-local-name" not in _arguments(startd.pid)
 
 
 def starter_above(process: Process, master: int) -> Process | None:
@@ -30,7 +35,7 @@ def slot_of(starter: Process) -> str | None:
 
     The startd also runs a starter with -classad, only to learn what starters can do.
     """
-    arguments = _arguments(starter)
+    arguments = _arguments(starter.pid)
     if b"-classad" in arguments or arguments == [b""]:
         return None
     for option in (b"-slot-name", b"-a"):
@@ -39,8 +44,25 @@ def slot_of(starter: Process) -> str | None:
     return ""
 
 
-def _arguments(process: Process) -> list[bytes]:
-    number = process.pid.number
-    if (line := peeking.peek("cmdline", [number], 1).get(number)) is None:
-        raise TimeoutError(f"cannot read the command line of {process.name} {number}")
-    return line.split(b"\0")
+def is_helper(child: Process, starter: Process) -> bool:
+    """Such as a fork that transfers files. A job may have any name, and by sudo any uid."""
+    number = child.pid.number
+    if not child.name.startswith("condor_"):
+        return False
+    return processes.real_uid(number) == 0 or processes.link(number, "exe") == processes.link(starter.pid.number, "exe")
+
+
+def _arguments(daemon: Pid) -> list[bytes]:
+    with contextlib.suppress(ProcessLookupError):
+        return _command_line(daemon).split(b"\0")
+    return [b""]
+
+
+@functools.lru_cache(maxsize=1024)
+def _command_line(daemon: Pid) -> bytes:
+    line = peeking.peek("cmdline", [daemon.number], READ_SECONDS, trusted=True).get(daemon.number)
+    if line is None:
+        raise TimeoutError(f"cannot read the command line of HTCondor's process {daemon.number}")
+    if not line:
+        raise ProcessLookupError  # it is exiting or only just executing, which must not be remembered
+    return line

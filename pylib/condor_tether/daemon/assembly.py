@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import signal
 
 from ..client.channel import RUN_DIR, STATE_DIR
 from ..condor.config import Config
@@ -134,7 +135,14 @@ class Daemon:
                 asyncio.get_running_loop().call_later(CONFIG_RETRY, self.reconfigure)
             await self._reconfigure.wait()
             self._reconfigure.clear()
-            await self._apply_config(await offload(settings.load, self._host.config))
+            new = await offload(settings.load, self._host.config)
+            guessed = settings.is_unread(self._host.config) or new.node.startswith(f"{self._host.name}.")
+            if new.node == self._host.name or not guessed:
+                await self._apply_config(new)
+            else:
+                # Every rule goes by this node's name, which was only a guess. The master starts us again.
+                log.warning("this node is now called %s, and not %s", new.node, self._host.name)
+                signal.raise_signal(signal.SIGTERM)
 
     async def _apply_config(self, new: Config | None = None) -> None:
         host, config, keys = self._host, new or self._host.config, None

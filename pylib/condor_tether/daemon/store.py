@@ -39,9 +39,10 @@ class Store:
     def load(self, jobs_cgroup: str) -> list[Record]:
         found = {_name(record): record for kind in _KINDS for record in self.read(kind, discard_damaged=True)}
         for path in cgroups.subtree(jobs_cgroup) if jobs_cgroup else ():
-            # Only a job's own cgroups lie deeper, and it can nest them without end.
-            with contextlib.suppress(FileNotFoundError):
-                if path[len(jobs_cgroup) :].count("/") <= 2:
+            # A job can make cgroups below its own, and call them what it likes.
+            parts = path[len(jobs_cgroup) + 1 :].split("/")
+            if len(parts) == 1 or (len(parts) == 2 and not parts[1].startswith(CGROUP_PREFIX)):
+                with contextlib.suppress(FileNotFoundError):
                     restore(found, cgroups.at(path))
         return list(found.values())
 

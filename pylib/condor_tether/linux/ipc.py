@@ -31,7 +31,8 @@ def owned_by(uid: int) -> list[IpcObject]:
 
 def used_by(numbers: Collection[int], candidates: list[IpcObject], seconds: float) -> list[IpcObject]:
     """Those that one of the processes made, used last, or has open or mapped."""
-    used = [found for found, row in _sysv() if found in candidates and _users(found, row) & set(numbers)]
+    wanted, users = set(candidates), set(numbers)
+    used = [found for found, row in _sysv() if found in wanted and _users(found, row) & users]
     files = [found for found in candidates if found.kind == "file"]
     return used + (_open_files(numbers, files, seconds)[0] if files else [])
 

@@ -15,7 +15,8 @@ def ipc_of(uid: int) -> list[IpcObject]:
 
 def held_by(holding: Holding, uid: int, older: list[IpcObject]) -> tuple[list[IpcObject], list[str]]:
     """Only the living can show what they hold. What the user had before the annex was made is not the job's."""
-    new = [found for found in ipc.owned_by(uid) if found not in older]
+    before = set(older)
+    new = [found for found in ipc.owned_by(uid) if found not in before]
     objects = ipc.used_by(holdings.numbers(holding), new, PEEK_SECONDS) if new else []
     return objects, list(namespaces.foreign(holdings.numbers(holding))) if namespaces.pins() else []
 

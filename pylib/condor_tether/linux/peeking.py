@@ -37,18 +37,21 @@ class _Reader(threading.Thread):
         _stuck.discard(self.current)
 
 
-def peek(name: str, numbers: Iterable[int], seconds: float = 10) -> dict[int, bytes]:
-    """The file /proc/NUMBER/NAME of each process that gives it up in time."""
+def peek(name: str, numbers: Iterable[int], seconds: float = 10, trusted: bool = False) -> dict[int, bytes]:
+    """The file /proc/NUMBER/NAME of each process that gives it up in time.
+
+    A `trusted` process is no user's. It gets all of that time, however many of the users' have a reader stuck.
+    """
     deadline = time.monotonic() + seconds
     pending = [number for number in numbers if number not in _stuck]
     found: dict[int, bytes] = {}
-    while pending and len(_stuck) < MOST_STUCK and time.monotonic() < deadline:
+    while pending and (trusted or len(_stuck) < MOST_STUCK) and time.monotonic() < deadline:
         reader = _Reader(name, pending, found)
         reader.start()
         watched = None
         while reader.is_alive() and reader.current != watched and time.monotonic() < deadline:
             watched = reader.current
-            reader.join(min(PATIENCE, seconds))
+            reader.join(seconds if trusted else min(PATIENCE, seconds))
         reader.abandoned = True
         pending = list(pending)
         _stuck.add(reader.current)

@@ -116,6 +116,7 @@ class LocalServer:
         return self._open[uid] < share and self._allowances.setdefault(uid, Allowance(A_SECOND, BURST)).take()
 
     async def _serve(self, client: socket.socket, uid: int, caller: Process) -> None:
+        reply = None
         try:
             with client, contextlib.suppress(OSError):
                 client.setblocking(False)
@@ -124,6 +125,8 @@ class LocalServer:
                 while not (await asyncio.wait([reply], timeout=DEADLINE / 2))[0]:
                     await _write_line(client, {"pending": True})
                 await _write_line(client, reply.result())
+            if reply:
+                await reply  # a request counts towards its user's share until it is done, also if the caller has left
         finally:
             self._open -= Counter([uid])
 

@@ -61,7 +61,9 @@ class RunFinder:
         def look() -> SlotContents:
             if not (members := holdings.members(holdings.trace(asked.holding))):
                 return SlotContents({})
-            others = [p for p in processes.everyone() if p.name == "condor_starter" and p.pid != asked.starter]
+            others = [
+                p for p in processes.everyone() if starters.is_starter(p, self._host.master) and p.pid != asked.starter
+            ]
             shared = any(starters.slot_of(other) in ("", asked.slot) for other in others if not other.dead)
             return SlotContents({p.pid: processes.real_uid(p.pid.number) or 0 for p in members}, shared)
 
@@ -75,9 +77,11 @@ class RunFinder:
         if slot is None:
             return None
         below = [p for p in table or _possible_children(process) if p.parent == process.pid.number and not p.dead]
-        uids = {p.pid: processes.real_uid(p.pid.number) for p in below if not p.name.startswith("condor_starter")}
-        children = sorted((pid for pid, uid in uids.items() if uid), key=lambda pid: (pid.start, pid.number))
-        uid, cgroup = (uids[children[0]] or 0, self._job_cgroup(children[0], process.pid)) if children else (0, None)
+        children = sorted(
+            (p.pid for p in below if not starters.is_helper(p, process)), key=lambda p: (p.start, p.number)
+        )
+        uid = next(filter(None, (processes.real_uid(child.number) for child in children)), 0)
+        cgroup = self._job_cgroup(children[0], process.pid) if children else None
         return Starter(process.pid, slot, secrets.token_hex(12), children, uid, cgroup)
 
     def _job_cgroup(self, child: Pid, starter: Pid) -> Cgroup | None:

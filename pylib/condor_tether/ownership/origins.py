@@ -64,6 +64,9 @@ def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) 
             node.reply(ticket, Finding(evidence, of_starter=True))
             return
         holder, held_by = runs.discover(node, owner.starter), f"{held_by}, under a starter,"
+        if runs.has_left(holder, owner.starter):  # then the socket is the next run's, and this one's end is on its way
+            node.reply(ticket, Finding(f"{node.name} does not yet know which run its socket is of", certain=False))
+            return
     elif process.in_jobs_cgroup and not isinstance(holder, Annex):
         # It has left its parent, as `ssh -f` does, maybe in a run that we have not met.
         if (starters := runs.discover_all(node, inquiry, inquiry.since)) is None:

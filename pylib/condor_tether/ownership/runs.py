@@ -47,7 +47,7 @@ def watch_starter(node: Node, starter: Pid) -> None:
 def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
     """The wrapper is also put in front of the sshd of condor_ssh_to_job, which joins the run that is there."""
     run = node.latest.get(starter.pid)
-    if run and run.mains and not any(pid in starter.children for pid in run.mains):
+    if run and has_left(run, starter):
         _end(node, run, "exited")  # a checkpointing job is back before we have heard that it left
     run = discover(node, starter)
     # If the job started without us, the wrapper is not its main process, and must not end the run by exiting.
@@ -74,6 +74,10 @@ def discover(node: Node, starter: Starter) -> Run:
             run.uid, run.holding = starter.uid, holding
             node.save(run)
     return run
+
+
+def has_left(run: Run, starter: Starter) -> bool:
+    return bool(run.mains) and not any(pid in starter.children for pid in run.mains)
 
 
 def may_be_running(node: Node, starter: Starter) -> bool:

@@ -11,7 +11,7 @@ from ...linux.processes import Process
 from ...linux.sockets import Connection
 from ...ownership import events
 from ...ownership.facts import Starter
-from ...ownership.records import Attempt
+from ...ownership.records import Run
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host
@@ -68,12 +68,13 @@ class Hooks:
         return {**self._chain("prepare"), **({"refuse": why} if why else {})}
 
     async def _update(self, request: Request) -> dict[str, Any]:
-        run = self._node.latest.get(parent.pid) if (parent := _parent(request)) else None
-        attempt = self._attempt_of(request) if run and run.leads else None
+        run = self._run_of(request)
+        attempt = self._node.attempts.get(run.attempt) if run and run.leads else None
         return {**self._chain(request.verb), **({"attributes": job_attributes(self._node, attempt)} if attempt else {})}
 
     async def _exit(self, request: Request) -> dict[str, Any]:
-        attempt, policy = self._attempt_of(request), self._node.policy
+        run, policy = self._run_of(request), self._node.policy
+        attempt = self._node.attempts.get(run.attempt) if run else None
         if attempt and attempt.ended and policy.enforcing and policy.covers(attempt.job):
             await self._driver.call(lambda ticket: events.AwaitingClean(ticket, attempt.job.key, 0, EXIT_SECONDS))
         return await self._update(request)
@@ -86,9 +87,8 @@ class Hooks:
     def _chain(self, role: str) -> dict[str, Any]:
         return {"chain": self._host.config.site_programs.get(role, "")}
 
-    def _attempt_of(self, request: Request) -> Attempt | None:
-        run = self._node.latest.get(parent.pid) if (parent := _parent(request)) else None
-        return self._node.attempts.get(run.attempt) if run else None
+    def _run_of(self, request: Request) -> Run | None:
+        return self._node.latest.get(parent.pid) if (parent := _parent(request)) else None
 
     async def _starter_of(self, request: Request) -> Starter | None:
         """Only the starter's own children count, so that no process of a job can pose as its main one."""

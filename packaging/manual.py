@@ -36,7 +36,8 @@ def commands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentPars
 
 
 def default_of(knob: Knob) -> str:
-    return "unset" if knob.default in ("", ()) else f"`{str(knob.default).lower()}`"
+    shown = ", ".join(knob.default) if isinstance(knob.default, tuple) else str(knob.default).lower()
+    return f"`{shown}`" if shown else "unset"
 
 
 def knobs_page() -> str:

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
+CONFINEMENTS = ("gpus", "cpus", "environment", "tmp", "memory")
+
 
 @dataclass(frozen=True)
 class Syntax:
@@ -39,6 +41,13 @@ def _list_of(accepted: str, check: Callable[[str], object]) -> Syntax:
         return items
 
     return Syntax(f"{accepted}, separated by commas or spaces", read)
+
+
+def _confinements(text: str) -> tuple[str, ...]:
+    words = text.lower().replace(",", " ").split()
+    if words != ["none"] and not {*words} <= {*CONFINEMENTS}:
+        raise ValueError(text)
+    return tuple(word for word in CONFINEMENTS if word in words)
 
 
 def _is_peer(text: str) -> bool:
@@ -88,6 +97,11 @@ class Settings:
     guests: str = _knob("allow", _ALLOW_OR_DENY, "Whether a job may log in to a node where it has no slot.")
     other_logins: str = _knob(
         "allow", _ALLOW_OR_DENY, "`deny` refuses a login that is no job's if its user has no job on the node."
+    )
+    confine: tuple[str, ...] = _knob(
+        CONFINEMENTS[:3],
+        Syntax(f"any of {', '.join(CONFINEMENTS)}, separated by commas or spaces, or none", _confinements),
+        "What a job's logins take from its slots on the node, in enforce mode.",
     )
     exempt_users: tuple[str, ...] = _knob((), _NAMES, "Users whose logins and processes are never touched.")
     exempt_groups: tuple[str, ...] = _knob((), _NAMES, "Groups whose members are exempt.")

@@ -18,7 +18,7 @@ GUEST = HARNESS / "guest"
 PACKAGES = """
     condor openssh-server openssh-client sshpass openmpi-bin mpich gcc libc6-dev
     python3 python3-psutil python3-pyroute2 python3-pip python3-setuptools python3-wheel python3-pyfuse3 fuse3
-    git tmux rsync at nftables iproute2 procps util-linux tini strace xz-utils
+    libpam0g-dev git tmux rsync at nftables iproute2 procps util-linux tini strace xz-utils
 """
 SUITE_PACKAGES = {"trixie": "rpm rpmlint file python3-build python3-installer"}
 

@@ -61,6 +61,7 @@ def test_the_sweep_finds_a_job_that_ran_before_the_installation(stock, bystander
     wait_census(pool, tag, {"n2": 2})
     pool.each("condor-tether setup --mode enforce")
     assert wait_event(pool.n2, job, "login")["late"]
+    pool.n2.run("condor-tether doctor")
     tell(job, "more")
     wait_census(pool, later, {"n3": 1})
     tell(job)

@@ -136,6 +136,7 @@ class NewLogin:
     connection: str
     session: Optional[int] = None  # its audit session, if it has its own
     in_logind: bool = False
+    predates_us: bool = False  # it is older than this daemon or sshd's PAM file, so PAM could not announce it
 
 
 @dataclass(frozen=True)

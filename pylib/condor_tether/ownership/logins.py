@@ -70,7 +70,7 @@ def opened(node: Node, event: LoginOpened) -> None:
 
 def found(node: Node, seen: NewLogin) -> None:
     if seen.root not in node.logins:
-        _add(node, Login(seen, node.now, missed=True))
+        _add(node, Login(seen, node.now, missed=not seen.predates_us))
 
 
 def advance(node: Node, login: Login) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import time
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from ...ownership.actions import Sweep
 from ...ownership.facts import NewLogin, Sighting, Survey
 from ...tasks import offload
 from ..host import Host
+
+PAM_FILE = "/etc/pam.d/sshd"
 
 
 class _Listing(NamedTuple):
@@ -68,6 +71,7 @@ class Sweeper:
         self._members: dict[int, tuple[int, str]] = {}  # each one's start time, and what held it
         # A namespace's number is reused, so each stays a job's only while a witness of that job is still in it.
         self._namespaces: dict[str, tuple[str, Pid]] = {}
+        self._first_sweep = 0.0  # in seconds since boot. By then the daemon takes PAM's requests
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -79,6 +83,7 @@ class Sweeper:
     async def sweep(self, asked: Sweep) -> Survey:
         await asyncio.sleep(self._not_before - time.monotonic())
         began = time.monotonic()
+        self._first_sweep = self._first_sweep or time.clock_gettime(time.CLOCK_BOOTTIME)
         try:
             return await offload(self._look, asked)
         except OSError:
@@ -154,7 +159,7 @@ class Sweeper:
                 new_starters = new_starters or process.pid not in asked.starters
             elif root := sshd.login_above(process):
                 if root.pid not in asked.logins and (connection := sshd.connection_of(root)):
-                    logins.append(login_of(root, uid, connection))
+                    logins.append(replace(login_of(root, uid, connection), predates_us=self._predates_us(root)))
             else:
                 candidates.append(process)
         marked = [p.pid.number for p in candidates if self._outsiders[p.pid.number].uid in asked.marked_uids]
@@ -172,6 +177,12 @@ class Sweeper:
                 if processes.alive(process.pid):
                     sightings.append(replace(seen, namespace_of=in_namespace[0] if in_namespace else ""))
         return Survey(new_starters, logins, sightings)
+
+    def _predates_us(self, root: Process) -> bool:
+        since = self._first_sweep
+        with contextlib.suppress(OSError):
+            since = max(since, time.clock_gettime(time.CLOCK_BOOTTIME) - (time.time() - os.stat(PAM_FILE).st_ctime))
+        return root.pid.start / processes.TICKS < since
 
     def _parent_in(self, process: Process) -> str:
         known = process.parent in self._members and process.parent in self._inside

@@ -20,9 +20,13 @@ def pytest_generate_tests(metafunc):
         chosen = metafunc.config.getoption("suite")
         # A test names the suites that it applies to with @pytest.mark.suites("forky"), so it need not skip.
         metafunc.parametrize("suite", [chosen] if chosen else SUITES, indirect=True, scope="session")
+    if "site" in metafunc.fixturenames or metafunc.definition.get_closest_marker("on_site"):
+        # With another parameter, pytest stops the one pool before it boots the other.
+        metafunc.parametrize("pool", ["site"], indirect=True, scope="session")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "on_site: `pool`, and each fixture that builds on it, is the site's pool")
     config.addinivalue_line("markers", "suites(*names): the test applies to these Debian suites only")
     config.addinivalue_line("markers", "usually_on(name): to save time, the test runs on another suite only by --suite")
 
@@ -32,7 +36,7 @@ def pytest_collection_modifyitems(config, items):
     """Group the tests by testbed and suite, so that each boots once."""
     unwanted = [item for item in items if not _applies(item)]
     config.hook.pytest_deselected(items=unwanted)
-    items[:] = sorted(filter(_applies, items), key=lambda item: ("vm" in item.fixturenames, _suite(item) or ""))
+    items[:] = sorted(filter(_applies, items), key=_testbed)
 
 
 @pytest.fixture(scope="session")
@@ -66,12 +70,16 @@ def _forbid_skip(config, report):
         report.longrepr = f"no test may be skipped in this run: {report.longrepr[-1]}"
 
 
-def _suite(item):
-    return item.callspec.params.get("suite") if hasattr(item, "callspec") else None
+def _parameter(item, name):
+    return item.callspec.params.get(name, "") if hasattr(item, "callspec") else ""
+
+
+def _testbed(item):
+    return "vm" in item.fixturenames, _parameter(item, "suite"), _parameter(item, "pool")
 
 
 def _applies(item):
     marker = item.get_closest_marker("suites")
     if not marker and not item.config.getoption("suite"):
         marker = item.get_closest_marker("usually_on")
-    return marker is None or _suite(item) in marker.args
+    return marker is None or _parameter(item, "suite") in marker.args

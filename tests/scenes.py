@@ -53,6 +53,12 @@ def with_ranks(pool, hosts, **commands):
     return job, tag
 
 
+def restartable(tag):
+    """The second run writes down how many of the first one's processes it finds."""
+    count = f"""for n in n1 n2 n3; do ssh $n "pgrep -fx 'sleep {tag}'"; done | wc -l >found.new; mv found.new found"""
+    return f"mkdir once || {{ {count}; exit; }}\n{leave_on(['n1', 'n2', 'n3'], tag, IGNORING_TERM)}\nsleep 600"
+
+
 def finish(pool, job, tag):
     """The job exits, and its sleepers must go with it."""
     tell(job)

@@ -129,12 +129,10 @@ class Host(ABC):
         answer = self.run(f"condor_status {options} {SLOT_FIELDS}", check=False)
         return sorted(line.split() for line in answer.stdout.splitlines())
 
-    def _condor_config(self, central_manager: str) -> str:
-        return (
-            f"CONDOR_HOST = {central_manager}\n"
-            f"NETWORK_INTERFACE = {self.address}\n"
-            f"DAEMON_LIST = MASTER {' '.join(self.daemons)}\n\n{(GUEST / 'condor.conf').read_text()}"
-        )
+    def _condor_config(self, central_manager: str, plain: bool = True) -> str:
+        config = f"CONDOR_HOST = {central_manager}\nNETWORK_INTERFACE = {self.address}\n"
+        config += f"DAEMON_LIST = MASTER {' '.join(self.daemons) if plain else ''}\n\n"
+        return config + (GUEST / "condor.conf").read_text() + (GUEST / "condor-plain.conf").read_text() * plain
 
     @staticmethod
     def _shell(line: str, user: str) -> list[str]:

@@ -11,15 +11,17 @@ from .host import Host
 from .network import HOSTS, Switch
 from .pool_host import PoolHost
 from .rootfs import root_of
+from .site import start_site
 from .testbed import Testbed
 from .waiting import in_parallel
 
 
 class Pool(Testbed):
-    """`with Pool("trixie") as pool:` boots it with stock HTCondor."""
+    """`with Pool("trixie") as pool:` boots it with stock HTCondor. With `site`, that is configured like a site's."""
 
-    def __init__(self, suite: str) -> None:
+    def __init__(self, suite: str, site: bool = False) -> None:
         super().__init__(suite, "pool")
+        self.site = site
         self.home = self._state / "home"
 
     def cut(self, host: str | Host) -> None:
@@ -57,8 +59,12 @@ class Pool(Testbed):
         subprocess.run(["cp", "-a", str(self._root / "home"), str(self.home)], check=True)
         self._switch = Switch(self._root, cgroup / "switch")
         cleanup.callback(self._switch.close)
-        self.hosts = [PoolHost(name, self._root, self._state, cgroup, self._switch) for name in HOSTS]
+        self.hosts = [PoolHost(name, self._root, self._state, cgroup, self._switch, not self.site) for name in HOSTS]
         self.head, *self.workers = self.hosts
         self.n1, self.n2, self.n3 = self.workers
         cleanup.callback(in_parallel, PoolHost.power_off, self.hosts)
         in_parallel(PoolHost.boot, self.hosts)
+        if self.site:
+            start_site(self.head, self.workers)
+        else:
+            in_parallel(PoolHost.start_condor, self.hosts)

@@ -18,7 +18,7 @@ CGROUP_MODES = ("v2", "readonly", "absent")
 
 
 class PoolHost(Host):
-    def __init__(self, name: str, root: Path, state: Path, cgroup: Path, switch: Switch) -> None:
+    def __init__(self, name: str, root: Path, state: Path, cgroup: Path, switch: Switch, plain: bool) -> None:
         super().__init__(name, addresses(name)[""], HEAD_DAEMONS if name == "head" else WORKER_DAEMONS)
         self._root = root
         self._home = state / "home"
@@ -28,14 +28,14 @@ class PoolHost(Host):
         self._unshare: subprocess.Popen[str] | None = None
         self._init: int | None = None
         self._started: list[Group] = []
-        self._make_disk()
+        self._make_disk(plain)
 
     @property
     def up(self) -> bool:
         return self._init is not None and self._unshare.poll() is None
 
     def boot(self, cgroups: str = "v2") -> None:
-        """Start the host and its services, without waiting for HTCondor."""
+        """Start the host and its services, all but HTCondor."""
         cgroup_tree.create(self._cgroup)
         script = [str(part) for part in (GUEST / "boot-host.sh", self.fqdn, self._root, self._disk, self._home)]
         with (self._disk / "boot.log").open("w") as log:
@@ -58,7 +58,6 @@ class PoolHost(Host):
         print(file=self._unshare.stdin, flush=True)
         self._expect("booted")
         self._init = init
-        self.start_condor()
 
     def power_off(self) -> None:
         """The cable goes first, so that no peer sees a connection close."""
@@ -76,6 +75,7 @@ class PoolHost(Host):
             raise ValueError(f"cgroups must be one of {CGROUP_MODES}, not {cgroups!r}")
         self.power_off()
         self.boot(cgroups)
+        self.start_condor()
         self.wait_condor()
 
     def start(self, line: str, user: str = "root", **options: object) -> subprocess.Popen[str]:
@@ -123,14 +123,14 @@ class PoolHost(Host):
         if self._unshare.stdout.readline().strip() != word:
             raise HostDown(f"{self.name} did not boot:\n{(self._disk / 'boot.log').read_text()}")
 
-    def _make_disk(self) -> None:
+    def _make_disk(self, plain: bool) -> None:
         for directory in ("upper/etc/condor/config.d", "work", "root"):
             (self._disk / directory).mkdir(parents=True)
         etc = self._disk / "upper/etc"
         (etc / "hosts").write_text(hosts_file())
         (etc / "hostname").write_text(f"{self.fqdn}\n")
         (etc / "resolv.conf").write_text("")
-        (etc / "condor/config.d/00-pool.conf").write_text(self._condor_config(f"head.{DOMAIN}"))
+        (etc / "condor/config.d/00-pool.conf").write_text(self._condor_config(f"head.{DOMAIN}", plain))
         # Whatever our umask is, the host's users must be able to read these.
         subprocess.run(["chmod", "-R", "u=rwX,go=rX", str(self._disk / "upper")], check=True)
 

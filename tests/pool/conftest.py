@@ -50,8 +50,8 @@ def _retried_only_if_harmless(item):
 
 
 @pytest.fixture(scope="session")
-def pool(suite):
-    with Pool(suite) as pool:
+def pool(request, suite):
+    with Pool(suite, site=hasattr(request, "param")) as pool:
         yield pool
 
 
@@ -80,6 +80,12 @@ def tethered(installed):
     installed.each(f"grep -qsx 'TETHER_MODE = enforce' {INCLUDE} || condor-tether setup --mode enforce")
     in_parallel(start_daemon, [host for host in installed.workers if not daemon_pid(host)])
     return installed
+
+
+@pytest.fixture
+def site(tethered):
+    """Like `tethered`, on the pool that is configured like a site's."""
+    return tethered
 
 
 @pytest.fixture(params=[pytest.param("stock", marks=pytest.mark.usually_on("trixie")), "tethered"])

@@ -21,6 +21,7 @@ from scenes import (
     of_user,
     report,
     restart_daemon,
+    restartable,
     slot_value,
     start_daemon,
     starter_of,
@@ -33,12 +34,6 @@ from scenes import (
 )
 
 pytestmark = pytest.mark.usually_on("forky")
-
-
-def restartable(tag):
-    """The second run writes down how many of the first one's processes it finds."""
-    count = f"""for n in n1 n2 n3; do ssh $n "pgrep -fx 'sleep {tag}'"; done | wc -l >found.new; mv found.new found"""
-    return f"mkdir once || {{ {count}; exit; }}\n{leave_on(['n1', 'n2', 'n3'], tag, IGNORING_TERM)}\nsleep 600"
 
 
 @pytest.mark.suites("trixie", "forky")

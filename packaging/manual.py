@@ -19,9 +19,10 @@ from condor_tether.knobs import KNOBS, Knob
 
 NAME = "condor-tether"
 ABOUT_KNOBS = (
-    "Knobs are set in HTCondor's configuration, in a file that is read before `99-tether.conf`, and take effect on "
-    "`condor_reconfig`. An empty value means the default. After a wrong value the daemon keeps its last good "
-    "settings, and `condor-tether doctor` names the knob, its file and the accepted values."
+    "Knobs are set in HTCondor's configuration, in a file that is read before our include, and take effect on "
+    "`condor_reconfig`. An empty value means the default. A number or a boolean may be an expression, such as "
+    "`15 * $(MINUTE)`, and a boolean may be `yes` or `no`. A user may be written `alice@UID_DOMAIN`, and a group "
+    "`@staff`. `condor-tether doctor` names the file and line of each setting that is wrong or has no effect."
 )
 FILES = {
     "/etc/condor/config.d/99-tether.conf": "The include that `setup` writes, with `TETHER_MODE` and `TETHER_LIBEXEC`.",
@@ -53,6 +54,7 @@ def knobs_page() -> str:
         *rows,
         "",
         "`TETHER_LIBEXEC` names the folder of programs. It is part of the include; see [Installing](installing.md).",
+        "[Troubleshooting](troubleshooting.md#settings-that-do-not-work) says what the daemon does after a wrong line.",
     ]
     return "\n".join(lines) + "\n"
 

@@ -15,6 +15,7 @@ CONFINEMENTS = ("gpus", "cpus", "environment", "tmp", "memory")
 class Syntax:
     accepted: str
     read: Callable[[str], Any]  # raises ValueError
+    evaluated: bool = False  # text that `read` refuses may be an expression whose value it accepts
 
 
 def _one_of(*words: str) -> Syntax:
@@ -26,19 +27,16 @@ def _one_of(*words: str) -> Syntax:
 
 def _whole_number(what: str, lowest: int, highest: int) -> Syntax:
     def read(text: str) -> int:
-        if not (text.isascii() and text.isdigit() and lowest <= int(text) <= highest):
+        if not (re.fullmatch(r"[+-]?[0-9]+", text) and lowest <= int(text) <= highest):
             raise ValueError(text)
         return int(text)
 
-    return Syntax(f"{what} from {lowest} to {highest}", read)
+    return Syntax(f"{what} from {lowest} to {highest}", read, evaluated=True)
 
 
-def _list_of(accepted: str, check: Callable[[str], object]) -> Syntax:
+def _list_of(accepted: str, read_item: Callable[[str], list[str]]) -> Syntax:
     def read(text: str) -> tuple[str, ...]:
-        items = tuple(text.replace(",", " ").split())
-        if not all(check(item) for item in items):
-            raise ValueError(text)
-        return items
+        return tuple(each for item in text.replace(",", " ").split() for each in read_item(item))
 
     return Syntax(f"{accepted}, separated by commas or spaces", read)
 
@@ -50,10 +48,38 @@ def _confinements(text: str) -> tuple[str, ...]:
     return tuple(word for word in CONFINEMENTS if word in words)
 
 
-def _is_peer(text: str) -> bool:
-    if re.fullmatch(r"[0-9.]+(/.*)?|.*:.*", text):
-        return bool(ipaddress.ip_network(text, strict=False))
-    return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text))
+def _name(text: str) -> list[str]:
+    """Without the signs of a comment, a pattern, a quotation or another kind of list."""
+    if not text.isprintable() or re.search(r"""^$|^[@%]|[][#*?;:=(){}/"'\u2018-\u201f]""", text):
+        raise ValueError(text)
+    return [text]
+
+
+def _group(text: str) -> list[str]:
+    """limits.conf writes a group as @staff, and sudoers as %staff."""
+    return _name(re.sub("^[@%]", "", text))
+
+
+def _peer(text: str) -> list[str]:
+    """As in HTCondor's ALLOW_* lists. A pattern of addresses becomes its network."""
+    if text in ("*", "*/*"):
+        return ["0.0.0.0/0", "::/0"]
+    if found := re.fullmatch(r"((?:[0-9]+\.){1,3})\*(?:\.\*)*", text):
+        given = found[1].count(".")
+        text = f"{found[1]}{'.'.join('0' * (4 - given))}/{8 * given}"
+    elif found := re.fullmatch(r"((?:[0-9A-Fa-f]+:){1,7})\*", text):
+        text = f"{found[1]}:/{16 * found[1].count(':')}"
+    # No host's name looks like 10.1.0.11-13 or 10.1.0.1*.
+    if re.fullmatch(r"[0-9]+(\.[0-9*-]*)*|.*[:/].*", text):
+        text = re.sub(r"^\[(.*)]", r"\1", text)
+        ipaddress.ip_network(text, strict=False)
+    elif not re.fullmatch(r"[A-Za-z0-9*][A-Za-z0-9._*-]*", text):
+        raise ValueError(text)
+    return [text]
+
+
+def read_boolean(text: str) -> bool:
+    return text.lower() == "true" or (text.lower() != "false" and int(text) != 0)
 
 
 def _absolute_path(text: str) -> str:
@@ -62,9 +88,10 @@ def _absolute_path(text: str) -> str:
     return text
 
 
-_BOOLEAN = Syntax("true or false", lambda text: _one_of("true", "false").read(text) == "true")
+_BOOLEAN = Syntax("true or false", read_boolean, evaluated=True)
 _PATH = Syntax("an absolute path", _absolute_path)
-_NAMES = _list_of("names", re.compile(r"[^\s:\"']+").fullmatch)
+_USERS = _list_of("names or user ids", _name)
+_GROUPS = _list_of("names or group ids", _group)
 _ALLOW_OR_DENY = _one_of("allow", "deny")
 # Only the bindings can check its grammar; `config.load` has them do it.
 EXPRESSION = Syntax("a ClassAd expression", str)
@@ -103,14 +130,14 @@ class Settings:
         Syntax(f"any of {', '.join(CONFINEMENTS)}, separated by commas or spaces, or none", _confinements),
         "What a job's logins take from its slots on the node, in enforce mode.",
     )
-    exempt_users: tuple[str, ...] = _knob((), _NAMES, "Users whose logins and processes are never touched.")
-    exempt_groups: tuple[str, ...] = _knob((), _NAMES, "Groups whose members are exempt.")
+    exempt_users: tuple[str, ...] = _knob((), _USERS, "Users whose logins and processes are never touched.")
+    exempt_groups: tuple[str, ...] = _knob((), _GROUPS, "Groups whose members are exempt.")
     min_uid: int = _knob(
         1000, _whole_number("a user id", 1, 2**31), "Accounts below it are system accounts, whose logins are exempt."
     )
     peers: tuple[str, ...] = _knob(
         (),
-        _list_of("addresses, networks (10.1.0.0/16) or host names", _is_peer),
+        _list_of("addresses, networks (`10.1.0.0/16`, `10.1.0.*`) or host names (`n1`, `*.example.org`)", _peer),
         "The workers. Unset, they are the node's own subnets and its jobs' hosts.",
     )
     peer_port: int = _knob(
@@ -152,17 +179,33 @@ class Knob:
     syntax: Syntax
     meaning: str
 
+    @property
+    def spares(self) -> bool:
+        """Whether it keeps processes from being ended."""
+        return self.attribute in ("mode", "enforce_if", "exempt_users", "exempt_groups", "min_uid")
+
+    def read(self, text: str, evaluate: Callable[[str], str]) -> Any:
+        """An empty value means the default, as in HTCondor. Raises ValueError."""
+        if not (text := text.strip()):
+            return self.default
+        try:
+            return self.syntax.read(text)
+        except ValueError:
+            # HTCondor would take the 1.000 of someone who means a thousand for 1.
+            if not self.syntax.evaluated or re.fullmatch(r"[0-9]+\.[0-9]{3}", text):
+                raise
+        return self.syntax.read(evaluate(text))
+
 
 KNOBS = tuple(Knob(f"TETHER_{f.name.upper()}", f.name, f.default, **f.metadata) for f in fields(Settings))
 
 
-def read_settings(values: Mapping[str, str]) -> tuple[Settings, list[Knob]]:
-    """The settings, and the knobs whose values are wrong. An empty value means the default, as in HTCondor."""
+def read_settings(values: Mapping[str, str], evaluate: Callable[[str], str]) -> tuple[Settings, list[Knob]]:
+    """The settings, and the knobs whose values are wrong. Those have their defaults."""
     chosen, wrong = {}, []
     for knob in KNOBS:
-        if text := values.get(knob.name, "").strip():
-            try:
-                chosen[knob.attribute] = knob.syntax.read(text)
-            except ValueError:
-                wrong.append(knob)
+        try:
+            chosen[knob.attribute] = knob.read(values.get(knob.name, ""), evaluate)
+        except ValueError:
+            wrong.append(knob)
     return Settings(**chosen), wrong

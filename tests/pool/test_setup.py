@@ -173,7 +173,7 @@ def test_the_sites_wrapper_and_hook_still_run(installed, worker, order):
 def test_setup_changes_nothing_where_the_sites_config_defeats_it(worker):
     worker.run("condor-tether setup --undo")
     for line, reason in {
-        "DAEMON_LIST = MASTER STARTD": f"DAEMON_LIST in {CONFIG}/zz-site.conf, line 1 overrides ours",
+        "MASTER.DAEMON_LIST = MASTER STARTD": f"MASTER.DAEMON_LIST in {CONFIG}/zz-site.conf, line 1 overrides ours",
         "STARTER.USER_JOB_WRAPPER = /bin/env": f"{CONFIG}/zz-site.conf, line 1 displaces our wrapper",
         "TETHER_MODE = audit": f"TETHER_MODE in {CONFIG}/zz-site.conf, line 1 overrides ours",
         "if nonsense": "HTCondor cannot read its configuration",

@@ -50,6 +50,8 @@ def _set_up(mode: str | None, preview: bool) -> bool:
         plan = wire.plan(mode)
         edits = plan.config + plan.pam
         if plan.mode == "enforce":
+            for warning in wire.warnings(plan):
+                say(f"Warning: {warning}")
             switch.announce("enforce", "would" if preview else "will")
         if preview:
             steps = [f"Would copy the programs to {plan.libexec}."] if plan.programs else []
@@ -65,7 +67,7 @@ def _set_up(mode: str | None, preview: bool) -> bool:
     if plan.programs:
         say(f"Copied the programs to {plan.libexec}.")
     for edit in edits:
-        say(f"{'Wrote' if edit.before is None else 'Edited'} {edit.path}.")
+        say(f"{'Wrote' if edit.before is None else 'Removed' if edit.after is None else 'Edited'} {edit.path}.")
     if condor_runs:
         say(f"The daemon runs in {plan.mode} mode. `condor-tether doctor` checks the rest.")
     else:

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import re
-import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import codec
 from ..client.site import SITE_PROGRAMS
-from ..knobs import EXPRESSION, KNOBS, Knob, Settings, read_settings
-from . import tools
+from ..knobs import KNOBS, Knob, Settings, read_boolean, read_settings
+from . import misnamed, tools
+from .config_files import where_set
 
 
 @dataclass
 class Config:
     settings: Settings = field(default_factory=Settings)
     errors: list[str] = field(default_factory=list)
+    may_spare_more: bool = False  # one of the errors may be in a line that is meant to spare processes
     node: str = ""
     log_dir: str = ""
     startd_address_file: str = ""
@@ -27,24 +27,20 @@ class Config:
 
 
 def load() -> Config:
-    from .bindings import htcondor, is_expression
+    from .bindings import param as value
 
-    def value(name: str) -> str:
-        return str(htcondor.param.get(name, ""))
-
-    values = {knob.name: value(knob.name) for knob in KNOBS}
-    settings, wrong = read_settings(values)
-    wrong += [k for k in KNOBS if k.syntax is EXPRESSION and values[k.name] and not is_expression(values[k.name])]
+    settings, errors = _read_knobs()
     keyword = value("TETHER_HOOK_KEYWORD")
     return Config(
         settings=settings,
-        errors=[_complaint(knob, values[knob.name]) for knob in wrong],
+        errors=[error for _, error in errors],
+        may_spare_more=any(knob is None or knob.spares for knob, _ in errors),
         node=value("FULL_HOSTNAME").lower(),
         startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
         base_cgroup=value("BASE_CGROUP"),
         limits_memory=bool(value("BASE_CGROUP")) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",
-        limits_swap=value("DISABLE_SWAP_FOR_JOB").lower() != "false",
+        limits_swap=is_true("DISABLE_SWAP_FOR_JOB"),
         site_programs={
             role: value(macro.replace("$(TETHER_HOOK_KEYWORD)", keyword)[2:-1]) for role, macro in SITE_PROGRAMS.items()
         },
@@ -56,19 +52,43 @@ def load_apart() -> Config:
     return codec.decode(Config, tools.apart(__name__, {}, seconds=120))
 
 
-def where_set(name: str, subsystem: str = "TOOL") -> str:
-    """The file and line that set a knob. The bindings do not tell."""
-    command = ["condor_config_val", "-subsystem", subsystem, "-verbose", name]
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        # It fails for a knob that is set to nothing, and still tells where.
-        shown = subprocess.run(command, capture_output=True, errors="surrogateescape", timeout=20).stdout
-        if found := re.search(r"^ # at: (.*)", shown, re.MULTILINE):
-            return found[1]
-    return "an unknown file"
+def is_true(name: str) -> bool:
+    from .bindings import evaluate, param
+
+    with contextlib.suppress(ValueError):
+        return read_boolean(evaluate(param(name)))
+    return False
 
 
-def _complaint(knob: Knob, text: str) -> str:
-    return f"{knob.name} = {text!r} in {where_set(knob.name)} is not valid. Accepted: {knob.syntax.accepted}."
+def _read_knobs() -> tuple[Settings, list[tuple[Knob | None, str]]]:
+    """With each error comes the knob that its line is meant to set, if that can be told."""
+    from . import conditions
+    from .bindings import evaluate, htcondor, param
+
+    settings, wrong = read_settings({knob.name: param(knob.name) for knob in KNOBS}, evaluate)
+    errors: list[tuple[Knob | None, str]] = []
+    for knob in KNOBS:
+        text, hint = param(knob.name), f"Accepted: {knob.syntax.accepted}."
+        if knob in wrong:
+            fault = "is not valid"
+            hint = (
+                f"HTCondor has no comments after a value, so give it a line of its own. {hint}" if "#" in text else hint
+            )
+        elif knob.attribute == "enforce_if" and (mistake := conditions.mistake(text, param("UID_DOMAIN"))):
+            fault, hint = mistake
+        else:
+            continue
+        errors.append((knob, f"{knob.name} = {text!r} in {where_set(knob.name)} {fault}. {hint}"))
+    errors += misnamed.errors([name for name in htcondor.param if param(name)], param("TETHER_LIBEXEC"))
+    return replace(settings, exempt_users=with_accounts(settings.exempt_users, param("UID_DOMAIN"))), errors
+
+
+def with_accounts(users: tuple[str, ...], uid_domain: str) -> tuple[str, ...]:
+    """HTCondor's alice@UID_DOMAIN is the account alice. The whole name stays, as an account can have an @ too."""
+    names = [
+        name for name, _, domain in (user.rpartition("@") for user in users) if domain.lower() == uid_domain.lower()
+    ]
+    return tuple(dict.fromkeys([*users, *filter(None, names)]))
 
 
 if __name__ == "__main__":

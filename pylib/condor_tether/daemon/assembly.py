@@ -151,7 +151,7 @@ class Daemon:
         except TetherError as error:
             config.errors.append(str(error))
         for complaint in config.errors:
-            log.error("%s The last good settings stay in force.", complaint)
+            log.error("%s", complaint)
         host.configure(config)
         # A key file that has gone bad leaves the old keys in force, and never opens the port to everyone.
         keys = host.identity.keys or None if keys is None else keys

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..cli.common import ask_daemon
 from ..errors import TetherError
-from . import condor_config, daemon_checks, libexec, node_checks, running, wiring
+from . import condor_config, daemon_checks, libexec, node_checks, running, setting_checks, slot_checks, wiring
 from .findings import OK, PROBLEM, Finding, from_message
 
 
@@ -22,7 +22,7 @@ def examine(peer: str | None) -> Iterator[Finding]:
         "versions": node_checks.check_versions(),
         "programs": node_checks.check_programs(folder),
         "config": _check_config(folder),
-        "settings": node_checks.check_settings(),
+        "settings": setting_checks.check_settings(),
         "pam": node_checks.check_pam(folder),
         "sshd": node_checks.check_sshd(),
         "selinux": node_checks.check_selinux(),
@@ -41,7 +41,8 @@ def _check_config(folder: Path) -> Iterator[Finding]:
         Finding(OK, "config", "the daemon and the wrapper are wired in")
     ]
     if wiring.included():
-        yield from wiring.check_startd()
+        # The slot ads show what no file does, such as a change made with `condor_config_val -rset`.
+        yield from list(wiring.check_startd()) or slot_checks.check_slots()
         yield from wiring.check_hooks(folder)
 
 

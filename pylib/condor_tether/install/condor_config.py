@@ -5,39 +5,44 @@ The bindings read it once, as a tool, and abort on a syntax error. So this asks 
 
 from __future__ import annotations
 
-import os
 import re
-import subprocess
-from pathlib import Path
 
-from ..condor.config import where_set
-from ..errors import TetherError
+from ..condor import config_files
+from ..condor.config_files import config_val
 
-place = where_set
+files, place = config_files.files, config_files.where_set
 
 
-def _run(*command: str) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(command, capture_output=True, errors="surrogateescape", timeout=60)
-    except FileNotFoundError:
-        raise TetherError(f"{command[0]} is not on PATH. Install HTCondor first.") from None
-    except subprocess.TimeoutExpired:
-        raise TetherError(f"`{' '.join(command)}` hangs. Run it yourself to see why.") from None
-
-
-def files() -> list[Path]:
-    """The files in the order that HTCondor reads them."""
-    done = _run("condor_config_val", "-config")
-    if done.returncode:
-        reason = " ".join((done.stderr + done.stdout).split())
-        raise TetherError(f"HTCondor cannot read its configuration: {reason.rstrip('.')}. Correct that first.")
-    named = (line.strip() for line in done.stdout.split("\n") if line[:1].isspace())
-    return list(dict.fromkeys(Path(name) for name in named if os.path.isfile(name)))
+def _view(subsystem: str) -> list[str]:
+    """A starter of one slot type is named by that type, such as SLOT_TYPE_1."""
+    if subsystem.startswith("SLOT_TYPE_"):
+        return ["-subsystem", "STARTER", "-local-name", subsystem]
+    return ["-subsystem", subsystem]
 
 
 def value(name: str, subsystem: str = "TOOL") -> str:
-    done = _run("condor_config_val", "-subsystem", subsystem, name)
+    done = config_val(*_view(subsystem), name)
     return "" if done.returncode else done.stdout.strip()
+
+
+def definition(name: str, subsystem: str = "TOOL") -> tuple[str, str]:
+    return config_files.definition(name, *_view(subsystem))
+
+
+def line_of(name: str, subsystem: str = "TOOL") -> str:
+    """Such as "STARTD.START in /etc/condor/condor_config.local, line 3"."""
+    return " in ".join(definition(name, subsystem))
+
+
+def names(pattern: str) -> list[str]:
+    """Of all knobs that are set, even to nothing."""
+    found = re.findall(r"^([\w.]+) @?=", config_val("-dump", pattern).stdout, re.MULTILINE)
+    return [name.upper() for name in found if re.search(pattern, name, re.IGNORECASE)]
+
+
+def expanded(text: str) -> str:
+    # The mark keeps a text that starts with a dash from being an option.
+    return config_val("-macro", f"={text}").stdout.strip()[1:] if "$" in text else text
 
 
 def words(name: str, subsystem: str = "TOOL") -> list[str]:
@@ -46,18 +51,16 @@ def words(name: str, subsystem: str = "TOOL") -> list[str]:
 
 def in_startd(name: str) -> str | None:
     """The value in the running startd, or None if that does not tell."""
-    done = _run("condor_config_val", "-startd", name)
+    done = config_val("-startd", name)
     if "Not defined" in done.stdout + done.stderr:
         return ""
     return None if done.returncode else done.stdout.strip()
 
 
-def folder() -> Path:
-    """Where a file of ours is read as late as can be."""
-    folders = [Path(name) for name in words("LOCAL_CONFIG_DIR") if os.path.isdir(name)]
-    if not folders:
-        raise TetherError("HTCondor's LOCAL_CONFIG_DIR names no folder. Set it, or add our include to a file yourself.")
-    return ([path for path in folders if path.is_relative_to("/etc")] or folders)[-1]
+def slot_types() -> list[str]:
+    """Those that have slots, such as SLOT_TYPE_1."""
+    numbers = {name.rpartition("_")[2] for name in names(r"^(STARTD\.)?NUM_SLOTS_TYPE_[0-9]+$")}
+    return [f"SLOT_TYPE_{n}" for n in sorted(numbers) if value(f"NUM_SLOTS_TYPE_{n}", "STARTD") not in ("", "0")]
 
 
 def version() -> tuple[int, ...]:

@@ -63,7 +63,7 @@ def judge(status: dict[str, Any], configured_mode: str) -> Iterator[Finding]:
 
 def _mode(status: dict[str, Any], configured: str) -> Finding:
     if status["settings_errors"]:
-        text = f"the daemon refused its settings and is still in {status['mode']} mode: {status['settings_errors'][0]}"
+        text = f"the daemon refused its settings and is in {status['mode']} mode: {status['settings_errors'][0]}"
         return Finding(PROBLEM, "mode", text.rstrip("."), "Run condor_reconfig once they are correct.")
     if status["mode"] != configured:
         text = f"the daemon is in {status['mode']} mode, but the configuration says {configured}"

@@ -28,14 +28,20 @@ def written_by_setup(content: bytes) -> bool:
     return _begin(split_lines(content)) is not None
 
 
+def mode_in(content: bytes) -> str:
+    """The one that setup wrote."""
+    lines = split_lines(content)
+    knobs = {found[1].upper(): found[2].strip() for number in _ours(lines) if (found := _KNOB.fullmatch(lines[number]))}
+    return os.fsdecode(knobs.get(b"MODE", b""))
+
+
 def with_ours(file: Path, content: bytes, libexec: Path, mode: str | None) -> bytes:
     """The file with our lines, where they were or else at its end. Without `mode`, the one that it has stays."""
     if b"\0" in content:
         raise TetherError(f"{file} has a NUL byte. Save it as plain ASCII or UTF-8.")
     lines = split_lines(content)
     ours = _ours(lines)
-    knobs = {found[1].upper(): found[2].strip() for number in ours if (found := _KNOB.fullmatch(lines[number]))}
-    block = os.fsencode("\n".join([BEGIN, *lines_for(libexec, mode or os.fsdecode(knobs.get(b"MODE", b"")))]))
+    block = os.fsencode("\n".join([BEGIN, *lines_for(libexec, mode or mode_in(content))]))
     if [lines[number].strip() for number in ours] == block.split(b"\n"):
         return content
     if ours:

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from .. import __version__
 from ..client.channel import switched_off
-from ..condor import config
 from . import condor_config, libexec
 from .findings import NOTE, OK, PROBLEM, Finding, from_message
 from .pam import SshdStack
@@ -54,30 +53,6 @@ def check_programs(folder: Path) -> Iterator[Finding]:
         yield Finding(PROBLEM, "programs", f"{folder} is not from the package that is installed now", fix)
     else:
         yield Finding(OK, "programs", str(folder))
-
-
-def check_settings() -> Iterator[Finding]:
-    try:
-        loaded = config.load()
-    except ImportError:
-        yield Finding(PROBLEM, "versions", "HTCondor's Python bindings are missing", "Install python3-condor.")
-        return
-    for error in loaded.errors:
-        fact, _, accepted = error.partition(" Accepted: ")
-        fix = f"Accepted: {accepted} Correct it, and run condor_reconfig."
-        yield Finding(PROBLEM, "settings", fact.rstrip("."), fix)
-    settings = loaded.settings
-    if settings.other_logins == "deny" and not settings.peers:
-        yield Finding(
-            NOTE,
-            "settings",
-            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a host on the workers' subnet that the collector "
-            "does not know as a submit host looks like a worker whose daemon is silent, and its logins are not denied",
-            "List the workers, and only them, in TETHER_PEERS.",
-        )
-    if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):
-        text = f"the site's wrapper {settings.site_wrapper} cannot be executed"
-        yield Finding(PROBLEM, "settings", text, "Correct USER_JOB_WRAPPER or TETHER_SITE_WRAPPER.")
 
 
 def check_pam(folder: Path) -> Iterator[Finding]:

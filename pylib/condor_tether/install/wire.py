@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import __version__
 from ..condor import config
 from ..errors import TetherError
-from . import condor_config, include, libexec, running, wiring
-from .edits import Edit, applied, content_of, edits_for
+from . import condor_config, libexec, placement, running, setting_checks, wiring
+from .edits import Edit, applied, edits_for
+from .findings import PROBLEM
 from .pam import SshdStack
 
 
@@ -25,7 +26,7 @@ class Plan:
 
 def plan(mode: str | None) -> Plan:
     folder = libexec.location()
-    config_edits = _config_edits(folder, mode)
+    config_edits = placement.edits(folder, mode)
     loaded = config.load()
     if wrong := [error for error in loaded.errors if not (mode and error.startswith("TETHER_MODE "))]:
         raise TetherError("\n".join(wrong))
@@ -34,25 +35,10 @@ def plan(mode: str | None) -> Plan:
     return Plan(folder, mode or loaded.settings.mode, libexec.edits(folder), config_edits, pam_edits)
 
 
-def _config_edits(folder: Path, mode: str | None) -> list[Edit]:
-    contents = {file: file.read_bytes() for file in condor_config.files()}
-    ours = next((file for file, content in contents.items() if include.written_by_setup(content)), None)
-    theirs = next((file for file, content in contents.items() if file != ours and include.includes_ours(content)), None)
-    if ours and theirs:
-        raise TetherError(f"both {ours} and {theirs} include tether.conf. Remove one of the includes.")
-    if theirs or (not ours and wiring.included()):
-        if mode and mode != _configured_mode():
-            raise TetherError(
-                f"{theirs or 'the site'} includes tether.conf, and setup did not write that. "
-                f"Set TETHER_MODE = {mode} there, and run condor_reconfig."
-            )
-        return []
-    file = ours or condor_config.folder() / include.FILE_NAME
-    return edits_for(file, include.with_ours(file, content_of(file) or b"", folder, mode))
-
-
-def _configured_mode() -> str:
-    return condor_config.value("TETHER_MODE").lower() or "audit"
+def warnings(plan: Plan) -> list[str]:
+    """Lines that spare less than they seem to. They stop nothing: an account may be missing on this node alone."""
+    findings = setting_checks.check_meaning(replace(config.load().settings, mode=plan.mode))
+    return [str(finding) for finding in findings if finding.level == PROBLEM]
 
 
 def is_live(plan: Plan) -> bool:
@@ -67,8 +53,8 @@ def obstacles(plan: Plan) -> Iterator[str]:
     """What keeps the edited files from having their effect."""
     condor_config.files()
     yield from map(str, wiring.check_essentials(plan.libexec))
-    if wiring.included() and _configured_mode() != plan.mode:
-        yield f"TETHER_MODE in {condor_config.place('TETHER_MODE')} overrides ours. Change or remove that line."
+    if wiring.included() and placement.configured_mode() != plan.mode:
+        yield placement.mode_overridden()
 
 
 def carry_out(plan: Plan) -> bool:

@@ -27,6 +27,8 @@ def look_up(user: str | int, groups_of_interest: tuple[str, ...] = ()) -> Accoun
 
 def _gid_of(group: str) -> int | None:
     """A site may list groups that this node never had. But one that it had, and that is missing now, may be back."""
+    if group.isascii() and group.isdigit():
+        return int(group)
     seen = KNOWN_GROUPS / os.fsencode(group).hex()
     try:
         gid = grp.getgrnam(group).gr_gid

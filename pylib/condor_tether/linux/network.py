@@ -76,3 +76,9 @@ def resolve(host: str) -> list[str]:
     except ValueError:
         return []  # it is no name at all
     return list(dict.fromkeys(plain(str(entry[4][0])) for entry in found))
+
+
+def names_of(address: str) -> list[str]:
+    """Raises OSError. Whoever has the address chooses these, so only a name that resolves to it counts."""
+    name, aliases, _ = socket.gethostbyaddr(address)
+    return [name, *aliases]

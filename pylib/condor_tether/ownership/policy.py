@@ -54,7 +54,7 @@ class Policy:
         settings, name = self.settings, account.name or f"uid {account.uid}"
         if account.uid == 0 or account.uid < settings.min_uid:
             return f"{name} is root or a system account"
-        if name in settings.exempt_users:
+        if name in settings.exempt_users or str(account.uid) in settings.exempt_users:
             return f"{name} is in TETHER_EXEMPT_USERS"
         if any(group in settings.exempt_groups for group in account.groups):
             return f"{name} is in one of TETHER_EXEMPT_GROUPS"

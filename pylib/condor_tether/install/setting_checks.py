@@ -1,0 +1,161 @@
+"""Whether each line that sets a knob of ours does what it says."""
+
+from __future__ import annotations
+
+import contextlib
+import grp
+import os
+import pwd
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..condor import config
+from ..daemon import settings as daemon_settings
+from ..knobs import KNOBS, Knob, Settings
+from . import assignments, condor_config, include, running
+from .assignments import Assignment
+from .condor_config import line_of
+from .findings import NOTE, PROBLEM, Finding, from_message
+
+
+def check_settings() -> Iterator[Finding]:
+    try:
+        loaded = config.load()
+    except ImportError:
+        yield Finding(PROBLEM, "versions", "HTCondor's Python bindings are missing", "Install python3-condor.")
+        return
+    for error in loaded.errors:
+        found = from_message("settings", error)
+        yield Finding(PROBLEM, "settings", found.text, f"{found.fix} Then run condor_reconfig.")
+    settings = loaded.settings
+    if not loaded.errors:
+        yield from check_meaning(settings)
+        yield from _check_taken_up(settings)
+    if settings.other_logins == "deny" and not settings.peers:
+        yield Finding(
+            NOTE,
+            "settings",
+            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a host on the workers' subnet that the collector "
+            "does not know as a submit host looks like a worker whose daemon is silent, and its logins are not denied",
+            "List the workers, and only them, in TETHER_PEERS.",
+        )
+    if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):
+        text = f"the site's wrapper {settings.site_wrapper} cannot be executed"
+        yield Finding(PROBLEM, "settings", text, "Correct USER_JOB_WRAPPER or TETHER_SITE_WRAPPER.")
+
+
+def check_meaning(settings: Settings) -> Iterator[Finding]:
+    """Lines that are valid, and still have no effect."""
+    from ..condor import conditions
+
+    lines, domain = assignments.read(), condor_config.value("UID_DOMAIN")
+    for file in condor_config.files():
+        yield from unseen(file)
+    for knob in KNOBS:
+        yield from overridden(knob, [line for line in lines if line.name == knob.name], settings)
+    for user in settings.exempt_users:
+        if not any(_is_user(name, settings.exempt_users) for name in config.with_accounts((user,), domain)):
+            yield _nobody("TETHER_EXEMPT_USERS", user, "user", "passwd", lines)
+    for group in settings.exempt_groups:
+        if not _is_group(group):
+            yield _nobody("TETHER_EXEMPT_GROUPS", group, "group", "group", lines)
+    if settings.enforce_if and conditions.never_true(settings.enforce_if, domain):
+        text = f"{line_of('TETHER_ENFORCE_IF')} is true for no job, so none is enforced: {settings.enforce_if}"
+        fix = 'Write it like `Owner == "alice"`, with no quotes around the whole. To enforce no job, use audit mode.'
+        yield Finding(PROBLEM, "settings", text, fix)
+
+
+def unseen(file: Path) -> Iterator[Finding]:
+    """To HTCondor a carriage return does not end a line, and a NUL ends what it sees of one."""
+    content = file.read_bytes()
+    hidden = rb"(\r[ \t]*TETHER_)|T\0E\0T\0H\0E\0R\0_"
+    if found := re.search(hidden, content, re.IGNORECASE):
+        number = content.count(b"\n", 0, found.start()) + 1
+        cause = "its lines end in a carriage return alone" if found[1] else "it is in UTF-16"
+        text = f"HTCondor does not see the TETHER_ knobs in {file}, line {number}: {cause}"
+        yield Finding(PROBLEM, "settings", text, "Save it as UTF-8, with Unix line ends.")
+
+
+def overridden(knob: Knob, lines: list[Assignment], settings: Settings) -> Iterator[Finding]:
+    """`lines` are those that set this knob. The mode in `settings` may be one that setup is about to write."""
+    from ..condor.bindings import evaluate
+
+    if not lines:
+        return
+    value, place = getattr(settings, knob.attribute), condor_config.place(knob.name)
+    if knob.attribute == "mode" and value != (condor_config.value(knob.name).lower() or "audit"):
+        ours = {line.file for line in lines if include.written_by_setup(line.file.read_bytes())}
+        lines, place = [line for line in lines if line.file not in ours], "the line that setup writes"
+    # A line after the one that HTCondor names stands in an `if` that is false.
+    last = next((number for number, line in enumerate(lines) if line.place == place), len(lines))
+    for number, line in enumerate(lines[:last]):
+        resets = assignments.resets(lines[number + 1 : last + 1], {knob.name})
+        if (not resets and last < len(lines)) or not line.own_text.strip():
+            continue
+        by = next((reset for reset in reversed(resets) if not reset.conditional), resets[-1] if resets else None)
+        if by and by.conditional and line.conditional:
+            continue  # they may be two branches
+        try:
+            meant = knob.read(condor_config.expanded(line.own_text), evaluate)
+        except ValueError:
+            meant = None
+        if meant == value or (isinstance(meant, tuple) and {*meant} <= {*value}):
+            continue
+        text = f"{knob.name} = {line.text} in {line.place} is overridden by {by.place if by else place}"
+        fix = "Remove the line that should not count."
+        if isinstance(value, tuple):
+            fix = f"Have the later line build on $({knob.name}), or remove one of them."
+        # An `if` around the later line shows that its writer knew of the earlier one.
+        harmful = _spares_more(knob, meant, value) and not (by and by.conditional)
+        yield Finding(PROBLEM if harmful else NOTE, "settings", text, fix)
+
+
+def _spares_more(knob: Knob, one: Any, other: Any) -> bool:
+    """Whether the one value, which is None if it is wrong, may spare a process that the other does not."""
+    if one is None or not knob.spares:
+        return knob.spares
+    if knob.attribute == "mode":
+        return bool(one == "audit" != other)
+    if knob.attribute == "min_uid":
+        return bool(one > other)
+    return not {*one} <= {*other} if isinstance(one, tuple) else one not in ("", other)
+
+
+def _is_user(name: str, exempt: tuple[str, ...]) -> bool:
+    """A directory service may answer to Alice, but the daemon goes by the name in the answer."""
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        entry = pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
+        return entry.pw_name in exempt or str(entry.pw_uid) in exempt
+    return False
+
+
+def _is_group(name: str) -> bool:
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        return bool(grp.getgrgid(int(name)) if name.isdigit() else grp.getgrnam(name))
+    return False
+
+
+def _nobody(knob: str, name: str, kind: str, database: str, lines: list[Assignment]) -> Finding:
+    naming = [
+        line.place
+        for line in lines
+        if line.name == knob and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", line.text)
+    ]
+    text = f"{knob} in {naming[-1] if naming else condor_config.place(knob)} names {name}, who is no {kind} here"
+    return Finding(PROBLEM, "settings", text, f"Write it as `getent {database}` prints it, or take it out.")
+
+
+def _check_taken_up(settings: Settings) -> Iterator[Finding]:
+    """The daemon's own checks cover the mode, and settings that it has refused."""
+    status, saved = running.daemon_status(), daemon_settings.saved()
+    if not (status and saved) or status["settings_errors"] or status["version"] != __version__:
+        return
+    for knob in KNOBS:
+        written, used = getattr(settings, knob.attribute), getattr(saved.settings, knob.attribute)
+        if written != used and knob.attribute != "mode":
+            subject = line_of(knob.name) if condor_config.value(knob.name) else f"the default of {knob.name}"
+            level = PROBLEM if _spares_more(knob, written, used) else NOTE
+            yield Finding(level, "settings", f"the daemon has not taken up {subject}", "Run condor_reconfig.")

@@ -154,6 +154,7 @@ def test_s6_setup_finds_a_place_after_the_sites_files(host):
     assert host.run(FILES).stdout.splitlines() == before
 
 
+@pytest.mark.usually_on("forky")
 def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
     host.write(
         EARLY,

@@ -3,6 +3,7 @@
 import pytest
 
 from condor_tether import __version__
+from condor_tether.install import condor_config, slot_checks
 from condor_tether.install.daemon_checks import ALARMS, judge
 from condor_tether.install.findings import NOTE, OK, PROBLEM
 from condor_tether.install.node_checks import check_selinux, judge_sshd
@@ -63,3 +64,15 @@ def test_an_enforcing_selinux_is_noted_with_its_denials_of_ours(tmp_path):
     assert "may keep sshd" in next(check_selinux(enforce, log)).text
     log.write_text(denial.format("pam-session", 0))
     assert 'name="pam-session"' in next(check_selinux(enforce, log)).text
+
+
+def test_slots_without_our_attributes_are_named_with_the_sites_line_for_the_probe(monkeypatch):
+    places = {"STARTD_CRON_TETHER_MODE": "/ours/tether.conf, line 9", "STARTD_CRON_TETHER_SLOTS": "/etc/site, line 2"}
+    monkeypatch.setattr(condor_config, "names", lambda pattern: list(places))
+    monkeypatch.setattr(condor_config, "line_of", lambda name: f"{name} in {places[name]}")
+    monkeypatch.setattr(condor_config, "value", lambda name: "/ours")
+    slots = [{"name": f"slot{n}@n1", "probed": str(n == 1).lower(), "withholds": "true"} for n in (1, 2, 3)]
+    [finding] = slot_checks._judge(slots)
+    assert str(finding) == (
+        "our attributes are missing from slot2 and 1 more. Remove STARTD_CRON_TETHER_SLOTS in /etc/site, line 2."
+    )

@@ -120,7 +120,6 @@ def test_an_overridden_line_is_a_problem_if_it_would_have_spared_more(
     ("content", "reported"),
     [
         (b"# Site\rTETHER_MODE = audit\r", True),
-        ("TETHER_MODE = audit\r\n".encode("utf-16"), True),
         (b"# Site\r\nTETHER_MODE = audit\r\n", False),
         (b"# Site\rOTHER = 1\r", False),
     ],

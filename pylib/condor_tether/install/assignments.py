@@ -5,6 +5,7 @@ HTCondor tells only which line came last. This finds the ones before it. It eval
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -18,6 +19,7 @@ INCLUDE = "include"  # in place of a knob's name, marks our include
 _ASSIGNMENT = re.compile(r"([\w.]+)\s*(=|:|@=|\+[^\w\s=]{0,2}=)\s*(.*)")
 _INCLUDE = re.compile(r"@?include(?:\s+ifexists?)?\s*:\s*(.*)", re.IGNORECASE)
 _USE = re.compile(r"@?use\s+(\w+)\s*:\s*(.*)", re.IGNORECASE)
+_ARGUMENTS = re.compile(r"\((?:[^()]|\([^()]*\))*\)")
 _DEEPEST = 20  # as in HTCondor
 
 
@@ -71,6 +73,11 @@ def _text(file: Path) -> str:
     return os.fsdecode(file.read_bytes())
 
 
+@functools.cache
+def _template(name: str) -> str:
+    return config_val("use", name).stdout.partition("\n")[2]
+
+
 def _scan(text: str, file: Path, depth: int) -> Iterator[Assignment]:
     lines, open_ifs = _logical_lines(text), 0
     for number, line in lines:
@@ -85,9 +92,8 @@ def _scan(text: str, file: Path, depth: int) -> Iterator[Assignment]:
                 for each in _scan(_text(inner), inner, depth + 1):
                     yield replace(each, conditional=each.conditional or here.conditional, top=file)
         elif found := _USE.fullmatch(line):
-            for template in re.findall(r"\w+(?:\s*\([^)]*\))?", found[2]) if depth < _DEEPEST else ():
-                body = config_val("use", f"{found[1]}:{template}").stdout.partition("\n")[2]
-                for each in _scan(body, file, depth + 1):
+            for template in re.findall(r"\w+", _ARGUMENTS.sub("", found[2])) if depth < _DEEPEST else ():
+                for each in _scan(_template(f"{found[1]}:{template}"), file, depth + 1):
                     yield replace(each, line=number, conditional=each.conditional or here.conditional)
         elif found := _ASSIGNMENT.fullmatch(line):
             name, sign, value = found[1].upper(), found[2], found[3]

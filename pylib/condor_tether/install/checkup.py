@@ -34,6 +34,8 @@ def examine(peer: str | None) -> Iterator[Finding]:
             yield from findings
         except (TetherError, OSError) as error:
             yield from_message(topic, str(error))
+        except ImportError:
+            yield Finding(PROBLEM, topic, "HTCondor's Python bindings are missing", "Install python3-condor.")
 
 
 def _check_config(folder: Path) -> Iterator[Finding]:

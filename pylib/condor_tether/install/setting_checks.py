@@ -22,11 +22,7 @@ from .findings import NOTE, PROBLEM, Finding, from_message
 
 
 def check_settings() -> Iterator[Finding]:
-    try:
-        loaded = config.load()
-    except ImportError:
-        yield Finding(PROBLEM, "versions", "HTCondor's Python bindings are missing", "Install python3-condor.")
-        return
+    loaded = config.load()
     for error in loaded.errors:
         found = from_message("settings", error)
         yield Finding(PROBLEM, "settings", found.text, f"{found.fix} Then run condor_reconfig.")
@@ -69,14 +65,12 @@ def check_meaning(settings: Settings) -> Iterator[Finding]:
 
 
 def unseen(file: Path) -> Iterator[Finding]:
-    """To HTCondor a carriage return does not end a line, and a NUL ends what it sees of one."""
+    """To HTCondor a carriage return does not end a line, so a comment can swallow a whole file."""
     content = file.read_bytes()
-    hidden = rb"(\r[ \t]*TETHER_)|T\0E\0T\0H\0E\0R\0_"
-    if found := re.search(hidden, content, re.IGNORECASE):
+    if found := re.search(rb"\r[ \t]*TETHER_", content, re.IGNORECASE):
         number = content.count(b"\n", 0, found.start()) + 1
-        cause = "its lines end in a carriage return alone" if found[1] else "it is in UTF-16"
-        text = f"HTCondor does not see the TETHER_ knobs in {file}, line {number}: {cause}"
-        yield Finding(PROBLEM, "settings", text, "Save it as UTF-8, with Unix line ends.")
+        text = f"HTCondor does not see the TETHER_ knobs in {file}, line {number}: they follow a carriage return"
+        yield Finding(PROBLEM, "settings", text, "Give the file Unix line ends.")
 
 
 def overridden(knob: Knob, lines: list[Assignment], settings: Settings) -> Iterator[Finding]:

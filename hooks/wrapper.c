@@ -1,0 +1,213 @@
+/* USER_JOB_WRAPPER: tell the daemon of the run, then become the job, or the site's own wrapper.
+ *
+ * It is linked statically, so the job's LD_* variables and address-space limit do not reach it. It sets no signal
+ * handler, leaves no descriptor open, and starts the job whatever the daemon does.
+ *
+ * A request is one line of JSON. The answer is lines of "NAME VALUE" and then "end"; "wait" means not yet.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define RUN_DIR "/run/condor-tether"
+#define MARKER "CONDOR_TETHER_RUN"
+#define ERROR_FILE "_CONDOR_WRAPPER_ERROR_FILE"
+
+enum { SILENCE_SECONDS = 5, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600, SIZE = 8192, LONGEST_FIELD = 256 };
+
+static long long now_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
+}
+
+/* Reads to the end, without any leading "wait" lines. False if that takes too long or is too much. */
+static bool read_all(int descriptor, char text[SIZE], int silence_seconds)
+{
+    long long give_up = now_ms() + LONGEST_SECONDS * 1000LL;
+    struct pollfd input = {.fd = descriptor, .events = POLLIN};
+    size_t length = 0;
+    while (length < SIZE - 1 && now_ms() < give_up && poll(&input, 1, silence_seconds * 1000) == 1) {
+        ssize_t got = read(descriptor, text + length, SIZE - 1 - length);
+        if (got < 0)
+            break;
+        text[length += (size_t)got] = '\0';
+        if (got == 0)
+            return true;
+        while (strncmp(text, "wait\n", 5) == 0)
+            memmove(text, text + 5, (length -= 5) + 1);
+    }
+    text[0] = '\0';
+    return false;
+}
+
+/* The start of a file, or "". */
+static void read_start(const char *path, char text[LONGEST_FIELD])
+{
+    int file = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+    ssize_t got = file >= 0 ? read(file, text, LONGEST_FIELD - 1) : 0;
+    text[got > 0 ? got : 0] = '\0';
+    if (file >= 0)
+        close(file);
+}
+
+/* Fields are names and values by turns, and then NULL. False unless the answer is whole. */
+static bool ask(const char *const fields[], char answer[SIZE])
+{
+    char request[SIZE] = "{\"v\":1,\"lines\":\"yes\"", *end = strchr(request, '\0');
+    for (; *fields; fields += 2) {
+        end += sprintf(end, ",\"%s\":\"", fields[0]);
+        for (size_t i = 0; i < LONGEST_FIELD && fields[1][i]; i++) {
+            unsigned byte = (unsigned char)fields[1][i];
+            end += sprintf(end, "\\u%04x", byte < 0x80 ? byte : 0xdc00 | byte); /* as Python keeps any byte */
+        }
+        end = stpcpy(end, "\"");
+    }
+    end = stpcpy(end, "}\n");
+
+    const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = RUN_DIR "/socket"};
+    const struct timeval limit = {.tv_sec = SILENCE_SECONDS};
+    int daemon = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (daemon < 0)
+        return false;
+    bool answered = setsockopt(daemon, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
+                    connect(daemon, (const struct sockaddr *)&address, sizeof address) == 0 &&
+                    send(daemon, request, (size_t)(end - request), MSG_NOSIGNAL) == end - request &&
+                    read_all(daemon, answer, SILENCE_SECONDS);
+    close(daemon);
+    return answered && strstr(answer, "\nend\n");
+}
+
+/* The rest of the line that starts so, or NULL. */
+static char *field(const char *lines, const char *start)
+{
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1)
+        if (strncmp(lines, start, strlen(start)) == 0)
+            return strndup(lines + strlen(start), (size_t)(end - lines) - strlen(start));
+    return NULL;
+}
+
+/* Whether other nodes are involved. It decides only if the daemon asks the startd before it lets us go. */
+static const char *hint(void)
+{
+    const char *path = getenv("_CONDOR_JOB_AD"), *found = "";
+    struct stat status;
+    FILE *ad = path && stat(path, &status) == 0 && S_ISREG(status.st_mode) ? fopen(path, "re") : NULL;
+    if (!ad)
+        return found;
+    for (char line[LONGEST_FIELD]; *found != 'p' && fgets(line, sizeof line, ad);)
+        if (strncmp(line, "AllRemoteHosts = ", 17) == 0)
+            found = "parallel";
+        else if (strncmp(line, "LastRemoteHost = ", 17) == 0)
+            found = "restart";
+    fclose(ad);
+    return found;
+}
+
+/* Without the daemon, the config tells of the site's wrapper. If the tool cannot run, the daemon's last word does. */
+static char *chain_from_config(void)
+{
+    char text[SIZE] = "";
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) == 0) {
+        pid_t tool = fork();
+        if (tool == 0) {
+            /* A starter outlives our config when that is taken out under it, hence the default. */
+            char *const command[] = {
+                "condor_config_val", "-macro", "chain $(TETHER_SITE_WRAPPER:$(USER_JOB_WRAPPER))", NULL};
+            clearenv(); /* the job's _CONDOR_* variables would override the site's config */
+            close(STDERR_FILENO);
+            if (putenv("PATH=/usr/bin:/usr/local/bin:/usr/sbin") == 0 && dup2(ends[1], STDOUT_FILENO) >= 0)
+                execvp(command[0], command);
+            _exit(127);
+        }
+        close(ends[1]);
+        if (tool > 0 && !read_all(ends[0], text, CONFIG_SECONDS))
+            kill(tool, SIGKILL); /* our own child, not yet reaped */
+        close(ends[0]);
+        for (long long give_up = now_ms() + 1000; tool > 0 && !waitpid(tool, NULL, WNOHANG) && now_ms() < give_up;)
+            usleep(200);
+    }
+    int saved = strncmp(text, "chain", 5) == 0 ? -1 : open(RUN_DIR "/site-wrapper", O_RDONLY | O_CLOEXEC);
+    if (saved >= 0) {
+        read_all(saved, text, SILENCE_SECONDS);
+        close(saved);
+    }
+    return field(text, "chain ");
+}
+
+static bool is_this_program(const char *path)
+{
+    struct stat ours, theirs;
+    return stat("/proc/self/exe", &ours) == 0 && stat(path, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
+           ours.st_ino == theirs.st_ino;
+}
+
+/* The starter takes our start for the job's. So the daemon has it do what it would have done itself. */
+static int report_failure(const char *program, int error, bool chained)
+{
+    char number[16], first_line[LONGEST_FIELD], answer[SIZE];
+    const char *error_file = getenv(ERROR_FILE);
+    bool missing_here = chained && access(program, X_OK) != 0;
+    snprintf(number, sizeof number, "%d", error);
+    read_start(error == ENOENT ? program : NULL, first_line);
+    const char *const fields[] = {
+        "verb", "failed", "errno", number, "script", first_line, "culprit",
+        missing_here ? "node" : chained ? "site" : "job", NULL};
+    if (!(ask(fields, answer) && strstr(answer, "told yes\n"))) {
+        dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
+        /* With this file the starter gives the job back. */
+        int file = chained && error_file ? open(error_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0644) : -1;
+        if (file >= 0) {
+            dprintf(file, "cannot execute %s: %s\n", program, strerror(error));
+            close(file);
+        }
+    }
+    return error == ENOENT ? 127 : 126;
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        fputs("usage: wrapper PROGRAM [ARGUMENT...]; HTCondor runs this as USER_JOB_WRAPPER\n", stderr);
+        return 2;
+    }
+    char chirp[LONGEST_FIELD], answer[SIZE];
+    read_start(getenv("_CONDOR_CHIRP_CONFIG"), chirp); /* here, so that root never opens a path that the job chose */
+    const char *const fields[] = {"verb", "start", "hint", hint(), "chirp", chirp, NULL};
+    bool off = access(RUN_DIR "/off", F_OK) == 0 || access("/var/lib/condor-tether/off", F_OK) == 0;
+    bool answered = !off && ask(fields, answer);
+
+    /* A job submitted with getenv from inside another job must not carry that job's marker. */
+    char *run = answered ? field(answer, "run ") : NULL;
+    unsetenv(MARKER);
+    if (run)
+        setenv(MARKER, run, 1);
+    free(run);
+
+    char *chain = answered ? field(answer, "chain ") : NULL;
+    chain = chain ? chain : chain_from_config();
+    bool chained = chain && *chain && strcmp(chain, arguments[0]) != 0 && !is_this_program(chain);
+    if (chained)
+        arguments[0] = chain;
+    else
+        unsetenv(ERROR_FILE); /* the starter sets it only where there is a wrapper */
+    char **command = chained ? arguments : arguments + 1;
+    execv(command[0], command);
+    int status = report_failure(command[0], errno, chained);
+    free(chain);
+    return status;
+}

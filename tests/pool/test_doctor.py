@@ -46,7 +46,7 @@ def test_each_fault_is_named(host):
 
         host.run(f"""
             echo 'DAEMON_LIST = MASTER STARTD' >{SITE}; echo 'UsePAM no' >{no_pam}; chmod 700 {LIBEXEC}/lib
-            sed -i.sound /tether.pam-session/d /etc/pam.d/sshd; touch /run/condor-tether/off
+            sed -i.sound /pam_tether/d /etc/pam.d/sshd; touch /run/condor-tether/off
         """)
         status, found = doctor(host)
         assert status == 1

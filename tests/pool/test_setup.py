@@ -25,7 +25,7 @@ def worker(installed):
     host.run("! condor-tether doctor | grep -q '^PROBLEM alarms' || condor-tether setup --undo")
     yield host
     host.run(f"""
-        rm {PAM}; grep -v tether/pam-session /var/tmp/sshd.pam >{PAM}; chmod 644 {PAM}
+        rm {PAM}; grep -v pam_tether /var/tmp/sshd.pam >{PAM}; chmod 644 {PAM}
         rm -f {CONFIG}/*-site.conf /etc/pam.d/sshd.real /home/alice/.pam_environment
         [ ! -e {CONFIG}/99-tether.conf ] || condor-tether setup --mode enforce
     """)
@@ -44,7 +44,7 @@ def test_two_commands_install_it_and_undo_leaves_every_file_as_it_was(installed,
     condor = worker.condor_pids("condor_master") + worker.condor_pids("condor_startd")
 
     worker.run(f"pip install --no-deps /var/tmp/{wheel().name}")
-    assert "+session optional pam_exec.so" in worker.run("condor-tether setup --dry-run").stdout
+    assert "+session [perm_denied=die default=ignore]" in worker.run("condor-tether setup --dry-run").stdout
     assert worker.run("condor-tether setup --check", check=False).returncode == 1
     assert "only root" in worker.run("condor-tether setup", user="alice", check=False).stderr
     assert worker.run(FILES).stdout == before
@@ -116,7 +116,7 @@ def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     reader = "required pam_env.so user_readenv=1"
 
     # Our line after the one that reads the user's file: this is the danger, and doctor must see it.
-    worker.run(f"sed -i '/tether.pam-session/i session {reader}' {PAM}")
+    worker.run(f"sed -i '/pam_tether/i session {reader}' {PAM}")
     assert uids_that_preload() == {"0", "2001"}
     doctor = worker.run("condor-tether doctor", check=False)
     assert (doctor.returncode, "LD_PRELOAD would run as root" in doctor.stdout) == (1, True)
@@ -125,7 +125,7 @@ def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     assert uids_that_preload() == {"2001"}
 
     # Read at the auth stage, the file comes before every session line.
-    worker.run(f"sed -i -e /tether.pam-session/d -e '1i auth {reader}' {PAM}")
+    worker.run(f"sed -i -e /pam_tether/d -e '1i auth {reader}' {PAM}")
     refused = worker.run("condor-tether setup", check=False)
     assert (refused.returncode, "no safe place" in refused.stderr) == (1, True)
     assert uids_that_preload() == {"2001"}

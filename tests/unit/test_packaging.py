@@ -31,7 +31,8 @@ def test_the_spec_has_the_packages_version():
 
 
 def test_setup_copies_every_hook():
-    assert {path.name for path in (ROOT / "hooks").iterdir() if path.is_file()} == set(libexec.PROGRAMS)
+    sources = {path.stem for path in (ROOT / "hooks").iterdir() if path.is_file()}
+    assert sources == {Path(name).stem for name in libexec.PROGRAMS}
 
 
 def test_the_lines_to_ship_by_hand_are_those_that_setup_writes():

@@ -12,6 +12,7 @@ from condor_tether.install.pam import SshdStack, line_for, without_ours
 
 LIBEXEC = Path("/usr/libexec/condor/tether")
 OURS = line_for(LIBEXEC)
+RELEASED = f"session optional pam_exec.so quiet type=open_session {LIBEXEC}/pam-session"
 SYSTEMD = "-session optional pam_systemd.so\n"
 UNIX = "session required pam_unix.so\n"
 USER_ENV = "session required pam_env.so user_readenv=1\n"
@@ -174,9 +175,9 @@ def test_before_pam_1_4_the_users_file_is_read_by_default(tmp_path):
         (f"{OURS}\n{SYSTEMD}{USER_ENV}", "pam_systemd.so"),
         (f"{SYSTEMD}{USER_ENV}{OURS}\n", "LD_PRELOAD"),
         (f"{SYSTEMD}{OURS}\n{OURS}\n{USER_ENV}", "more than once"),
-        (f"{SYSTEMD}{OURS.replace('optional', 'required')}\n{USER_ENV}", "could block logins"),
-        (f"{SYSTEMD}{OURS.replace('open_', 'close_')}\n{USER_ENV}", "documented way"),
-        (f"{SYSTEMD}{line_for(Path('/usr/local/libexec/condor-tether'))}\n{USER_ENV}", "does not run /usr/libexec"),
+        (f"{SYSTEMD}{RELEASED.replace('optional', 'required')}\n{USER_ENV}", "could block logins"),
+        (f"{SYSTEMD}{RELEASED.replace('open_', 'close_')}\n{USER_ENV}", "documented way"),
+        (f"{SYSTEMD}{line_for(Path('/usr/local/libexec/condor-tether'))}\n{USER_ENV}", "does not load /usr/libexec"),
         (f"{SYSTEMD}{USER_ENV}", "does not run our helper"),
     ],
 )
@@ -187,7 +188,7 @@ def test_a_wrong_line_is_named_and_mended(tmp_path, text, problem):
 
 
 def test_a_hand_written_line_stays_as_it_is(tmp_path):
-    shared = SYSTEMD + OURS.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
+    shared = SYSTEMD + RELEASED.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
     stack = stack_of(tmp_path, {"sshd": "session substack shared\n", "shared": shared, "sshd.bak": f"{OURS}\n"})
     assert edited(stack).encode() == stack.read()
     assert stack.files_with_ours() == [tmp_path / "shared"]

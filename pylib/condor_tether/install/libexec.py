@@ -18,9 +18,12 @@ from .edits import Edit, edits_for
 
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
-PROGRAMS = ("announce", "daemon", "exit", "login", "pam-session", "prepare", "probe", "update", "wrapper")
+MODULE = "pam_tether.so"
+PROGRAMS = ("daemon", "exit", "pam-session", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
+# What an earlier release put there.
+RETIRED = ("announce", "login", "lib/condor_tether/client/wrapper.py")
 # A starter keeps the paths of these for as long as it lives.
-STARTERS_NEED = ("exit", "lib", "prepare", "update", "wrapper")
+STARTERS_NEED = ("exit", "lib", "prepare", "prepare-early", "update", "wrapper")
 CLIENT_PYTHON = "/usr/bin/python3"
 PACKAGE = Path(__file__).resolve().parent.parent
 NOBODY = 65534
@@ -33,11 +36,13 @@ def location() -> Path:
 def edits(folder: Path) -> list[Edit]:
     if folder == PACKAGED:
         return []
-    return [edit for name, (content, mode) in _files().items() for edit in edits_for(folder / name, content, mode)]
+    new = [edit for name, (content, mode) in _files().items() for edit in edits_for(folder / name, content, mode)]
+    old = [path for name in RETIRED if (path := folder / name).exists()]
+    return new + [Edit(path, path.read_bytes(), None, path.stat().st_mode & 0o777) for path in old]
 
 
 def _files() -> dict[str, tuple[bytes, int]]:
-    if not (PACKAGE / "hooks").is_dir():
+    if not (PACKAGE / "hooks" / MODULE).is_file():
         raise TetherError(f"{PACKAGE} has no hooks. Install the RPM or the wheel; setup cannot run from a checkout.")
     clients = [PACKAGE / "__init__.py", *sorted(PACKAGE.glob("client/*.py"))]
     files = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
@@ -101,5 +106,5 @@ def remove(folder: Path, starters_live: bool) -> None:
     if not starters_live:
         shutil.rmtree(folder)
         return
-    for name in {*PROGRAMS, "tether.conf"} - {*STARTERS_NEED}:
+    for name in {*PROGRAMS, *RETIRED, "tether.conf"} - {*STARTERS_NEED}:
         (folder / name).unlink(missing_ok=True)

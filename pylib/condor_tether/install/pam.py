@@ -1,7 +1,9 @@
 """Where our line belongs in sshd's PAM stack.
 
-pam_systemd undoes any earlier move between cgroups, so the line comes after it. pam_exec hands the PAM environment to
-a root process, so the line comes before anything that reads the user's ~/.pam_environment.
+pam_systemd undoes any earlier move between cgroups, so the line comes after it. It comes before anything that reads the
+user's ~/.pam_environment, because root acts on the PAM environment.
+
+Our line loads pam_tether.so. The line of earlier releases, which runs pam-session through pam_exec, is ours too.
 """
 
 from __future__ import annotations
@@ -14,18 +16,38 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import TetherError
+from .libexec import MODULE
 from .pam_syntax import FOLDERS, Rule, find, parse, split_lines, stack
 
 MUST_FOLLOW = ("pam_systemd.so", "pam_elogind.so", "pam_loginuid.so")
+# Only a refusal counts. A module that is missing or cannot be loaded is passed over.
+CONTROL = "perm_denied=die default=ignore"
 
 
 def line_for(libexec: Path) -> str:
-    return f"session optional pam_exec.so quiet type=open_session {libexec}/pam-session"
+    return f"session [{CONTROL}] {libexec}/{MODULE}"
 
 
 def is_ours(rule: Rule) -> bool:
+    return uses_pam_exec(rule) or any(os.path.basename(word.rstrip("\r")) == MODULE for word in rule.words[2:3])
+
+
+def uses_pam_exec(rule: Rule) -> bool:
     words = [word.rstrip("\r") for word in rule.words]
     return any(w.endswith("pam_exec.so") for w in words) and any(w.endswith("tether/pam-session") for w in words)
+
+
+def _wording_problem(rule: Rule, libexec: Path) -> str:
+    if uses_pam_exec(rule):
+        if rule.control != "optional":
+            return "is not `optional`, so a fault of ours could block logins"
+        if set(rule.arguments) - {"quiet", "quiet_log", "debug", "type=open_session"} != {f"{libexec}/pam-session"}:
+            return f"does not run {libexec}/pam-session in the documented way"
+    elif sorted(rule.words[1].split()) != sorted(CONTROL.split()):
+        return f"does not have the control [{CONTROL}], which lets a refusal, and nothing else, block a login"
+    elif rule.words[2] != f"{libexec}/{MODULE}":
+        return f"does not load {libexec}/{MODULE}"
+    return ""
 
 
 def reads_user_file_by_default() -> bool:
@@ -54,6 +76,12 @@ def _inserted(content: bytes, number: int, line: str) -> bytes:
     return b"".join([*lines[:number], os.fsencode(line) + b"\n", *lines[number:]])
 
 
+def _replaced(content: bytes, rule: Rule, line: str) -> bytes:
+    lines = split_lines(content)
+    end = b"\n" if lines[rule.lines[-1]].endswith(b"\n") else b""
+    return b"".join([*lines[: rule.lines.start], os.fsencode(line) + end, *lines[rule.lines.stop :]])
+
+
 @dataclass(frozen=True)
 class SshdStack:
     folders: Sequence[Path] = FOLDERS
@@ -80,16 +108,19 @@ class SshdStack:
         rule = rules[ours[-1]]
         if len(ours) > 1:
             return f"our line is there more than once ({rules[ours[0]].place} and {rule.place})"
-        if rule.control != "optional":
-            return f"our line ({rule.place}) is not `optional`, so a fault of ours could block logins"
-        if set(rule.arguments) - {"quiet", "quiet_log", "debug", "type=open_session"} != {f"{libexec}/pam-session"}:
-            return f"our line ({rule.place}) does not run {libexec}/pam-session in the documented way"
+        if wrong := _wording_problem(rule, libexec):
+            return f"our line ({rule.place}) {wrong}"
         return ""
+
+    def pam_exec_line(self, content: bytes) -> Rule | None:
+        return next(filter(uses_pam_exec, self._session(content)), None)
 
     def with_ours(self, content: bytes, libexec: Path) -> bytes:
         """The file with our line in a right place. One that is right already stays where it is."""
         if not self.problem(content, libexec):
-            return content
+            old = self.pam_exec_line(content)
+            # Other services may include the same file, so a line there is left for the site to move.
+            return _replaced(content, old, line_for(libexec)) if old and old.file == self.file else content
         bare = self.removed(content)
         rules = self._session(bare)
         if shared := next(filter(is_ours, rules), None):

@@ -97,18 +97,33 @@ static enum outcome receive(int daemon, char answer[SIZE], int silence_ms, long 
     return USELESS;
 }
 
-static enum outcome ask(const char *request, char answer[SIZE], long long give_up)
+/* It blocks, so that a login waits its turn when a burst has filled the daemon's backlog. Returns an errno, or 0. */
+static int connect_within(int daemon, int limit_ms)
 {
     const struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = RUN_DIR "/root-socket"};
+    for (long long left, give_up = now_ms() + limit_ms; (left = give_up - now_ms()) > 0;) {
+        const struct timeval limit = {.tv_sec = (time_t)(left / 1000), .tv_usec = (suseconds_t)(left % 1000 * 1000)};
+        if (setsockopt(daemon, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
+            connect(daemon, (const struct sockaddr *)&address, sizeof address) == 0)
+            return 0;
+        if (errno != EINTR)
+            return errno;
+    }
+    return EAGAIN;
+}
+
+static enum outcome ask(const char *request, char answer[SIZE], long long give_up)
+{
     const int silence_ms = access(HUNG, F_OK) == 0 ? SILENCE_IF_HUNG_MS : SILENCE_MS;
     struct ucred peer;
     socklen_t size = sizeof peer;
     enum outcome outcome;
-    int daemon = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int daemon = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (daemon < 0)
         return USELESS;
-    if (connect(daemon, (const struct sockaddr *)&address, sizeof address) != 0)
-        outcome = errno == ECONNREFUSED ? GONE : USELESS;
+    int error = connect_within(daemon, silence_ms);
+    if (error)
+        outcome = error == ECONNREFUSED ? GONE : error == EAGAIN ? SILENT : USELESS;
     else if (getsockopt(daemon, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 || peer.uid != geteuid())
         outcome = USELESS;
     else if (send(daemon, request, strlen(request), MSG_NOSIGNAL) != (ssize_t)strlen(request))

@@ -123,6 +123,7 @@ static char *chain_from_config(void)
     char text[SIZE] = "";
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) == 0) {
+        sighandler_t inherited = signal(SIGCHLD, SIG_DFL); /* if it were ignored, the tool's pid could be reused */
         pid_t tool = fork();
         if (tool == 0) {
             /* A starter outlives our config when that is taken out under it, hence the default. */
@@ -140,6 +141,7 @@ static char *chain_from_config(void)
         close(ends[0]);
         for (long long give_up = now_ms() + 1000; tool > 0 && !waitpid(tool, NULL, WNOHANG) && now_ms() < give_up;)
             usleep(200);
+        signal(SIGCHLD, inherited); /* which also discards one that is pending */
     }
     int saved = strncmp(text, "chain", 5) == 0 ? -1 : open(RUN_DIR "/site-wrapper", O_RDONLY | O_CLOEXEC);
     if (saved >= 0) {

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from condor_tether.errors import TetherError
-from condor_tether.install.pam import SshdStack, line_for, without_ours
+from condor_tether.install.node_checks import check_pam
+from condor_tether.install.pam import CONTROL, SshdStack, line_for, without_ours
 
 LIBEXEC = Path("/usr/libexec/condor/tether")
 OURS = line_for(LIBEXEC)
@@ -177,6 +178,11 @@ def test_before_pam_1_4_the_users_file_is_read_by_default(tmp_path):
         (f"{SYSTEMD}{OURS}\n{OURS}\n{USER_ENV}", "more than once"),
         (f"{SYSTEMD}{RELEASED.replace('optional', 'required')}\n{USER_ENV}", "could block logins"),
         (f"{SYSTEMD}{RELEASED.replace('open_', 'close_')}\n{USER_ENV}", "documented way"),
+        (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'required')}\n{USER_ENV}", "does not have the control"),
+        (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'optional')}\n{USER_ENV}", "does not have the control"),
+        (f"{SYSTEMD}{OURS.replace(f'{LIBEXEC}/', '')}\n{USER_ENV}", "does not load /usr/libexec"),
+        (f"{SYSTEMD}{RELEASED}\n{OURS}\n{USER_ENV}", "more than once"),
+        (f"{RELEASED}\n{SYSTEMD}{USER_ENV}", "pam_systemd.so"),
         (f"{SYSTEMD}{line_for(Path('/usr/local/libexec/condor-tether'))}\n{USER_ENV}", "does not load /usr/libexec"),
         (f"{SYSTEMD}{USER_ENV}", "does not run our helper"),
     ],
@@ -187,10 +193,31 @@ def test_a_wrong_line_is_named_and_mended(tmp_path, text, problem):
     assert edited(stack) == f"{SYSTEMD}{OURS}\n{USER_ENV}"
 
 
-def test_a_hand_written_line_stays_as_it_is(tmp_path):
+@pytest.mark.parametrize("released", [RELEASED, RELEASED.replace(" quiet", "\t\\\n debug") + " # Puppet"])
+@pytest.mark.parametrize("text", [f"{SYSTEMD}HERE\n{UNIX}", f"{SYSTEMD}HERE"])
+def test_the_released_line_is_accepted_with_a_note_and_moved_to_the_module_in_its_place(tmp_path, text, released):
+    stack = stack_of(tmp_path, text.replace("HERE", released))
+    ok, note = check_pam(LIBEXEC, stack)
+    assert (ok.level, note.level) == ("ok", "note")
+    assert all(lack in note.text for lack in ("reason", "environment", "/tmp"))
+    assert note.fix.startswith("Run `condor-tether setup`")
+    moved = edited(stack)
+    assert moved == text.replace("HERE", OURS)
+    assert stack.removed(stack.read()) == stack.removed(moved.encode())
+    assert b"tether" not in stack.removed(stack.read())
+    assert [finding.level for finding in check_pam(LIBEXEC, stack_of(tmp_path, moved))] == ["ok"]
+
+
+def test_a_hand_written_module_line_stays_as_it_is(tmp_path):
+    text = f"{SYSTEMD}-session\t[default=ignore  perm_denied=die]\t{LIBEXEC}/pam_tether.so # Puppet\n"
+    assert edited(stack_of(tmp_path, text)) == text
+
+
+def test_a_line_in_a_shared_file_is_left_for_the_site_to_move(tmp_path):
     shared = SYSTEMD + RELEASED.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
     stack = stack_of(tmp_path, {"sshd": "session substack shared\n", "shared": shared, "sshd.bak": f"{OURS}\n"})
     assert edited(stack).encode() == stack.read()
+    assert [*check_pam(LIBEXEC, stack)][-1].fix == f"Replace the line with: {OURS}"
     assert stack.files_with_ours() == [tmp_path / "shared"]
     assert without_ours(shared.encode()) == SYSTEMD.encode()
 

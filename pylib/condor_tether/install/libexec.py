@@ -77,6 +77,13 @@ def problem(folder: Path) -> str:
     # Without arguments the wrapper only prints its usage.
     if "usage: wrapper" not in (complaint := _failure([str(folder / "wrapper")], user=NOBODY)):
         return f"a job's user cannot run {folder}/wrapper: {complaint}"
+    hooks = "import sys; sys.path.insert(0, sys.argv[1]); import condor_tether.client.hooks"
+    if complaint := _failure([CLIENT_PYTHON, "-BIS", "-c", hooks, str(folder / "lib")], user=NOBODY):
+        return f"a job's user cannot run the hooks in {folder}: {complaint}"
+    # In a process of its own, because a damaged library can crash what loads it.
+    load = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).pam_sm_open_session"
+    if complaint := _failure([sys.executable, "-BIS", "-c", load, str(folder / MODULE)]):
+        return f"sshd cannot load {folder / MODULE}: {complaint}"
     return ""
 
 

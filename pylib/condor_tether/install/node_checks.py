@@ -15,7 +15,7 @@ from .. import __version__
 from ..client.channel import switched_off
 from . import condor_config, libexec
 from .findings import NOTE, OK, PROBLEM, Finding, from_message
-from .pam import SshdStack
+from .pam import SshdStack, line_for
 
 OLDEST_CONDOR = (23, 9)
 LIBRARIES = {"psutil": (5, 8), "pyroute2": (0, 5, 14)}
@@ -55,10 +55,17 @@ def check_programs(folder: Path) -> Iterator[Finding]:
         yield Finding(OK, "programs", str(folder))
 
 
-def check_pam(folder: Path) -> Iterator[Finding]:
-    stack = SshdStack()
+def check_pam(folder: Path, stack: SshdStack | None = None) -> Iterator[Finding]:
+    stack = stack or SshdStack()
     if not (problem := stack.problem(stack.read(), folder)):
         yield Finding(OK, "pam", f"our line is in a safe place in {stack.file}")
+        if old := stack.pam_exec_line(stack.read()):
+            text = (
+                f"our line ({old.place}) uses pam_exec, so a refused login is not shown the reason, and a job's "
+                "logins get neither the job's environment nor a private /tmp"
+            )
+            by_setup = "Run `condor-tether setup`, or replace" if old.file == stack.file else "Replace"
+            yield Finding(NOTE, "pam", text, f"{by_setup} the line with: {line_for(folder)}")
         return
     yield Finding(PROBLEM, "pam", problem, "Run `condor-tether setup`; with --dry-run it shows the edit.")
     stack.with_ours(stack.read(), folder)  # raises if setup would refuse, and why is the next finding

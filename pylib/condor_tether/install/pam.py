@@ -182,8 +182,8 @@ class SshdStack:
         # sshd sets credentials, and with them runs an auth-stage pam_env, before it opens the session.
         if reader := next(filter(self._reads_user_file, self._auth(content) + before), None):
             return (
-                f"pam_env ({reader.place}) has read the user's ~/.pam_environment, so their LD_PRELOAD would run "
-                "as root (user_readenv=0 turns that off)"
+                f"pam_env ({reader.place}) has read the user's ~/.pam_environment, so they could forge SSH_CONNECTION, "
+                "and under pam_exec their LD_PRELOAD would run as root (user_readenv=0 turns that off)"
             )
         if mover := next((rule for rule in after if rule.module in MUST_FOLLOW), None):
             return f"{mover.module} ({mover.place}) comes later"

@@ -69,10 +69,14 @@ def carry_out(plan: Plan) -> bool:
             with applied(plan.config):
                 if found := list(obstacles(plan)):
                     raise TetherError("\n".join(found))
-                with applied(plan.pam):
+                # The daemon of an earlier release cannot answer the module, so its line stays until it has gone.
+                early, late = ([], plan.pam) if running.daemon_process() else (plan.pam, [])
+                with applied(early):
                     told = bool(plan.programs or plan.config) or not is_live(plan)
                     if told:
                         activate(plan.mode, restart=bool(plan.programs))
+                    with applied(late):
+                        pass
         except BaseException:
             if told:
                 running.reconfigure()

@@ -1,0 +1,186 @@
+"""The wrapper, which must start the job as it would have started, whatever the daemon does."""
+
+import contextlib
+import errno
+import itertools
+import os
+import re
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, waited
+
+PLAIN = b"run abc\nchain \nend\n"
+JOB = ["/bin/sh", "-c", 'echo "run=$CONDOR_TETHER_RUN site=$SITE"']
+SIZE = 8192
+
+
+@pytest.fixture
+def daemon():
+    with contextlib.closing(FakeDaemon("socket")) as daemon:
+        yield daemon
+
+
+@pytest.fixture(autouse=True)
+def config_tool(_own_folders):
+    """Stands in for condor_config_val, and fails until the test rewrites it. ./site is the site's wrapper."""
+    script("site", 'SITE=yes exec "$@"')
+    Path("bin").mkdir()
+    tool = script("bin/condor_config_val", "exit 1")
+    real = Path("/usr/bin/condor_config_val")
+    source, target = (tool, real) if real.exists() else (tool.parent, "/usr/local/bin")
+    subprocess.run(["mount", "--bind", source, target], check=True)
+    yield tool
+    subprocess.run(["umount", target], check=True)
+
+
+def script(path, line):
+    Path(path).write_text(f"#!/bin/sh\n{line}\n")
+    Path(path).chmod(0o755)
+    return Path(path)
+
+
+def start(folder, job=JOB, **environment):
+    environment = {name: str(value) for name, value in environment.items()}
+    done = subprocess.run([folder / "wrapper", *job], env=environment, capture_output=True, timeout=120)
+    assert b"Sanitizer" not in done.stderr and b"runtime error" not in done.stderr, done.stderr.decode()
+    return done
+
+
+def output(folder, **environment):
+    return start(folder, **environment).stdout.decode().strip()
+
+
+def test_the_job_gets_its_marker_and_the_sites_wrapper(built, daemon):
+    Path("ad").write_text('LastRemoteHost = "a"\nAllRemoteHosts = "a,b"\n')
+    Path("chirp").write_bytes(b'127.0.0.1 1 "\xff\n')
+    daemon.answer(b"wait\nrun abc\nchain ./site\nend\n")
+    assert output(built, _CONDOR_JOB_AD="ad", _CONDOR_CHIRP_CONFIG="chirp") == "run=abc site=yes"
+    chirp = '127.0.0.1 1 "\udcff\n'
+    assert daemon.requests == [{"v": 1, "lines": "yes", "verb": "start", "hint": "parallel", "chirp": chirp}]
+
+
+def test_files_that_never_end_do_not_hold_it(built, daemon):
+    os.mkfifo("fifo")
+    daemon.answer(PLAIN, PLAIN)
+    for path in ("fifo", "/dev/zero"):
+        assert output(built, _CONDOR_JOB_AD=path, _CONDOR_CHIRP_CONFIG=path) == "run=abc site="
+
+
+@pytest.mark.parametrize("answer", [b"chain \nend\n", b""], ids=["daemon", "no daemon"])
+def test_the_job_starts_in_the_state_that_the_starter_left(shipped, daemon, answer):
+    def as_the_starter():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1, signal.SIGCHLD])
+
+    def seen(*wrapper):
+        environment = {"LD_PRELOAD": "/no/such.so", "LD_LIBRARY_PATH": "/no/where", "ODD": "a\n\udcff", "_TL": ""}
+        jobs = [
+            ["/usr/bin/env"],
+            ["/bin/ls", "/proc/self/fd"],
+            ["/bin/grep", "-E", "^(Sig[PBIC]|ShdPnd|Umask)", "/proc/self/status"],
+            ["/usr/bin/printf", "[%s]", "", "a b", "-x"],
+        ]
+        options = {"env": environment, "preexec_fn": as_the_starter, "stderr": subprocess.STDOUT}
+        return [subprocess.check_output([*wrapper, *job], **options) for job in jobs]
+
+    daemon.answer(*[answer] * 4)
+    assert seen(shipped / "wrapper") == seen()
+
+
+def test_it_runs_in_a_small_address_space(shipped, daemon):
+    daemon.answer(PLAIN)
+    assert subprocess.check_output(["prlimit", f"--as={4 << 20}", shipped / "wrapper", *JOB]) == b"run=abc site=\n"
+
+
+USELESS = {
+    "nothing": b"",
+    "cut short": b"run abc\nchain ./si",
+    "no end": b"run abc\nchain \n",
+    "an earlier release's": b'{"run": "abc"}\n',
+    "too long": b"run abc\nchain \n" + b"x" * SIZE + b"\nend\n",
+    "endless": itertools.repeat(PLAIN),
+    "hangs up": lambda connection: None,
+}
+
+
+@pytest.mark.parametrize("case", USELESS)
+def test_after_a_useless_answer_the_config_names_the_sites_wrapper(built, daemon, config_tool, case):
+    script(config_tool, 'echo "chain ./site$_CONDOR_USER_JOB_WRAPPER"')
+    daemon.answer(USELESS[case])
+    assert output(built, CONDOR_TETHER_RUN="another job's", _CONDOR_USER_JOB_WRAPPER="the job's") == "run= site=yes"
+
+
+def test_without_the_daemon_or_the_config_the_daemons_last_word_counts(built, daemon, config_tool):
+    assert output(built) == "run= site="
+    (RUN_DIR / "site-wrapper").write_text("chain ./site\n")
+    assert output(built) == "run= site=yes"
+    script(config_tool, "echo chain")
+    assert output(built) == "run= site="
+
+
+def test_switched_off_the_daemon_is_not_asked(built, daemon):
+    (RUN_DIR / "off").touch()
+    daemon.answer(PLAIN)
+    assert (output(built), daemon.requests) == ("run= site=", [])
+
+
+def test_a_hung_daemon_and_a_hung_config_tool_are_given_up_on(sanitized, daemon, config_tool):
+    script(config_tool, "exec sleep 1000")
+    daemon.hang()
+    job = ["/bin/cat", "/proc/thread-self/children"]
+    done = start(sanitized, job, POLL_TAKES_MS=10**9)
+    assert (done.returncode, done.stdout, waited()) == (0, b"", 5000 + 20_000)
+
+
+def test_a_daemon_that_only_says_wait_is_given_up_on(sanitized, daemon):
+    daemon.answer(itertools.repeat(b"wait\n"))
+    assert output(sanitized, POLL_TAKES_MS=4000) == "run= site="
+    assert 3_600_000 <= waited() <= 3_630_000
+
+
+def test_it_never_chains_itself(built, daemon):
+    Path("link").symlink_to(built / "wrapper")
+    daemon.answer(b"run abc\nchain ./link\nend\n")
+    assert (output(built), len(daemon.requests)) == ("run=abc site=", 1)
+
+
+@pytest.mark.parametrize(
+    ("chain", "program", "status", "error", "culprit"),
+    [
+        ("", "./missing", 127, errno.ENOENT, "job"),
+        ("", "/dev/null", 126, errno.EACCES, "job"),
+        ("./missing", "/bin/true", 127, errno.ENOENT, "node"),
+        ("./no-interpreter", "/bin/true", 127, errno.ENOENT, "site"),
+    ],
+)
+def test_a_program_that_cannot_start_is_reported(built, daemon, chain, program, status, error, culprit):
+    script("no-interpreter", "").write_text("#!/no/such\n" + "x" * 1000)
+    first = f"run abc\nchain {chain}\nend\n".encode()
+    daemon.answer(first, b"told yes\nend\n", first, b"")
+    told = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE="error")
+    assert (told.returncode, told.stderr, Path("error").exists()) == (status, b"", False)
+    assert [daemon.requests[1][key] for key in ("verb", "errno", "culprit")] == ["failed", str(error), culprit]
+    alone = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE="error")
+    assert (alone.returncode, Path("error").exists()) == (status, bool(chain))
+    assert f"cannot execute {chain or program}: {os.strerror(error)}" in alone.stderr.decode()
+
+
+def test_fuzzed_answers(sanitized, daemon):
+    answers = list(mutations([b"run abc\n", b"run \n", b"chain \n", b"wait\n", b"other\n"], SIZE, 400))
+    # A damaged "chain" line would have the job replaced, and the failure reported on a second connection.
+    answers = [answer for answer in answers if not re.search(rb"chain [^\n]", answer)]
+    daemon.answer(*(in_pieces(answer, seed) for seed, answer in enumerate(answers)))
+    marked = 0
+    for answer in answers:
+        text = re.sub(rb"\A(wait\n)*", b"", answer)
+        whole = len(text) < SIZE - 1 and b"\nend\n" in (text := text.partition(b"\0")[0])
+        run = re.search(rb"(?m)^run (.*)\n", text) if whole else None
+        marked += bool(run)
+        done = start(sanitized, [shutil.which("printenv"), "CONDOR_TETHER_RUN"])
+        assert (done.returncode, done.stdout) == ((0, run[1] + b"\n") if run else (1, b"")), answer[-200:]
+    assert marked > 50

@@ -1,7 +1,10 @@
 %global tether_libexec %{_libexecdir}/condor/tether
 
-# The wrapper and hooks start with "env -S", which keeps a job's libraries away from Python. Mangling would break it.
+# The hooks start with "env -S", which keeps a job's libraries away from Python. Mangling would break it.
 %global __brp_mangle_shebangs_exclude_from ^%{tether_libexec}/
+# The PAM module is no library for other packages.
+%global __provides_exclude_from ^%{tether_libexec}/
+%global debug_package %{nil}
 
 Name:           condor-tether
 Version:        0.2.0
@@ -12,7 +15,9 @@ Summary:        Ties what an HTCondor job starts over ssh to that job
 License:        LicenseRef-Not-Yet-Chosen
 Source0:        %{name}-%{version}.tar.gz
 
-BuildArch:      noarch
+BuildRequires:  gcc
+BuildRequires:  glibc-static
+BuildRequires:  pam-devel
 BuildRequires:  pyproject-rpm-macros
 BuildRequires:  python3-devel
 BuildRequires:  python3-pip
@@ -49,10 +54,13 @@ Installing this package changes nothing until "condor-tether setup" is run.
 
 %install
 %pyproject_install
-# Setup makes its own folder of programs from these only where pip installed them.
-rm -r %{buildroot}%{python3_sitelib}/condor_tether/hooks %{buildroot}%{python3_sitelib}/condor_tether/config
+# Setup makes its own folder of programs from the package's copies only where pip installed them.
+package=%{buildroot}%{python3_sitearch}/condor_tether
+rm $package/hooks/*.c
+install -Dpm 0755 -t %{buildroot}%{tether_libexec} $package/hooks/*
+rm -r $package/hooks $package/config
+strip %{buildroot}%{tether_libexec}/wrapper %{buildroot}%{tether_libexec}/pam_tether.so
 
-install -Dpm 0755 -t %{buildroot}%{tether_libexec} hooks/*
 install -Dpm 0644 -t %{buildroot}%{tether_libexec} condor_config.d/tether.conf
 # The clients start without site-packages, which saves time in front of every job and login.
 install -Dpm 0644 -t %{buildroot}%{tether_libexec}/lib/condor_tether pylib/condor_tether/__init__.py
@@ -65,8 +73,8 @@ install -Dpm 0644 build/completion %{buildroot}%{_datadir}/bash-completion/compl
 
 %check
 # The test suite needs root and a pool. This shows that the installed command and wrapper start.
-PYTHONPATH=%{buildroot}%{python3_sitelib} %{python3} -B %{buildroot}%{_bindir}/%{name} --version | grep -F %{version}
-%{python3} -BIS %{buildroot}%{tether_libexec}/wrapper 2>&1 | grep -F 'usage: wrapper'
+PYTHONPATH=%{buildroot}%{python3_sitearch} %{python3} -B %{buildroot}%{_bindir}/%{name} --version | grep -F %{version}
+%{buildroot}%{tether_libexec}/wrapper 2>&1 | grep -F 'usage: wrapper'
 
 %preun
 if [ "$1" -eq 0 ]; then
@@ -86,8 +94,8 @@ fi
 %doc README.md docs
 %{_bindir}/%{name}
 %{tether_libexec}/
-%{python3_sitelib}/condor_tether/
-%{python3_sitelib}/condor_tether-%{version}.dist-info/
+%{python3_sitearch}/condor_tether/
+%{python3_sitearch}/condor_tether-%{version}.dist-info/
 %{_mandir}/man5/%{name}-knobs.5*
 %{_mandir}/man8/%{name}.8*
 %{_mandir}/man8/%{name}-*.8*
@@ -98,6 +106,7 @@ fi
 %changelog
 * Sat Dec 26 2026 condor-tether - 0.2.0-1
 - One core decides and one gate acts; nothing is ended on an error or a timeout
+- The wrapper and the PAM module are compiled, so the package is per architecture
 
 * Fri Dec 25 2026 condor-tether - 0.1.0-1
 - First package

@@ -1,4 +1,4 @@
-"""Builds the project's wheel."""
+"""Builds the project's wheel, in a test root, so that its two compiled programs run there."""
 
 from __future__ import annotations
 
@@ -28,10 +28,21 @@ def wheel(suite: str = "trixie") -> Path:
 def released_wheel(suite: str) -> Path:
     """Of the commit that sites upgrade from, which must be in the checkout's history."""
     work = _work_directory()
-    archive = ["git", "-C", str(CHECKOUT), "archive", "--prefix=source/", f"--output={work}/source.tar", RELEASED]
-    subprocess.run(archive, check=True)
-    subprocess.run(["tar", "-xf", "source.tar", "--exclude=source/tests"], cwd=work, check=True)
+    (work / "source").mkdir()
+    subprocess.run(["tar", "-x"], cwd=work / "source", input=released_sources(), check=True)
     return _build(suite, work)
+
+
+def released_sources() -> bytes:
+    """A tar archive."""
+    return subprocess.check_output(["git", "archive", RELEASED, ":!tests"], cwd=CHECKOUT)
+
+
+def sources() -> bytes:
+    """A tar archive of the checkout as it is now."""
+    names = sorted(path.name for path in CHECKOUT.iterdir())
+    wanted = sorted({*names} - NOT_SOURCE(str(CHECKOUT), names))
+    return subprocess.check_output(["tar", "-c", "--exclude=__pycache__", *wanted], cwd=CHECKOUT)
 
 
 @functools.cache

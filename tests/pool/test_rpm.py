@@ -1,13 +1,11 @@
 """The RPM, built by rpmbuild and installed, upgraded and removed by rpm on workers that run jobs."""
 
-import json
-import subprocess
-
 import pytest
 
 from condor_tether import __version__
-from harness import USERS, in_parallel, wait_for, wheel
-from harness.cache import CHECKOUT
+from harness import in_parallel, wait_for, wheel
+from harness.wheels import released_sources, sources
+from scenes import leave_on, sleepers, tell
 
 pytestmark = pytest.mark.suites("trixie")
 
@@ -15,79 +13,90 @@ LIBEXEC = "/usr/libexec/condor/tether"
 BUILD = "/home/rpm"  # every host sees it
 CONFIG_FILES = "find /etc/pam.d /etc/condor -type f -exec md5sum {} + | sort"
 RPM = "rpm --nodeps"  # Debian's packages are not in its database
-NEXT = "99.0"
 
 
 @pytest.fixture
 def packaged(stock):
-    """The workers n1 and n2 with no condor-tether, and this version and the next built on the head."""
-    sources = ["README.md", "condor_config.d", "docs", "hooks", "packaging", "pylib", "pyproject.toml", "setup.cfg"]
-    tar = subprocess.run(["tar", "-c", *sources], cwd=CHECKOUT, capture_output=True, check=True).stdout
-    bump = f"""sed -i '/^__version__\\|^Version:/s/{__version__}/{NEXT}/' pylib/*/__init__.py packaging/rpm/*.spec"""
+    """The workers with no condor-tether, and the released version and this one built on the head."""
 
     def build(version):
-        folder = f"{BUILD}/{version}"
-        change = bump if version == NEXT else ""
-        stock.head.run(f"set -e; mkdir -p {folder}; cd {folder}; tar -x\n{change}\npackaging/rpm/build", input=tar)
+        tar = sources() if version == "new" else released_sources()
+        stock.head.run(
+            f"set -e; mkdir -p {BUILD}/{version}; cd {BUILD}/{version}; tar -x; packaging/rpm/build", input=tar
+        )
 
-    workers = [stock.n1, stock.n2]
     try:
-        in_parallel(build, [__version__, NEXT])
-        in_parallel(lambda host: host.run("pip uninstall -y condor-tether"), workers)
-        yield workers
+        in_parallel(build, ["released", "new"])
+        # The released daemon need not read a later one's state.
+        stock.each("pip uninstall -y condor-tether; rm -rf /run/condor-tether")
+        yield stock.workers
     finally:
         stock.reset()
-        restore = f"rpm -e condor-tether; rm -rf {LIBEXEC} {BUILD}; pip install --no-deps /var/tmp/{wheel().name}"
-        in_parallel(lambda host: host.run(restore), workers)
+        stock.each(f"rpm -e condor-tether; rm -rf {LIBEXEC} {BUILD}; pip install --no-deps /var/tmp/{wheel().name}")
 
 
-def ranks(host, name):
-    return [p.pid for p in host.processes() if p.uid == USERS["alice"] and p.args == f"sleep {name}"]
+def ranks(pool, name):
+    return [(host.name, process.pid) for host in pool.workers for process in sleepers(host, name)]
 
 
 def start_ranks(pool, name):
-    """A job on n1 whose two MPI ranks on n2 each leave a detached process there."""
+    """A job on n1 whose two MPI ranks, on n2 and n3, each leave a detached process there."""
     job = pool.submit(
-        f"""mpirun.openmpi --host n2:2 rank-openmpi 'setsid sleep {name} </dev/null >/dev/null 2>&1 &'
+        f"""mpirun.openmpi --host n2,n3 rank-openmpi 'setsid sleep {name} </dev/null >/dev/null 2>&1 &'
         until [ -e go ]; do sleep 0.1; done""",
         on="n1",
     )
-    wait_for(lambda: len(ranks(pool.n2, name)) == 2, f"the ranks of {job}")
+    wait_for(lambda: len(ranks(pool, name)) == 2, f"the ranks of {job}")
     return job
 
 
 def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
-    def on_workers(line):
-        return [done.stdout + done.stderr for done in in_parallel(lambda host: host.run(line), packaged)]
+    """n1 and n2 come from the released package, and n3 starts with this one."""
 
-    lint = pool.head.run(f"cd {BUILD}/{__version__}; rpmlint --strict -c packaging/rpm/rpmlint.toml dist/*.rpm")
+    def on(hosts, line):
+        return [done.stdout + done.stderr for done in in_parallel(lambda host: host.run(line), hosts)]
+
+    old, package = [pool.n1, pool.n2], f"{BUILD}/new/dist/*.$(uname -m).rpm"
+    lint = pool.head.run(f"cd {BUILD}/new; rpmlint --strict -c packaging/rpm/rpmlint.toml dist/*.rpm")
     assert "2 packages and 0 specfiles checked; 0 errors, 0 warnings" in lint.stdout
 
-    before = on_workers(CONFIG_FILES)
-    on_workers(f"{RPM} -i {BUILD}/{__version__}/dist/*.noarch.rpm")
-    assert on_workers(CONFIG_FILES) == before
-    on_workers("condor-tether setup --mode enforce && condor-tether doctor && test ! -e /usr/local/libexec/condor-*")
+    before = on(packaged, CONFIG_FILES)
+    on(old, f"{RPM} -i {BUILD}/released/dist/*.noarch.rpm")
+    pool.n3.run(f"{RPM} -i {package}")
+    assert on(packaged, CONFIG_FILES) == before
+    on(packaged, "condor-tether setup --mode enforce && condor-tether doctor && test ! -e /usr/local/libexec/condor-*")
     removed, finishing = start_ranks(pool, 601), start_ranks(pool, 602)
-    alive = ranks(pool.n2, 601) + ranks(pool.n2, 602)
+    alive = ranks(pool, 601), ranks(pool, 602)
+    busy = pool.submit(f"until [ -e finish ]; do {leave_on(['n2'], 603)} || exit; sleep 0.2; done", on="n1")
+    wait_for(lambda: ranks(pool, 603), "the logins to begin")
 
-    set_up = on_workers(CONFIG_FILES)
-    on_workers(f"{RPM} -U {BUILD}/{NEXT}/dist/*.noarch.rpm")
-    assert on_workers(CONFIG_FILES) == set_up
-    for report in map(json.loads, on_workers("condor-tether doctor --json")):  # which fails on an old daemon
-        assert f"condor-tether {NEXT}," in report["findings"][0]["text"]
-    assert ranks(pool.n2, 601) + ranks(pool.n2, 602) == alive
+    set_up = on(old, CONFIG_FILES)
+    on(old, f"{RPM} -U {package}")
+    assert on(old, CONFIG_FILES) == set_up
+    assert on(old, "rpm -q --qf '%{arch}\\n' condor-tether") == on(old, "uname -m")
+    for report in on(old, "condor-tether doctor --json"):  # which fails on an old daemon
+        assert f"condor-tether {__version__}," in report
+        assert "uses pam_exec" in report
+    logins = len(ranks(pool, 603))
+    wait_for(lambda: len(ranks(pool, 603)) > logins + 1, "more logins through the released line")
+    pool.n2.run("condor-tether setup && grep -q pam_tether.so /etc/pam.d/sshd && ! grep -q pam-session /etc/pam.d/sshd")
+    assert (ranks(pool, 601), ranks(pool, 602)) == alive
 
-    # The new daemons know whose the ranks are.
+    # No login failed or was missed, and the new daemons know whose the ranks are.
+    tell(busy)
+    assert busy.wait_done()["ExitCode"] == 0
     removed.remove()
-    wait_for(lambda: not ranks(pool.n2, 601), "the removed job's ranks to end")
+    later = start_ranks(pool, 604)
+    later.remove()
+    wait_for(lambda: not any(ranks(pool, name) for name in (601, 603, 604)), "the ended jobs' ranks to end")
 
-    assert ["Kept the wrapper" in said for said in on_workers("rpm -e condor-tether")] == [True, False]
-    assert on_workers(CONFIG_FILES) == before
+    assert ["Kept the wrapper" in said for said in on(packaged, "rpm -e condor-tether")] == [True, False, False]
+    assert on(packaged, CONFIG_FILES) == before
     assert not [p for host in packaged for p in host.processes() if "tether/daemon" in p.args]
     assert pool.n1.run(f"{LIBEXEC}/wrapper /bin/echo on", user="alice").stdout == "on\n"
     assert pool.n2.run(f"ls -d {LIBEXEC}* /usr/lib/python3/dist-packages/condor_tether*", check=False).stdout == ""
     pool.n1.run("ssh n2 true", user="alice")
-    assert ranks(pool.n2, 602) == alive[2:]
+    assert ranks(pool, 602) == alive[1]
     (finishing.path / "go").touch()
     ad = finishing.wait_done()
     assert (ad["ExitCode"], ad["NumJobStarts"]) == (0, 1)

@@ -1,16 +1,18 @@
 """Installing, setting up and undoing on a worker whose HTCondor keeps running."""
 
 import json
-import subprocess
 
 import pytest
 
 from harness import wait_for, wheel
-from harness.cache import CHECKOUT
+from harness.wheels import sources
+from scenes import finish, with_ranks
 
 PAM = "/etc/pam.d/sshd"
 CONFIG = "/etc/condor/config.d"
 LIBEXEC = "/usr/local/libexec/condor-tether"
+RELEASED_LINE = f"session optional pam_exec.so quiet type=open_session {LIBEXEC}/pam-session"
+TO_RELEASED_LINE = f"sed -i '/pam_tether/c {RELEASED_LINE}' {PAM}"
 # What is there, of which kind, whose, with which mode and which content.
 FILES = "find /etc /usr/local/libexec -printf '%p %y %u %g %m %l\\n' -type f -exec md5sum {} + | sort"
 UNTIL_TOLD = 'echo "$CONDOR_TETHER_RUN" >marker.new; mv marker.new marker; until [ -e go ]; do sleep 0.1; done'
@@ -72,25 +74,56 @@ def test_two_commands_install_it_and_undo_leaves_every_file_as_it_was(installed,
     assert worker.condor_pids("condor_master") + worker.condor_pids("condor_startd") == condor
 
 
-def test_an_upgrade_from_a_git_url_restarts_the_daemon(worker):
+def test_an_upgrade_from_a_git_url_restarts_the_daemon(installed, worker):
     worker.run("condor-tether setup --mode enforce")
-    sources = ["README.md", "condor_config.d", "hooks", "pylib", "pyproject.toml", "setup.cfg", ".gitignore"]
-    tar = subprocess.run(
-        ["tar", "-c", "--exclude=__pycache__", *sources], cwd=CHECKOUT, capture_output=True, check=True
-    )
     try:
         worker.run(
             """set -e; mkdir /var/tmp/source; cd /var/tmp/source; tar -x --no-same-owner
             sed -i 's/^__version__ = .*/__version__ = "99.0"/' pylib/condor_tether/__init__.py
             git init -q; git add .; git -c user.name=test -c user.email=test@pool.test commit -qm test; cd /
             pip install --no-deps --no-build-isolation git+file:///var/tmp/source; rm -r /var/tmp/source""",
-            input=tar.stdout,
+            input=sources(),
         )
         assert "but 99.0 is installed" in worker.run("condor-tether doctor", check=False).stdout
         worker.run("condor-tether setup && condor-tether doctor")
         assert status(worker)["version"] == "99.0"
+        finish(installed, *with_ranks(installed, ["n1"], on=worker))
     finally:
         worker.run(f"rm -rf /var/tmp/source; pip install --no-deps /var/tmp/{wheel().name}")
+
+
+def test_the_released_line_is_accepted_moved_to_the_module_and_undone(installed, worker):
+    worker.run("condor-tether setup --undo")
+    bare = worker.read(PAM)
+    worker.run("condor-tether setup --mode enforce")
+    with_module = worker.read(PAM)
+
+    worker.run(TO_RELEASED_LINE)
+    assert "uses pam_exec, so a refused login is not shown the reason" in worker.run("condor-tether doctor").stdout
+    finish(installed, *with_ranks(installed, ["n1"], on=worker))
+    worker.run("condor-tether setup")
+    assert worker.read(PAM) == with_module
+
+    worker.run(f"{TO_RELEASED_LINE}; condor-tether setup --undo")
+    assert worker.read(PAM) == bare
+
+
+def test_a_module_that_is_missing_or_damaged_denies_no_login_and_is_found_and_mended(installed, worker):
+    module = f"{LIBEXEC}/pam_tether.so"
+    worker.run("condor-tether setup --mode enforce")
+    for damage, finding in {
+        f"rm {module}": "lacks pam_tether.so",
+        f"echo junk >{module}": f"sshd cannot load {module}",
+    }.items():
+        worker.run(damage)
+        for user in ("alice", "root"):
+            assert installed.head.run("ssh n1 echo in", user=user).stdout == "in\n"
+        doctor = worker.run("condor-tether doctor", check=False)
+        assert (doctor.returncode, finding in doctor.stdout) == (1, True), doctor.stdout
+    # sshd maps the module, so it must be replaced and never written to.
+    inode = worker.run(f"stat -c %i {module}").stdout
+    worker.run("condor-tether setup && condor-tether doctor")
+    assert worker.run(f"stat -c %i {module}").stdout != inode
 
 
 SPY = """
@@ -115,8 +148,8 @@ def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     worker.run("echo LD_PRELOAD=$HOME/spy.so >.pam_environment", user="alice")
     reader = "required pam_env.so user_readenv=1"
 
-    # Our line after the one that reads the user's file: this is the danger, and doctor must see it.
-    worker.run(f"sed -i '/pam_tether/i session {reader}' {PAM}")
+    # The pam_exec line after the one that reads the user's file: this is the danger, and doctor must see it.
+    worker.run(f"{TO_RELEASED_LINE}; sed -i '/tether.pam-session/i session {reader}' {PAM}")
     assert uids_that_preload() == {"0", "2001"}
     doctor = worker.run("condor-tether doctor", check=False)
     assert (doctor.returncode, "LD_PRELOAD would run as root" in doctor.stdout) == (1, True)

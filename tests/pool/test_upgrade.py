@@ -76,6 +76,8 @@ def upgrade(pool, host):
     status = report(host, "status")
     assert status["pid"] != old, "setup has left the old daemon running"
     assert status["mode"] == "enforce"
+    host.run("grep -q pam_tether.so /etc/pam.d/sshd && ! grep -q pam-session /etc/pam.d/sshd")
+    assert not {"announce", "login"} & {*host.run("ls /usr/local/libexec/condor-tether").stdout.split()}
 
 
 def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, bystander):

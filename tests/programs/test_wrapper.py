@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -113,6 +114,12 @@ def test_after_a_useless_answer_the_config_names_the_sites_wrapper(built, daemon
     script(config_tool, 'echo "chain ./site$_CONDOR_USER_JOB_WRAPPER"')
     daemon.answer(USELESS[case])
     assert output(built, CONDOR_TETHER_RUN="another job's", _CONDOR_USER_JOB_WRAPPER="the job's") == "run= site=yes"
+
+
+def test_a_daemon_that_hangs_up_raises_no_sigpipe(shipped, daemon):
+    # Among so many, some hang up between the wrapper's connect and its send.
+    daemon.answer(*[lambda connection: connection.shutdown(socket.SHUT_RDWR)] * 300)
+    assert {start(shipped, ["/bin/true"]).returncode for _ in range(300)} == {0}
 
 
 def test_without_the_daemon_or_the_config_the_daemons_last_word_counts(built, daemon, config_tool):

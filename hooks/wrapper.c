@@ -8,6 +8,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -167,15 +168,18 @@ static int report_failure(const char *program, int error, bool chained)
     snprintf(number, sizeof number, "%d", error);
     read_start(error == ENOENT ? program : NULL, first_line);
     const char *const fields[] = {
-        "verb", "failed", "errno", number, "script", first_line, "culprit",
-        missing_here ? "node" : chained ? "site" : "job", NULL};
-    if (!(ask(fields, answer) && strstr(answer, "told yes\n"))) {
+        "verb", "failed", "errno", number, "script", first_line, "culprit", chained ? "site" : "job", NULL};
+    if (missing_here || !(ask(fields, answer) && strstr(answer, "told yes\n"))) {
         dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
         /* With this file the starter gives the job back. */
         int file = chained && error_file ? open(error_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0644) : -1;
         if (file >= 0) {
             dprintf(file, "cannot execute %s: %s\n", program, strerror(error));
             close(file);
+            /* The starter looks for it as the user condor, and newer ones keep the job's folder private. */
+            char folder[SIZE];
+            snprintf(folder, sizeof folder, "%s", error_file);
+            chmod(dirname(folder), 0711);
         }
     }
     return error == ENOENT ? 127 : 126;

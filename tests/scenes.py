@@ -157,7 +157,16 @@ def configure(hosts, text):
 
 
 def daemon_pid(host):
-    return next((p.pid for p in host.processes() if p.uid == 0 and "tether/daemon" in p.args.split(" -c ")[0]), None)
+    """That of release 0.1.0 has no keeper above it."""
+    return max(_daemon_and_keeper(host), key=lambda process: "--kept" in process.args, default=(None,))[0]
+
+
+def keeper_pid(host):
+    return next(process.pid for process in _daemon_and_keeper(host) if "--kept" not in process.args)
+
+
+def _daemon_and_keeper(host):
+    return [p for p in host.processes() if p.uid == 0 and "tether/daemon" in p.args.split(" -c ")[0]]
 
 
 def wait_daemon(host, other_than=None, timeout=30):
@@ -186,11 +195,13 @@ def start_daemon(host):
 
 @contextlib.contextmanager
 def stopped(host, pid):
-    host.run(f"kill -STOP {pid}")
+    """A daemon's keeper is stopped with it, or the hang would not last."""
+    pids = f"{keeper_pid(host)} {pid}" if pid == daemon_pid(host) else pid
+    host.run(f"kill -STOP {pids}")
     try:
         yield
     finally:
-        host.run(f"kill -CONT {pid}")
+        host.run(f"kill -CONT {pids}")
 
 
 @contextlib.contextmanager

@@ -121,7 +121,12 @@ class Settings:
     fence_timeout: int = _knob(
         20, _seconds(0, 600), "The longest that a new run waits for what other jobs left on the node."
     )
-    guests: str = _knob("allow", _ALLOW_OR_DENY, "Whether a job may log in to a node where it has no slot.")
+    guests: str = _knob(
+        "allow",
+        _one_of("allow", "deny", "undrained"),
+        "Whether a job may log in to a node where it has no slot. With `undrained` it may, unless the node is "
+        "draining, drained or without its startd.",
+    )
     other_logins: str = _knob(
         "allow", _ALLOW_OR_DENY, "`deny` refuses a login that is no job's if its user has no job on the node."
     )

@@ -12,7 +12,7 @@ from condor_tether.client.channel import RUN_DIR, exchange
 from harness import wait_for
 
 DAEMON = """
-import asyncio, signal, sys
+import asyncio, os, signal, sys
 from condor_tether.condor.config import Config
 from condor_tether.daemon.assembly import Daemon
 from condor_tether.knobs import Settings
@@ -22,7 +22,7 @@ async def doomed_chore():
 
 async def main():
     settings = Settings(journal="/run/journal", story_days=0, key_file=sys.argv[1], peers=("10.1.1.1",))
-    daemon = Daemon(Config(settings, node="here"))
+    daemon = Daemon(Config(settings, node="here"), os.getppid())
     await daemon.start()
     asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, daemon.tasks.keep, doomed_chore)
     print(flush=True)

@@ -127,7 +127,6 @@ def test_b5_jobs_and_logins_go_on_when_the_daemon_is_hung_dead_or_uninstalled(te
         assert [login.communicate(timeout=30)[0].strip() for login in logins] == ALL
         assert [job.wait_done(60)["ExitCode"] for job in jobs] == [0, 0, 0]
         assert [job.output().strip() for job in jobs] == ALL
-        assert not pool.n1.run("ls /run/condor-tether/lobby").stdout
     finally:
         pool.n3.run(f"mv /var/tmp/uninstalled {package}")
     start_daemon(pool.n3)

@@ -223,36 +223,16 @@ def test_an_ssh_that_has_left_its_parent_is_traced_to_a_job_that_the_daemon_has_
     wait_census(pool, tag, {})
 
 
-@pytest.mark.parametrize(
-    "breakage",
-    ["mount --bind /usr/bin/false {}", "mount -t tmpfs -o ro none {}"],
-    ids=["no python", "no lobby"],
-)
-def test_a_login_is_attributed_by_either_of_the_helpers_ways_alone(tethered, breakage):
-    pool, tag = tethered, new_tag()
-    path = "/run/condor-tether/lobby" if "tmpfs" in breakage else "/usr/local/libexec/condor-tether/login"
-    pool.n2.run(breakage.format(path))
-    try:
-        job = pool.submit(f"{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
-        assert not wait_event(pool.n2, job, "login")["late"]
-    finally:
-        pool.n2.run(f"umount {path}")
-    wait_census(pool, tag, {"n2": 1})
-    tell(job)
-    wait_census(pool, tag, {})
-
-
-def test_a_request_in_the_lobby_is_answered_by_the_next_daemon(tethered):
-    pool, requests = tethered, "ls /run/condor-tether/lobby"
+def test_a_login_that_waits_for_a_daemon_that_dies_is_answered_by_the_next(tethered):
+    pool = tethered
     job = pool.submit(f"{UNTIL_TOLD}\nssh n2 cat /proc/self/cgroup", on="n1")
     job.wait_running()
     pool.n2.run(f"kill -STOP {daemon_pid(pool.n2)}")
     tell(job)
-    wait_for(lambda: pool.n2.run(requests).stdout, "the request")
+    wait_for(lambda: pool.n2.read("/proc/net/unix").count("root-socket") > 1, "the request")
     restart_daemon(pool.n2, "KILL")
     job.wait_done()
     assert "/tether_" in job.output()
-    assert not pool.n2.run(requests).stdout
 
 
 def test_a_rebooted_lead_has_ended_its_attempts(tethered):

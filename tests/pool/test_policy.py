@@ -89,6 +89,9 @@ def test_other_logins_deny_tells_the_user_why_and_never_stops_root_or_the_exempt
         assert refused.returncode != 0
         assert "login refused: alice has no job on n2.pool.test" in refused.stdout + refused.stderr
     assert pool.read_home("/home/alice/got-in") is None
+    forward = "ssh -W n3:22 n2 </dev/null"
+    assert "SSH-2.0" in pool.n1.run(forward, user="bob").stdout
+    assert "SSH-2.0" not in pool.n1.run(forward, user="alice", check=False).stdout
     ends_its_ranks(pool)
 
     job = pool.submit(f"touch started\n{UNTIL_TOLD}", on="n2")

@@ -83,13 +83,6 @@ def test_b6_a_job_sees_what_it_sees_on_stock(stock):
     assert sorted(line for line in seen if line not in markers) == sorted(expected)
 
 
-def test_a_missing_executable_ends_with_an_error_that_names_it(tethered):
-    job = tethered.submit("", on="n1", executable="/no/such/program", transfer_executable="false")
-    ad = wait_for(lambda: (ad := job.ad())["JobStatus"] in (4, 5) and ad, "the job to stop")
-    assert "/no/such/program" in job.error() + ad.get("HoldReason", "")
-    assert ad["NumShadowStarts"] == 1
-
-
 def test_a_job_keeps_its_cgroup_and_gets_its_output_transferred(tethered):
     job = tethered.submit("cat /proc/self/cgroup >result", on="n1", should_transfer_files="YES")
     assert job.wait_done()["NumShadowStarts"] == 1

@@ -23,6 +23,7 @@ from condor_tether.ownership.facts import (
     Unknown,
 )
 from condor_tether.ownership.records import Report
+from condor_tether.ownership.resources import Controls, Grant
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
 NAMES = {uid: name for name, uid in USERS.items()}
@@ -42,7 +43,9 @@ CURRENT = CurrentKernel()
 
 
 def replace_the_kernel():
-    vars(enforcer).update(dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd"), CURRENT))
+    vars(enforcer).update(
+        dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
+    )
     vars(store).update(cgroups=CURRENT, processes=CURRENT)
 
 
@@ -147,6 +150,8 @@ class Daemon:
                 self.worker.maybe_switch_off()
             try:
                 result = self.enforcer.carry_out(request)
+                if isinstance(request, actions.Refuse) and result.done and not request.by_signal:
+                    self.kernel.refuse_login(request.root, request.line.fields["evidence"])
             except (OSError, enforcer.Declined) as error:
                 result = Unknown(str(error))
         else:
@@ -175,7 +180,12 @@ class Daemon:
     def describe(self, starter):
         children = [p for p in self.kernel.processes.values() if p.parent is starter]
         uid, cgroup = (children[0].uid, children[0].cgroup) if children else (0, None)
-        return Starter(starter.pid, starter.slot, f"r{self.world.number()}", [p.pid for p in children], uid, cgroup)
+        grant = Grant(Controls(100 << 20), True, (int(starter.slot[-1]),), 800) if children else None
+        pids = [p.pid for p in children]
+        return Starter(starter.pid, starter.slot, f"r{self.world.number()}", pids, uid, cgroup, grant)
+
+    def MeasureMemory(self, asked):
+        return 0, 0
 
     def LookInSlot(self, asked):
         starters = (p for p in self.kernel.processes.values() if p.role == "starter" and p.pid != asked.starter)

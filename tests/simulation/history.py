@@ -5,6 +5,8 @@ import itertools
 import random
 from collections import Counter
 
+from condor_tether.knobs import CONFINEMENTS
+from condor_tether.ownership import events
 from condor_tether.ownership.sweeps import LINGER
 
 from .daemon import ONLY_ALICE, USERS, replace_the_kernel
@@ -13,6 +15,7 @@ from .oracle import Oracle
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
+FAULTS += " drain end_job"
 STORM = 15
 
 replace_the_kernel()
@@ -77,7 +80,8 @@ class History:
         chance, workers = self.random.random, self.workers.values()
         for worker in workers:
             denials = {knob: "deny" for knob in ("other_logins", "guests") if chance() < 0.2}
-            worker.configure(remove_ipc=True, **denials)
+            denials.update({"guests": "undrained"} if "drain" in self.faults and chance() < 0.5 else {})
+            worker.configure(remove_ipc=True, confine=CONFINEMENTS[: self.random.choice((3, 3, 5))], **denials)
             worker.start_daemon()
         if "loss" in self.faults:
             self.troubled(STORM + 1)
@@ -310,6 +314,22 @@ class History:
     def exempt(self, worker):
         self.oracle.spared_users.add("bob")
         worker.configure(exempt_users=(*worker.policy.settings.exempt_users, "bob"))
+
+    def drain(self, worker):
+        """A parallel job goes on if it loses another node than its first."""
+        worker.drained, parts = True, list(worker.slots.values())
+        ranks = [p for p in worker.kernel.processes.values() if p.role == "rank" and p.owner and p.cgroup]
+        seen = [rank for rank in ranks if all(part.running or part.exited for part in rank.owner.parts)]
+        for part in parts:
+            (part.evict if part.rank and part.running else part.execution.leave_queue)()
+        if self.faults == ["drain"] and worker.has_cgroups:
+            self.after(14, self.oracle.check_drained, worker, seen)
+
+    def end_job(self, worker):
+        attempts = worker.daemon.core.node.attempts.values() if worker.daemon else ()
+        if attempt := self.pick(attempt for attempt in attempts if attempt.job.id in self.jobs):
+            self.oracle.ended_by_root.add((worker, self.jobs[attempt.job.id]))
+            worker.daemon.call(lambda ticket: events.EndJob(ticket, [attempt.id]), lambda _: None, lambda: None)
 
     def lie(self, worker):
         known = worker.daemon.core.node.attempts.values() if worker.daemon else ()

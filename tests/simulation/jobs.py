@@ -17,7 +17,7 @@ class Job:
         self.current, self.started, self.checkpoints = None, 0, size == 1 and world.random.random() < 0.5
 
     def start(self):
-        free = [(w, slot) for w in self.world.workers.values() for slot in SLOTS if slot not in w.slots]
+        free = [(w, slot) for w in self.world.workers.values() for slot in SLOTS if not (slot in w.slots or w.drained)]
         if len(free) >= self.size and not (self.current and self.current.in_queue):
             self.started = max(int(self.world.now), self.started + 1)
             previous = self.current.slots[0] if self.current else ""
@@ -124,6 +124,13 @@ class Part:
             self.exited = True
             self._starter_exits()
 
+    def has_lost_its_slot(self):
+        """The node has been drained, or another job has started in the slot since."""
+        others = [part for it in self.world.executions if it.job is not self.execution.job for part in it.parts]
+        mains = [part.main for part in others if part.main and (part.worker, part.slot) == (self.worker, self.slot)]
+        reused = self.main and any(main.pid.number > self.main.pid.number for main in mains)
+        return self.exited and (self.worker.drained or reused)
+
     def kill_starter(self):
         """The startd ends the starter's family, but not what was moved into the slot."""
         family = [p for p in self.kernel.processes.values() if self.starter in p.line()]
@@ -182,9 +189,11 @@ class Login:
     def _announce(self, daemon, ticket):
         return events.LoginOpened(ticket, daemon.login_of(self)) if self.root.alive else None
 
-    def _run(self, _):
+    def _run(self, admission):
         if not self.root.alive:
             return
+        if admission:
+            self.root.marker, self.root.folders = admission.marker, [*admission.folders.values()]
         chance = self.world.random.random
         self.command = self.kernel.spawn(self.uid, self.root, "command")
         self.command.on_exit.append(self._close)

@@ -13,6 +13,7 @@ class Process:
         self.pid, self.uid, self.parent, self.role = pid, uid, parent, role
         self.cgroup = self.session = self.owner = self.login = None
         self.marker, self.under_atd, self.in_user_scope, self.stubborn = "", False, False, False
+        self.folders = parent.folders if parent and role != "stray" else ()
         if parent:
             for name in ("cgroup", "session", "owner", "login", "marker", "under_atd", "in_user_scope"):
                 setattr(self, name, getattr(parent, name))
@@ -37,6 +38,7 @@ class Kernel:
     def __init__(self, worker):
         self.worker, self.world = worker, worker.world
         self.processes, self.cgroups, self.labels, self.limits, self.ipc = {}, {}, {}, {}, {}
+        self.gpus, self.folders = {}, set()
 
     def spawn(self, uid, parent, role, **traits):
         number = self.world.number()
@@ -169,12 +171,31 @@ class Kernel:
     def freeze_cgroup(self, cgroup, frozen):
         assert cgroup.ours
 
-    def limit(self, cgroup, memory_mb, cpus, swap):
+    def limit(self, cgroup, controls):
         self._maybe_fail()
-        if memory_mb:
+        if memory_mb := (controls.memory_max or 0) >> 20:
             self.world.oracle.limited(self.worker, cgroup)
         self.limits[cgroup] = memory_mb
         return bool(memory_mb)
+
+    def hide_gpus(self, cgroup, but):
+        if but is not None:
+            self.world.oracle.limited(self.worker, cgroup)
+        self.gpus[cgroup] = but
+
+    def pin(self, pid, affinity, oom_score, former):
+        if (process := self.processes.get(pid.number)) and oom_score:
+            self.world.oracle.pinned(self.worker, process)
+
+    def make_folder(self, parent):
+        self._maybe_fail()
+        self.folders.add(path := f"{parent}/{self.world.number()}")
+        return path
+
+    def remove_folder(self, path):
+        self._maybe_fail()
+        self.world.oracle.folder_removed(self.worker, [p for p in self.processes.values() if path in p.folders])
+        self.folders.discard(path)
 
     def make_cgroup(self, parent, name):
         return self.cgroup_at(f"{parent}/tether_{name}")
@@ -206,6 +227,7 @@ class Kernel:
         self.world.oracle.ipc_removed(self.worker, self.ipc.pop(found)[1])
 
     def refuse_login(self, root, text):
+        """As the PAM module does."""
         if process := self.processes.get(root.number):
             self.world.oracle.refused(self.worker, process.login, text)
             self.exit(process)

@@ -20,20 +20,26 @@ class Oracle:
     def __init__(self, world):
         self.world = world
         self.excused = set()  # executions whose processes may stay, because proof was rightly lacking
+        self.ended_by_root = set()  # workers, each with a job
         self.spared_users = set()  # whom some knob has spared at some time
 
     def _may_act(self, worker, what, uid, execution=None):
         policy, user = worker.policy, NAMES.get(uid)
         require(not policy.off, f"{what} after `off`")
-        require(policy.settings.mode == "enforce", f"{what} in audit mode")
+        by_root = execution and (worker, execution.job) in self.ended_by_root
+        require(policy.settings.mode == "enforce" or by_root, f"{what} in audit mode")
         require(user not in policy.settings.exempt_users, f"{what} though {user} is exempt")
-        if execution and policy.settings.enforce_if:
+        if execution and policy.settings.enforce_if and not by_root:
             require(execution.job.owner == "alice", f"{what} though TETHER_ENFORCE_IF spares the job")
 
     def _is_over(self, execution):
         """A node that is cut off for a lease must take its job for lost."""
         cut_off = any(worker.cut_seconds >= LEASE * 0.7 for worker in self.world.workers.values())
         return execution.over_at is not None or cut_off
+
+    def _is_evicted(self, worker, execution):
+        parts = [part for part in execution.parts if part.worker is worker]
+        return (worker, execution.job) in self.ended_by_root or (parts and all(p.has_lost_its_slot() for p in parts))
 
     def signalled(self, worker, process, number):
         what, execution = f"{process} on {worker} got signal {number}", process.owner
@@ -42,14 +48,24 @@ class Oracle:
         require(execution, f"{what}, and is no job's")
         # What a held process starts is held too, whoever it runs as.
         self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
-        require(self._is_over(execution), f"{what} while its job runs")
-        if number == SIGKILL and process.role != "sshd" and execution.over_at and not worker.cut_seconds:
+        evicted = self._is_evicted(worker, execution)
+        require(self._is_over(execution) or evicted, f"{what} while its job runs")
+        if number == SIGKILL and process.role != "sshd" and execution.over_at and not (worker.cut_seconds or evicted):
             due = execution.over_at + worker.policy.settings.kill_grace
             require(self.world.now >= due, f"{what} before its grace period was over")
         self.world.counts["signals"] += 1
 
     def limited(self, worker, cgroup):
         self._may_act(worker, f"{cgroup} on {worker} was limited", int(cgroup.path.rpartition("_")[2]))
+
+    def pinned(self, worker, process):
+        what = f"{process} on {worker} was pinned"
+        require(process.owner or process.login.lie, f"{what}, and is no job's")
+        self._may_act(worker, what, process.owner.job.uid if process.owner else process.login.uid)
+
+    def folder_removed(self, worker, users):
+        held = [process for process in users if process.cgroup and process.cgroup.ours]
+        require(not held, f"a folder on {worker} was removed under {held}")
 
     def moved(self, worker, process, cgroup):
         what = f"{process} on {worker} was moved to {cgroup}"
@@ -72,14 +88,17 @@ class Oracle:
         self._may_act(worker, what, login.uid)
         require(not login.command, f"{what} after it had begun")
         if "no guests" in text:
-            is_guest = login.lie or not any(part.worker is worker for part in login.owner.parts)
+            is_guest = login.lie or not any(
+                part.worker is worker and not part.has_lost_its_slot() for part in login.owner.parts
+            )
+            require(settings.guests == "deny" or worker.drained, f"{what}, though the node takes guests")
             require(is_guest, f"{what}, though it has a slot")
         else:
             escaped = login.owner and (self.began_outside(login) or login.owner in self.excused)
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")
-        require("deny" in (settings.guests, settings.other_logins), f"{what}, though nothing is denied")
+        require({settings.guests, settings.other_logins} != {"allow"}, f"{what}, though nothing is denied")
 
     def began_outside(self, login):
         """From a process of the job that its own node had no proof of."""
@@ -102,10 +121,19 @@ class Oracle:
                 execution, cgroup = process.owner, process.cgroup
                 live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
-                    slots = sum(part.worker is worker for part in execution.parts)
-                    if slots:
-                        limit = worker.kernel.limits.get(cgroup)
-                        require(limit == slots * SLOT_MB, f"{process} on {worker} has the limit {limit}")
+                    parts = [part for part in execution.parts if part.worker is worker]
+                    limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)
+                    if not any(part.has_lost_its_slot() for part in parts) and "run_" not in cgroup.path:
+                        require(
+                            not parts or limit == len(parts) * SLOT_MB, f"{process} on {worker} has the limit {limit}"
+                        )
+                        require(sorted(gpus or ()) == sorted(p.slot for p in parts), f"{process} has the GPUs {gpus}")
+
+    def check_drained(self, worker, ranks):
+        """They were there before the drain, in calm weather."""
+        for rank in ranks:
+            stays = rank.alive and rank.stuck_until < self.world.now - 5 and self._is_evicted(worker, rank.owner)
+            require(not stays, f"{rank} has outlived its slots")
 
     def check_nothing_is_left(self):
         for worker in self.world.workers.values():
@@ -122,10 +150,20 @@ class Oracle:
         for worker in self.world.workers.values():
             node = worker.daemon.core.node
             kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list)) and value}
-            for name in ("_timers", "_heap", "_latest", "_sharers", "_tries", "_out"):  # the next sweep is in these
+            for name in (
+                "_timers",
+                "_heap",
+                "_latest",
+                "_sharers",
+                "_tries",
+                "_out",
+                "visits",
+            ):  # the next sweep is in these
                 kept[name] = [*kept.get(name, ())][4:]
             left = {name: value for name, value in kept.items() if value}
             require(not left, f"{worker} still has {left}")
             require(not worker.files, f"{worker} still has the files {[*worker.files]}")
             ours = [cgroup for cgroup in worker.kernel.cgroups.values() if cgroup.ours]
             require(not ours, f"{worker} still has {ours}")
+            lost = self.world.restarts_daemons  # then a folder can be made and never recorded
+            require(lost or not worker.kernel.folders, f"{worker} still has {worker.kernel.folders}")

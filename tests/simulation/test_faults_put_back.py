@@ -102,6 +102,30 @@ FAULTS = {
         """Claim(holder, holder.uid, "its parent is the job's", movable=False)""",
         "though carol is exempt",
     ),
+    "a script's exit counts as the loss of its slot": (
+        "ownership/evictions.py",
+        'return "reused" if place.job else ""',
+        'return "reused"',
+        "while its job runs",
+    ),
+    "the loss of one slot ends the ranks of the others": (
+        "ownership/evictions.py",
+        "if not node.has_slots(attempt):",
+        "if True:",
+        "while its job runs",
+    ),
+    "a drain goes unnoticed": (
+        "ownership/evictions.py",
+        "if place.draining:",
+        "if False:",
+        "has outlived its slots",
+    ),
+    "a guest sees every GPU, and a rank those of other slots": (
+        "ownership/confinement.py",
+        'if "gpus" in words and hidden else None',
+        "if False else None",
+        "has the GPUs",
+    ),
     "the grace period runs out before the signal": (
         "ownership/annexes.py",
         "annex.deadline = node.now + node.policy.grace(attempt.job)",

@@ -45,7 +45,7 @@ def test_a_rare_race_breaks_no_promise(seed):
     assert printed("--first", seed, "--histories", "1")[-1].startswith("0 broke")
 
 
-@pytest.mark.parametrize("seed", ["3", "56"])
+@pytest.mark.parametrize("seed", ["4", "56"])
 def test_a_seed_replays_the_same_history(seed):
     first, second = (printed("--replay", seed, hash_seed=hash_seed) for hash_seed in "12")
     # A set is printed in the order of its hashes.

@@ -6,7 +6,7 @@ from condor_tether.knobs import Settings
 from condor_tether.ownership import events
 from condor_tether.ownership.facts import Slot
 from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.records import Limits
+from condor_tether.ownership.resources import Gpus, Limits, SiteHabits
 
 from .daemon import Daemon
 from .kernel import Kernel
@@ -14,15 +14,16 @@ from .kernel import Kernel
 SLOTS = ("slot1", "slot2")
 SLOT_MB = 100
 CLIENT_DEADLINE = 5
+HABITS = SiteHabits(True, True, True, True, True, ("/tmp",))
 
 
 class Worker:
     def __init__(self, world, name, has_cgroups):
         self.world, self.name, self.has_cgroups = world, name, has_cgroups
-        self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), False, False, True, True)
+        self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), habits=HABITS)
         self.daemon = None
         self.cut_until = self.blocked_until = self.short_until = self.no_names_until = self.cut_seconds = 0
-        self.failure_rate = 0
+        self.failure_rate, self.drained = 0, False
         self.boot()
 
     def __repr__(self):
@@ -85,6 +86,7 @@ class Worker:
         slots = []
         for number, name in enumerate(SLOTS, 1):
             slot = Slot(f"{name}@{self.name}", number, "Busy", False, Limits(SLOT_MB, 1))
+            slot = replace(slot, gpus=Gpus((name,), (name,)), claimed=name in self.slots, draining=self.drained)
             if (part := self.slots.get(name)) and part.starter and part.starter.alive:
                 job = part.execution.ad(part.rank, expression)
                 slot = replace(slot, job=job, shadow=part.execution.shadow, leads=part.rank == 0)

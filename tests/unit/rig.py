@@ -8,11 +8,12 @@ from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
 from condor_tether.ownership.facts import Finding, NewLogin, Origin, Outcome, Slot, Snapshot, State, Survey
 from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.records import Attempt, Job, Limits, Run
+from condor_tether.ownership.records import Attempt, Job, Run
+from condor_tether.ownership.resources import Controls, Limits, SiteHabits
 
 ALICE = Account("alice", 2001)
 JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"], started=100)
-ENFORCE = Policy(Settings(mode="enforce"), limits_cpu=True, limits_memory=True)
+ENFORCE = Policy(Settings(mode="enforce"), habits=SiteHabits(limits_cpu=True, limits_memory=True))
 
 
 def from_job(job=JOB, attempt="id", uid=ALICE.uid, source="a", **more):
@@ -96,7 +97,7 @@ def _usual_answers(name):
         actions.IsSubmitHost: lambda _: False,
         actions.SignOff: lambda _: None,
         actions.MakeCgroup: lambda act: Outcome(Holding(Cgroup(f"/jobs/tether_{act.name}", 2))),
-        actions.Regulate: lambda act: Outcome(act.holding, act.limits != Limits()),
+        actions.Regulate: lambda act: Outcome(act.holding, act.wanted.controls != Controls()),
         **dict.fromkeys([actions.MoveToSlot, actions.Refuse, actions.ClearIpc], lambda _: Outcome(Holding())),
         **dict.fromkeys([actions.Admit, actions.Signal, actions.Kill, actions.RemoveCgroup], done),
         **dict.fromkeys([actions.AwaitQuiet, actions.ListProcesses], done),

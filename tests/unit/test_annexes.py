@@ -8,7 +8,8 @@ from condor_tether.handles import Holding, IpcObject
 from condor_tether.ownership import actions, agenda, annexes, events
 from condor_tether.ownership.facts import Outcome, Unknown
 from condor_tether.ownership.logins import Place
-from condor_tether.ownership.records import AnnexState, Limits
+from condor_tether.ownership.records import AnnexState
+from condor_tether.ownership.resources import Limits
 from unit.rig import ENFORCE, Rig, from_job
 
 
@@ -45,7 +46,7 @@ def test_a_limit_that_cannot_be_written_is_not_recorded_but_tried_again_and_alar
     login = rig.log_in(from_job(limits=limits))
     rig.wait(agenda.ALARM_AFTER - 1)
     assert (login.place, login.annex.limited) == (Place.ANNEX, False)
-    assert [act.limits for act in rig.seen(actions.Regulate)][:3] == [limits] * 3
+    assert [act.wanted.controls.memory_max for act in rig.seen(actions.Regulate)][:3] == [64 << 20] * 3
     assert [alarm for alarm in rig.seen(actions.Alarm) if alarm.text] == []
     rig.wait(10)
     assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (

@@ -7,7 +7,7 @@ from pathlib import Path
 from condor_tether.ownership import actions
 
 ROOT = Path(__file__).parents[2]
-NAMED = set(re.findall(r"`([a-z]+\.(?!py`|toml`)[a-z_]+)`", (ROOT / "docs/architecture.md").read_text()))
+NAMED = set(re.findall(r"`([a-z_]+\.(?!py`|toml`)[a-z_]+)`", (ROOT / "docs/architecture.md").read_text()))
 HARMLESS = {"MakeCgroup", "RemoveCgroup"}
 # What leads to harm: an act, an attempt's end, and a way into an annex.
 CALLS = {act.__name__ for act in actions.Act.__subclasses__()} - HARMLESS | {"attempts.end", "end", "Claim"}

@@ -34,7 +34,6 @@ def gate(monkeypatch):
         "harm": {
             "signal_each": signal_each,
             "remove_ipc": gate.harmed.append,
-            "refuse_login": lambda root, text: gate.harmed.append(root),
         },
         "holdings": {
             "trace": lambda holding: holding,
@@ -57,7 +56,7 @@ def gate(monkeypatch):
     [
         (actions.Signal(ANNEX, SIGTERM, [], PROOF, LINE), [(number, SIGTERM) for number in MEMBERS]),
         (actions.Kill(ANNEX, True, PROOF, LINE), [(number, SIGKILL) for number in MEMBERS]),
-        (actions.Refuse(Pid(20, 1), 1, PROOF, LINE), [Pid(20, 1)]),
+        (actions.Refuse(Pid(20, 1), 1, PROOF, LINE, by_signal=True), [(number, SIGKILL) for number in MEMBERS]),
     ],
     ids=["signal", "kill", "refusal"],
 )
@@ -80,8 +79,9 @@ def test_off_stops_each_ipc_removal_and_the_journal_counts_only_those_done(gate,
     assert [(note.fields["count"], note.fields["removed"]) for note in gate.notes] == [(2, off_after)]
 
 
-def test_off_stops_the_refusal_of_a_job(gate):
-    act = actions.Refuse(None, 1, PROOF, LINE)
+@pytest.mark.parametrize("root", [None, Pid(20, 1)], ids=["job", "login"])
+def test_off_stops_a_refusal_that_the_caller_applies(gate, root):
+    act = actions.Refuse(root, 1, PROOF, LINE)
     assert gate.carry_out(act).done
     gate.off_after = 0
     with pytest.raises(enforcer.Declined, match="switched off"):

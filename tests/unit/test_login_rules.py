@@ -10,7 +10,7 @@ from condor_tether.ownership import actions
 from condor_tether.ownership.facts import Finding, Slot, Snapshot, Unknown
 from condor_tether.ownership.logins import Place
 from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.records import Limits
+from condor_tether.ownership.resources import Limits
 from unit.rig import JOB, Rig, from_job, in_slot
 
 ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from condor_tether.codec import Malformed
 from condor_tether.daemon.api import server
 from condor_tether.ownership.facts import Finding, Origin
-from condor_tether.ownership.records import Job, Limits, Report
+from condor_tether.ownership.records import Job, Report
+from condor_tether.ownership.resources import Limits
 from condor_tether.peers import messages
 
 seeded = settings(

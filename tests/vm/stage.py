@@ -40,6 +40,16 @@ def setting(vm: VirtualMachine, cgroup: str, name: str) -> str | None:
     return text and text.strip()
 
 
+def limits(vm: VirtualMachine, cgroup: str) -> dict[str, str | None]:
+    """From HTCondor 24.8.1 a slot's are on the slice above its scope."""
+    top = cgroup.rpartition("/")[0] if cgroup.endswith(".scope") else cgroup
+    return {name: setting(vm, top, name) for name in ("memory.max", "memory.low", "memory.swap.max", "cpu.weight")}
+
+
+def doubled(limits: dict[str, str]) -> dict[str, str]:
+    return {name: str(2 * int(value)) if value.isdigit() else value for name, value in limits.items()}
+
+
 class Sleeper:
     """A detached process. `run` gives a line's output, and `through` is what starts a shell from there."""
 

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from harness import USERS, wait_for
-from vm.stage import SSH, Puppet, is_alive, setting
+from vm.stage import SSH, Puppet, doubled, is_alive, limits, setting
 
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
 SLOT_MB = 128
@@ -52,7 +52,7 @@ def test_a_login_stays_in_its_annex_however_it_authenticates_and_across_a_reload
 
 def test_an_annex_has_the_limits_of_the_jobs_slots_together(vm, two_slots, annex):
     assert setting(vm, annex, "memory.max") == str(2 * SLOT_MB << 20)
-    assert int(setting(vm, annex, "cpu.weight")) == 2 * 100
+    assert limits(vm, annex) == doubled(limits(vm, two_slots.cgroup))
     assert use_memory(two_slots, SLOT_MB * 3 // 2) == 0
 
 
@@ -73,14 +73,34 @@ def test_f10_a_rank_over_the_limit_is_killed_and_the_owner_learns_why(vm, stock,
 
 
 def test_the_emergency_switch_lifts_the_limits_until_it_is_reset(vm, two_slots, annex):
-    def limits():
+    def current():
         return setting(vm, annex, "memory.max"), setting(vm, annex, "cpu.weight")
 
-    before = limits()
+    before = current()
     assert before[0] != "max"
     vm.n1.run("condor-tether off")
     try:
-        assert limits() == ("max", "100")
+        assert current() == ("max", "100")
     finally:
         vm.n1.run("condor-tether on")
-    wait_for(lambda: limits() == before, "the limits to return", vm.patience / 2)
+    wait_for(lambda: current() == before, "the limits to return", vm.patience / 2)
+
+
+def test_with_memory_confined_slots_and_annex_together_stay_within_the_request(vm, two_slots, annex, bystander):
+    hold = "dd if=/dev/zero bs={}M count=1 iflag=fullblock | sleep {}; exit ${{PIPESTATUS[0]}}"
+    two_slots.run(f"({hold.format(SLOT_MB * 3 // 4, 600)}) >/dev/null 2>&1 &")
+    over, within, broken_pipe = SLOT_MB * 3 // 2, SLOT_MB // 2, 128 + 13
+
+    def hold_in_annex(megabytes):
+        return two_slots.attempt(f"{SSH['key']} '{hold.format(megabytes, 8)}'")[0]
+
+    assert hold_in_annex(over) == broken_pipe
+    vm.n1.configure("TETHER_CONFINE = memory")
+    try:
+        assert hold_in_annex(within) == broken_pipe
+        assert hold_in_annex(over) == KILLED
+        wait_for(lambda: setting(vm, annex, "memory.max") == str(2 * SLOT_MB << 20), "the whole limit", vm.patience / 2)
+    finally:
+        vm.n1.configure(None)
+    assert is_alive(vm, two_slots.pid)
+    assert bystander.alive

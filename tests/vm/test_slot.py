@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from vm.stage import SSH
+from vm.stage import SSH, Puppet, doubled, limits
 
 DESCRIBE = f"""
 cgroup=$(cut -d: -f3 /proc/self/cgroup)
@@ -33,3 +33,27 @@ def test_a_vanilla_job_keeps_its_cgroup_limits_and_output_and_gets_its_login_bac
     assert re.sub(r"slot\d+", "slot", seen["slot"]) == re.sub(r"slot\d+", "slot", stock["slot"])
     assert seen["limits"] == stock["limits"]
     assert seen["login"] == seen["slot"]
+
+
+CUSTOM = """STARTER.BASE_CGROUP = batch
+STARTER.CGROUP_MEMORY_LIMIT_POLICY = custom
+SLOT_TYPE_1.CGROUP_HARD_MEMORY_LIMIT_EXPR = 200
+CGROUP_LOW_MEMORY_LIMIT = 50
+STARTER.DISABLE_SWAP_FOR_JOB = {}
+"""
+
+
+def test_an_annexs_cgroup_files_are_its_slots_under_a_custom_policy_with_prefixes(vm):
+    no_swap = vm.suite == "trixie"  # the opposite of each version's default
+    vm.n1.configure(CUSTOM.format(no_swap))
+    try:
+        puppet = Puppet(vm, machine_count=2)
+        slot, annex = puppet.cgroup, puppet.leave().cgroup
+        assert "/batch/" in slot and "tether_" not in slot
+        of_slot = limits(vm, slot)
+        assert (of_slot["memory.max"], of_slot["memory.low"]) == (str(200 << 20), str(50 << 20))
+        assert of_slot["memory.swap.max"] == ("0" if no_swap else "max")
+        assert limits(vm, annex) == doubled(of_slot)
+        puppet.remove()
+    finally:
+        vm.n1.configure(None)

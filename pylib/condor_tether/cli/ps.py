@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ..errors import TetherError
-from ..reports.narration import short, size
+from ..reports.narration import confinement, short, size
 from ..text import count
 from . import tree
 from .common import add_json_option, ask_daemon, job_id, print_json, say
@@ -59,7 +59,8 @@ def _show(report: dict[str, Any]) -> None:
             heading += f", peak {size(total['peak_memory'])}"
         say(heading + ("" if job["enforced"] else " (audit)"))
         for place in job["places"]:
-            say(f" {short(place['slot'] or place['place'])}")
+            confined = f", {confinement(place['confinement'])}" if place.get("confinement") else ""
+            say(f" {short(place['slot'] or place['place'])}{confined}")
             for line in tree.lines(place["processes"]):
                 say(line)
     for suspect in report["suspects"]:

@@ -12,7 +12,7 @@ from .common import add_json_option, ask_daemon, print_json, print_table, say
 
 _ATTRIBUTES = (
     "Machine,TetherVersion,TetherMode,TetherHealthy,TetherProblem,TetherSuspects,"
-    "TetherAttempt,TetherStalled,TetherGhost"
+    "TetherAnnexes,TetherGuests,TetherAttempt,TetherStalled,TetherGhost"
 )
 
 
@@ -33,7 +33,16 @@ def _show_node(status: dict[str, Any]) -> None:
     if status.get("enforce_if"):
         say(f"Only jobs for which TETHER_ENFORCE_IF is true are enforced: {status['enforce_if']}")
     counts = [count(status[name], name[:-1]) for name in ("runs", "attempts", "suspects", "ghosts")]
-    say(", ".join([*counts, count(status["annexes"], "annex"), f"{status['stalled']} stalled"]))
+    say(
+        ", ".join(
+            [
+                *counts,
+                count(status["annexes"], "annex"),
+                count(status.get("guests", 0), "guest"),
+                f"{status['stalled']} stalled",
+            ]
+        )
+    )
     problems = [
         status["problem"],
         *status["settings_errors"],
@@ -57,6 +66,8 @@ def _workers() -> list[dict[str, Any]]:
             "protected": first.get("TetherHealthy") is True and first.get("TetherMode") == "enforce",
             "problem": first.get("TetherProblem", "condor-tether is not set up"),
             "runs": sum(bool(slot.get("TetherAttempt")) for slot in (first, *others)),
+            "annexes": first.get("TetherAnnexes"),
+            "guests": first.get("TetherGuests"),
             "suspects": first.get("TetherSuspects", 0),
             "stalled": sum(slot.get("TetherStalled") is True for slot in (first, *others)),
             "ghosts": sum(slot.get("TetherGhost") is True for slot in (first, *others)),
@@ -67,7 +78,7 @@ def _workers() -> list[dict[str, Any]]:
 
 def _show_pool(report: dict[str, Any]) -> None:
     columns, workers = (
-        ["node", "version", "mode", "runs", "suspects", "stalled", "ghosts", "problem"],
+        ["node", "version", "mode", "runs", "annexes", "guests", "suspects", "stalled", "ghosts", "problem"],
         report["workers"],
     )
     rows = [["-" if worker[name] is None else str(worker[name]) for name in columns] for worker in workers]

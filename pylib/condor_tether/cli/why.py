@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from ..reports.narration import route
+from ..reports.narration import confinement, route
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 
 
@@ -23,6 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
     if answer["verdict"] == "job":
         say(f"It belongs to job {job['job']} of {job['owner']} (attempt {job['attempt']}, {job['state']}).")
         say(f"Route: {route(answer['route'])}")
+        if answer.get("confinement"):
+            say(f"Its annex is {confinement(answer['confinement'])}.")
     elif answer["verdict"] == "suspect":
         whose = f"job {job['job']}" if job else "a job"
         say(f"It may belong to {whose}. Without proof, only `condor-tether end` will end it.")

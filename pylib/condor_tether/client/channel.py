@@ -16,8 +16,11 @@ SOCKET_PATH = RUN_DIR + "/socket"
 ROOT_SOCKET_PATH = RUN_DIR + "/root-socket"
 # The first survives a reboot; the second can be made when the disk is full.
 OFF_SWITCHES = ("/var/lib/condor-tether/off", RUN_DIR + "/off")
-# Made by the first login that finds the daemon gone, and removed by the daemon.
-DOWN_SINCE = RUN_DIR + "/down"
+# Made by the first login that finds the daemon so, and removed by the daemon.
+DOWN_SINCE, HUNG_SINCE = RUN_DIR + "/down", RUN_DIR + "/hung"
+# For the wrapper, when it can ask neither the daemon nor the config.
+SITE_WRAPPER = RUN_DIR + "/site-wrapper"
+MARKER = "CONDOR_TETHER_RUN"
 VERSION = 1
 DEADLINE = 5.0
 LONGEST_WAIT = 3600.0

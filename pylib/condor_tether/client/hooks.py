@@ -5,21 +5,21 @@ import sys
 from .channel import ask
 from .chirp import publish
 from .process import become, complain, original_environment
-from .site import site_program
+from .site import site_program, unusable
 
 BACK_TO_IDLE = 300
 
 
-def main(role: str) -> int:
+def main(role: str, chain: bool = True) -> int:
     environment = original_environment()
     reply = ask(role)
-    if reply and reply.get("refuse"):
-        reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in reply["refuse"])
+    if reply and (refusal := reply.get("refuse") or unusable(reply.get("displaced", {}))):
+        reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in refusal)
         print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"')
         return 0
     if reply and reply.get("attributes"):
         publish(reply["attributes"], environment)
-    site_hook = site_program(role, reply)
+    site_hook = site_program(role, reply) if chain else ""
     if site_hook:
         try:
             become([site_hook, *sys.argv[1:]], environment)  # the job ad is still unread on standard input

@@ -1,4 +1,4 @@
-"""Find the site's own wrapper or hook, which must run whether or not the daemon answers."""
+"""Find the site's own hook, which must run whether or not the daemon answers."""
 
 import posix
 
@@ -23,15 +23,23 @@ def site_program(role: str, reply: "Optional[dict[str, Any]]") -> str:
     return "" if path == ours else path
 
 
+def unusable(programs: "dict[str, str]") -> str:
+    """A starter checks these before it starts a job, but sees only ours in their place."""
+    for role, path in programs.items():
+        if not posix.access(path, posix.X_OK):
+            return f"the site's {role} program {path} cannot be executed on this node"
+        folder = path.rpartition("/")[0] or "/"
+        if role != "wrapper" and (posix.stat(path).st_mode | posix.stat(folder).st_mode) & 0o002:
+            return f"the site's {role} program {path} or its folder is writable by everyone"
+    return ""
+
+
 def _from_config(role: str) -> str:
     """A starter outlives our config when that is taken out under it. The defaults here still find the site's."""
-    if role == "wrapper":
-        path = _expand("$(TETHER_SITE_WRAPPER:$(USER_JOB_WRAPPER))")
-    else:
-        # HTCondor misreads a default inside a default.
-        keywords = _expand(f"{_KEYWORD} $(STARTER_JOB_HOOK_KEYWORD) $(STARTER_DEFAULT_JOB_HOOK_KEYWORD)")
-        keyword = keywords.partition(" ")[0]
-        path = _expand(SITE_PROGRAMS[role].replace(_KEYWORD, keyword))  # -macro does not expand a computed name
+    # HTCondor misreads a default inside a default.
+    keywords = _expand(f"{_KEYWORD} $(STARTER_JOB_HOOK_KEYWORD) $(STARTER_DEFAULT_JOB_HOOK_KEYWORD)")
+    keyword = keywords.partition(" ")[0]
+    path = _expand(SITE_PROGRAMS[role].replace(_KEYWORD, keyword))  # -macro does not expand a computed name
     return path if posix.access(path, posix.F_OK) else ""
 
 

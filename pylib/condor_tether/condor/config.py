@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 from .. import codec
 from ..client.site import SITE_PROGRAMS
 from ..knobs import KNOBS, Knob, Settings, read_boolean, read_settings
-from . import misnamed, tools
+from . import misnamed, starter_config, tools
 from .config_files import where_set
+from .starter_config import StarterConfig
 
 
 @dataclass
@@ -20,9 +21,7 @@ class Config:
     node: str = ""
     log_dir: str = ""
     startd_address_file: str = ""
-    base_cgroup: str = ""
-    limits_memory: bool = False
-    limits_swap: bool = False
+    starter: StarterConfig = field(default_factory=StarterConfig)
     site_programs: dict[str, str] = field(default_factory=dict)
 
 
@@ -38,9 +37,7 @@ def load() -> Config:
         node=value("FULL_HOSTNAME").lower(),
         startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
-        base_cgroup=value("BASE_CGROUP"),
-        limits_memory=bool(value("BASE_CGROUP")) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",
-        limits_swap=is_true("DISABLE_SWAP_FOR_JOB"),
+        starter=starter_config.load(),
         site_programs={
             role: value(macro.replace("$(TETHER_HOOK_KEYWORD)", keyword)[2:-1]) for role, macro in SITE_PROGRAMS.items()
         },

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from ..errors import TetherError
 from ..ownership.facts import Slot
-from ..ownership.records import Job, Limits, host_of
+from ..ownership.records import Job, host_of
+from ..ownership.resources import Gpus, Limits
 from .tools import number, table
 
 PARALLEL = "11"
@@ -23,6 +24,11 @@ _COLUMNS = {
     "partitionable": "PartitionableSlot",
     "memory": "int(Memory)",
     "cpus": "int(Cpus)",
+    "state": "State",
+    "draining": "Draining",
+    "has_gpus": 'stringListIMember("GPUs", MachineResources, " ,")',
+    "gpu_ids": 'replaceall(" ", AssignedGPUs, "")',
+    "gpu_uuids": 'join(",", evalInEachContext(strcat("GPU-", DeviceUuid), AvailableGPUs))',
     "machine_vacate": "int(MachineMaxVacateTime)",
     # Of a job
     "cluster": "ClusterId",
@@ -70,6 +76,13 @@ def _claims(rows: list[dict[str, str]], machine: dict[str, str]) -> list[dict[st
 def _slot(machine: dict[str, str], claim: dict[str, str] | None, names: set[str], enforce_if: str) -> Slot:
     name, limits = machine["name"], Limits(number(machine["memory"]) or 0, number(machine["cpus"]) or 0)
     slot = Slot(name, number(machine["slot_id"]) or 0, machine["activity"], machine["partitionable"] == "true", limits)
+    ids, uuids = (tuple(filter(None, machine[column].split(","))) for column in ("gpu_ids", "gpu_uuids"))
+    slot = replace(
+        slot,
+        gpus=Gpus(ids, uuids) if machine["has_gpus"] == "true" else None,
+        claimed=machine["state"] in ("Claimed", "Preempting", "Matched"),
+        draining=machine["draining"] == "true" or machine["state"] == "Drained",
+    )
     if not claim:
         return slot
     job = _job(machine, claim, enforce_if)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import signal
 
-from ..client.channel import RUN_DIR, STATE_DIR
+from ..client.channel import RUN_DIR, SITE_WRAPPER, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
 from ..linux import libc, network
@@ -15,12 +16,13 @@ from ..ownership.records import Record
 from ..peers.keys import read_keys
 from ..peers.links import Links
 from ..peers.server import PeerServer
-from ..tasks import Supervisor, log, offload
+from ..tasks import Supervisor, log, offload, within
 from . import settings
 from .alarms import Alarms
+from .api import lines
 from .api.commands import Commands
 from .api.hooks import Hooks
-from .api.pam_requests import PamRequests
+from .api.logins import LoginRequests
 from .api.peers import PeerRequests
 from .api.server import LocalServer
 from .driver import Driver
@@ -30,7 +32,7 @@ from .sensors import contents
 from .sensors.connections import ConnectionFinder
 from .sensors.leads import LeadWatch
 from .sensors.logins import LoginTracer
-from .sensors.runs import RunFinder
+from .sensors.runs import RunFinder, exit_of
 from .sensors.schedds import Schedds
 from .sensors.sweep import Sweeper
 from .sensors.workers import Workers
@@ -43,11 +45,12 @@ from .telemetry.status import Status
 
 UPKEEP_EVERY = 10
 CONFIG_RETRY = 30
+STARTD_SECONDS = 60
 
 
 class Daemon:
-    def __init__(self, config: Config) -> None:
-        host = self._host = Host(config)
+    def __init__(self, config: Config, master: int) -> None:
+        host = self._host = Host(config, master)
         store, journal = self._store, self._journal = Store(STATE_DIR), Journal(host.name, lambda: host.settings)
         alarms = Alarms(journal, store)
         tasks = self.tasks = Supervisor(lambda name, text: alarms.set("task-failed", name, text))
@@ -64,15 +67,15 @@ class Daemon:
         health = self._health = Health(host, driver, journal, sampler, schedds)
         status = Status(host, driver.node, journal, alarms, sampler, health, self._server)
         self._exports = Exports(host, journal, status)
-        hooks = Hooks(host, driver, runs, logins)
+        hooks, pam, self._runs = Hooks(host, driver, runs), LoginRequests(host, driver, logins), runs
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
-        self._local = LocalServer({**hooks.handlers, **commands.handlers}, alarms, tasks)
-        self._pam_requests = PamRequests(hooks.announce_login, tasks)
+        self._local = LocalServer({**hooks.handlers, **pam.handlers, **commands.handlers}, alarms, tasks)
         sensors = {
             actions.WatchProcess: runs.watch,
             actions.ListSlots: runs.list_slots,
             actions.FindStarters: runs.find_starters,
             actions.LookInSlot: runs.look_in_slot,
+            actions.MeasureMemory: runs.measure_memory,
             actions.Sweep: Sweeper(host).sweep,
             actions.LookUpAccount: logins.look_up,
             actions.AskSource: logins.ask_source,
@@ -112,8 +115,16 @@ class Daemon:
     def reconfigure(self) -> None:
         self._reconfigure.set()
 
+    async def finish_what_has_ended(self, fast: bool) -> None:
+        """On a graceful stop the master has waited for the startd. On a fast one it tells both of us at once."""
+        startd = await offload(self._runs.startd)
+        with contextlib.suppress(TimeoutError):
+            if startd and fast:
+                await within(STARTD_SECONDS, exit_of(startd))
+                startd = None
+        await self._driver.call(lambda ticket: events.Stopping(ticket, fast, not startd))
+
     async def stop(self) -> None:
-        self._pam_requests.close()
         await self._journal.flushed()
 
     def _open_run_folder(self, restored: list[Record] | None = None) -> None:
@@ -126,7 +137,13 @@ class Daemon:
         for attempt in node.attempts.values():
             self._sampler.attend(attempt)
         self._local.listen()
-        self._pam_requests.open()
+        self._note_site_wrapper()
+
+    def _note_site_wrapper(self) -> None:
+        with contextlib.suppress(OSError), open(f"{SITE_WRAPPER}.new", "wb") as file:
+            file.write(lines.encode({"chain": self._host.config.site_programs.get("wrapper", "")}))
+            file.flush()
+            os.replace(file.name, SITE_WRAPPER)
 
     async def _keep_configured(self) -> None:
         while True:
@@ -140,7 +157,7 @@ class Daemon:
             if new.node == self._host.name or not guessed:
                 await self._apply_config(new)
             else:
-                # Every rule goes by this node's name, which was only a guess. The master starts us again.
+                # Every rule goes by this node's name, which was only a guess. The keeper starts us again.
                 log.warning("this node is now called %s, and not %s", new.node, self._host.name)
                 signal.raise_signal(signal.SIGTERM)
 
@@ -162,6 +179,7 @@ class Daemon:
             self._server.close_all()
         if new:
             self._driver.reconsider()
+            self._note_site_wrapper()
             await self._listen()
             await self._survey()
             host.reconfigured.notify()

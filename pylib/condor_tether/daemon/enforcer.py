@@ -7,17 +7,20 @@ back to the core as `Unknown`. The methods block, so the daemon runs them in thr
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import Any, Callable
 
+from ..condor import holds
 from ..errors import TetherError
-from ..handles import Holding
+from ..handles import Holding, Pid
 from ..linux import harm, holdings, leftovers, listing, processes, sshd
 from ..ownership import actions
 from ..ownership.actions import Note
 from ..ownership.facts import Outcome, Unknown
 from ..ownership.policy import Policy, Proof
+from ..ownership.resources import Confinement
 
 SSHD_SECONDS = 0.5
 UNKILLABLE_AFTER = 3
@@ -42,6 +45,8 @@ class Enforcer:
         self._acts: dict[type, Callable[[Any], Outcome]] = {
             actions.MakeCgroup: self._make_cgroup,
             actions.RemoveCgroup: self._remove_cgroup,
+            actions.MakeFolders: self._make_folders,
+            actions.RemoveFolders: self._remove_folders,
             actions.Admit: self._admit,
             actions.MoveToSlot: self._move_to_slot,
             actions.Regulate: self._regulate,
@@ -50,6 +55,7 @@ class Enforcer:
             actions.ClearIpc: self._clear_ipc,
             actions.RemoveNamespaces: self._remove_namespaces,
             actions.Refuse: self._refuse,
+            actions.HoldJob: self._hold_job,
         }
 
     def carry_out(self, act: actions.Act) -> Outcome:
@@ -79,18 +85,39 @@ class Enforcer:
         gone = not holdings.populated(holding) and (not holding.cgroup or harm.remove_cgroup(holding.cgroup))
         return Outcome(holding, gone, cpu_seconds=cpu_seconds)
 
+    def _make_folders(self, act: actions.MakeFolders) -> Outcome:
+        self._check(act.proof)
+        made: dict[str, str] = {}
+        try:
+            made.update((parent, harm.make_folder(parent)) for parent in act.parents)
+        except OSError:
+            self._remove_folders(actions.RemoveFolders([*made.values()]))
+            raise
+        return Outcome(Holding(), folders=made)
+
+    def _remove_folders(self, act: actions.RemoveFolders) -> Outcome:
+        for path in act.paths:
+            harm.remove_folder(path)
+        return Outcome(Holding())
+
     def _admit(self, act: actions.Admit) -> Outcome:
-        """`count` is 0 if the holding was empty. An audited job's logins are moved too: that only counts them."""
-        holding, proof, ticket = act.holding, act.proof, act.ticket
-        had = int(holdings.populated(holding))
-        # Asked after the move, because the caller may be let go during it and then start something outside.
-        if (
-            holding.cgroup
-            and ticket is not None
-            and harm.move(holding.cgroup, act.roots[0])
-            and self._is_waiting(ticket)
+        # One placeholder in a logind session is enough for as long as the annex holds anything.
+        first = not holdings.populated(act.holding)
+        with (
+            harm.session_kept(act.scope, act.holding.cgroup)
+            if first and act.scope and act.holding.cgroup
+            else nullcontext()
         ):
-            return Outcome(holding, count=had)
+            return Outcome(self._move_in(act))
+
+    def _move_in(self, act: actions.Admit) -> Holding:
+        """An audited job's logins are moved too: that only counts them."""
+        holding, proof, ticket = act.holding, act.proof, act.ticket
+        if holding.cgroup and ticket is not None and harm.move(holding.cgroup, act.roots[0]):
+            self._pin(act.roots, act.pinning)
+            # Asked after the move, because the caller may be let go during it and then start something outside.
+            if self._is_waiting(ticket):
+                return holding
 
         def may_move(number: int) -> bool:
             """A stray's descendant with another uid is judged by itself, at the next sweep."""
@@ -98,18 +125,27 @@ class Enforcer:
 
         newcomers = holdings.trace(Holding().following(act.roots, act.session))
         if holdings.any_in_slots(newcomers, self._cgroup_parent()):  # nothing is ever moved out of HTCondor's cgroups
-            return Outcome(holding.following(newcomers.family, act.session), count=had)
-        return Outcome(harm.take(holding, newcomers, may_move), count=had)
+            return holding.following(newcomers.family, act.session)
+        holding = harm.take(holding, newcomers, may_move)
+        self._pin([pid for pid in holdings.trace(newcomers).family if may_move(pid.number)], act.pinning)
+        return holding
+
+    def _pin(self, pids: list[Pid], pinning: actions.Pinning | None) -> None:
+        for pid in pids:
+            if pinning and not self._policy().objection(pinning.proof):
+                harm.pin(pid, pinning.affinity, pinning.oom_score, Confinement())
 
     def _move_to_slot(self, act: actions.MoveToSlot) -> Outcome:
         due = self._check(act.proof) and self._is_waiting(act.ticket) and any(map(processes.alive, act.mains))
-        return Outcome(Holding(), due and harm.move(act.cgroup, act.root))
+        if moved := due and harm.move(act.cgroup, act.root):
+            self._pin([act.root], act.pinning)
+        return Outcome(Holding(), moved)
 
     def _regulate(self, act: actions.Regulate) -> Outcome:
         """Done if a limit is set. To lift and to thaw is always allowed."""
-        holding, limits = holdings.trace(act.holding), act.limits
-        if not (limits.memory_mb or limits.cpus or act.frozen):
-            release(holding, act.thaw)
+        holding, wanted = holdings.trace(act.holding), act.wanted
+        if wanted == Confinement() and not act.frozen:
+            release(holding, act.former, act.thaw)
             return Outcome(holding, False)
         try:
             self._check(act.proof)
@@ -118,10 +154,11 @@ class Enforcer:
             if act.thaw:
                 number = SIGSTOP if act.frozen else SIGCONT
                 harm.signal_each(replace(holding, cgroup=None), [number], lambda _: self._check(act.proof))
-            limited = bool(holding.cgroup and harm.limit(holding.cgroup, limits.memory_mb, limits.cpus, act.swap))
+            limited = _confine(holding, wanted, act.former)
             self._check(act.proof)  # `off` may have released the annex just before these were written
         except Declined:
-            release(holding, act.thaw)
+            for either in (act.former, wanted):
+                release(holding, either, act.thaw)
             raise
         return Outcome(holding, limited)
 
@@ -206,19 +243,34 @@ class Enforcer:
     def _refuse(self, act: actions.Refuse) -> Outcome:
         may_deny = self._check(act.proof) and (not act.root or self._policy().may_deny)
         refused = may_deny and self._is_waiting(act.ticket)
-        if refused and act.root:
-            harm.refuse_login(act.root, f"condor-tether: login refused: {act.line.fields['evidence']}.")
+        if refused and act.root and act.by_signal:
+            harm.signal_each(Holding(family=(act.root,)), [SIGKILL], lambda _: self._check(act.proof))
         self._note(act.line if refused else None)
         return Outcome(Holding(), refused)
 
+    def _hold_job(self, act: actions.HoldJob) -> Outcome:
+        if waiting := self._is_waiting(act.ticket):
+            holds.hold(act.starter, act.reason, act.errno)
+        return Outcome(Holding(), waiting)
 
-def release(holding: Holding, thaw: bool) -> None:
-    """Lift an annex's limits and thaw it. `off` calls this too, without the daemon."""
+
+def _confine(holding: Holding, wanted: Confinement, former: Confinement) -> bool:
+    limited = bool(holding.cgroup and harm.limit(holding.cgroup, wanted.controls))
+    if (wanted.affinity, wanted.oom_score) != (former.affinity, former.oom_score):
+        for process in holdings.members(holding):
+            harm.pin(process.pid, wanted.affinity, wanted.oom_score, former)
+    if holding.cgroup:
+        harm.hide_gpus(holding.cgroup, wanted.gpus)
+    return limited
+
+
+def release(holding: Holding, former: Confinement, thaw: bool) -> None:
+    """Thaw an annex and lift its confinement. `off` calls this too, without the daemon."""
     if holding.cgroup:
         harm.freeze_cgroup(holding.cgroup, False)
-        harm.limit(holding.cgroup, 0, 0, True)
     if thaw:
         harm.signal_each(replace(holdings.trace(holding), cgroup=None), [SIGCONT], lambda _: True)
+    _confine(holding, Confinement(), former)
 
 
 def _is_empty(holding: Holding) -> bool:

@@ -9,7 +9,7 @@ from ..client.channel import RUN_DIR, switched_off
 from ..condor.config import Config
 from ..knobs import Settings
 from ..linux import processes
-from ..linux.cgroups import Tree, within
+from ..linux.cgroups import Tree, slot_above, within
 from ..linux.network import Network
 from ..ownership.policy import Policy
 from ..peers.wire import Identity
@@ -19,9 +19,9 @@ LOCK = f"{RUN_DIR}/lock"
 
 
 class Host:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, master: int) -> None:
         self.name = config.node
-        self.master = os.getppid()
+        self.master = master
         self.identity = Identity(self.name, processes.incarnation())
         self.network = Network()
         self.tree = Tree.find(f"{RUN_DIR}/cgroup")
@@ -42,14 +42,17 @@ class Host:
 
     def jobs_cgroup(self) -> str:
         """Where HTCondor puts its jobs' cgroups: beside the master's own. Ours go there too."""
-        return self.tree.beside(self.master, self.config.base_cgroup.strip("/") or "htcondor") if self.tree else ""
+        return (
+            self.tree.beside(self.master, self.config.starter.base_cgroup.strip("/") or "htcondor") if self.tree else ""
+        )
 
     def cgroup_path(self, number: int) -> str:
         return self.tree.path_of(number) if self.tree else ""
 
     def in_a_jobs_cgroup(self, number: int) -> bool:
         """In any slot's or annex's, whether or not we know whose."""
-        return within(self.cgroup_path(number), self.jobs_cgroup())
+        path = self.cgroup_path(number)
+        return within(path, self.jobs_cgroup()) or bool(slot_above(path))
 
 
 def take_lock() -> None:
@@ -59,5 +62,4 @@ def take_lock() -> None:
 
 
 def policy_of(config: Config, off: bool) -> Policy:
-    limits = bool(config.base_cgroup), config.limits_memory, config.limits_swap
-    return Policy(config.settings, off, bool(config.errors), *limits)
+    return Policy(config.settings, off, bool(config.errors), config.starter.habits)

@@ -8,6 +8,7 @@ A tour. `ownership/` is the core, and decides everything. The rest of the daemon
     enforcer.py  carries out its acts, and is the only code that can harm a process
     telemetry/   measures usage and health, and publishes them
     assembly.py  puts these together
+    keeper.py    is the process above this one, which restarts it
 
 There is one event loop. What may block runs in a thread, which returns a value and touches no record. Every task
 belongs to one `Supervisor`. docs/architecture.md has the diagram.
@@ -22,13 +23,15 @@ import os
 import resource
 import signal
 import sys
+from collections.abc import Coroutine
+from typing import Any
 
 from .. import __version__
-from ..client.channel import DOWN_SINCE
+from ..client.channel import DOWN_SINCE, HUNG_SINCE
 from ..linux import libc, processes
 from ..tasks import log
 from ..text import printable
-from . import settings
+from . import keeper, settings
 from .assembly import Daemon
 from .host import take_lock
 from .sensors.runs import exit_of
@@ -39,7 +42,7 @@ class _Formatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
 
-def main() -> int:
+def main(master: int, heartbeat: int) -> int:
     if os.geteuid() != 0:
         print("condor-tether: the daemon must run as root, under a condor_master that does.", file=sys.stderr)
         return 1
@@ -51,7 +54,8 @@ def main() -> int:
         print("condor-tether: another daemon is running.", file=sys.stderr)
         return 1
     _make_room()
-    asyncio.run(_serve())
+    os.set_inheritable(heartbeat, False)
+    asyncio.run(_serve(master, heartbeat))
     return 0
 
 
@@ -77,21 +81,35 @@ class _LogFile(logging.handlers.RotatingFileHandler):
         return open(self.baseFilename, "a", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o644))
 
 
-async def _serve() -> None:
-    master, config = processes.look(os.getppid()), await settings.first_load()
+def _beat(heartbeat: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(heartbeat, b".")
+    asyncio.get_running_loop().call_later(keeper.BEAT_EVERY, _beat, heartbeat)
+
+
+async def _serve(master: int, heartbeat: int) -> None:
+    _beat(heartbeat)
+    above, config = processes.look_at([master, os.getppid()]), await settings.first_load()
     _log_to(config.log_dir)
-    daemon, loop, stop = Daemon(config), asyncio.get_running_loop(), asyncio.Event()
+    daemon, loop, stop = Daemon(config, master), asyncio.get_running_loop(), asyncio.Event()
     await daemon.start()
     log.info("condor-tether %s started as process %d", __version__, os.getpid())
-    with contextlib.suppress(OSError):
-        os.unlink(DOWN_SINCE)
+    for stamp in (DOWN_SINCE, HUNG_SINCE):
+        with contextlib.suppress(OSError):
+            os.unlink(stamp)
+
+    def stop_after(work: Coroutine[Any, Any, object]) -> None:
+        daemon.tasks.start(work).add_done_callback(lambda _: stop.set())
+
     loop.add_signal_handler(signal.SIGHUP, daemon.reconfigure)
     for number in (signal.SIGTERM, signal.SIGQUIT, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
+    loop.add_signal_handler(keeper.STOP, lambda: stop_after(daemon.finish_what_has_ended(fast=False)))
+    loop.add_signal_handler(keeper.STOP_FAST, lambda: stop_after(daemon.finish_what_has_ended(fast=True)))
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    # A daemon that outlived its master would keep the next master's from starting.
-    if master and master.name == "condor_master" and master.pid.number > 1:
-        daemon.tasks.start(exit_of(master.pid)).add_done_callback(lambda _: stop.set())
+    # A daemon that outlived its master or its keeper would keep the next one from starting.
+    for process in above:
+        stop_after(exit_of(process.pid))
     await stop.wait()
     await daemon.stop()
     log.info("stopped")

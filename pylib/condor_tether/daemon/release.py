@@ -15,9 +15,9 @@ def open_annexes() -> list[Annex]:
 
 
 def release_all() -> int:
-    """Thaw the open annexes and lift their limits. Returns how many there are."""
+    """Thaw the open annexes and lift their confinement. Returns how many there are."""
     annexes = open_annexes()
     for annex in annexes:
         with contextlib.suppress(OSError):
-            enforcer.release(annex.holding, annex.frozen)
+            enforcer.release(annex.holding, annex.confinement, annex.frozen)
     return len(annexes)

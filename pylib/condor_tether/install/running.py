@@ -98,20 +98,21 @@ def wait_for_daemon(mode: str | None) -> None:
 
 
 def daemon_process() -> psutil.Process | None:
-    """The daemon, even if it hangs: then it is the master's child that runs one of our programs."""
+    """The daemon, even if it hangs: then it is found by the program that it runs."""
     if status := daemon_status():
         with contextlib.suppress(psutil.NoSuchProcess):
             return psutil.Process(status["pid"])
     for master in processes("condor_master"):
         with contextlib.suppress(psutil.Error):
-            for child in master.children():
-                if any(word.endswith("tether/daemon") for word in child.cmdline()):
+            # Below its keeper, which runs the same program. That of an earlier release has none.
+            for child in [*(p for c in master.children() for p in c.children()), *master.children()]:
+                if child.uids().real == 0 and any(word.endswith("tether/daemon") for word in child.cmdline()):
                     return child
     return None
 
 
 def stop(daemon: psutil.Process) -> None:
-    """The master starts it again if it is still in DAEMON_LIST. Its state is on disk."""
+    """It is started again if it is still in DAEMON_LIST. Its state is on disk."""
     with contextlib.suppress(psutil.NoSuchProcess):
         for number in (signal.SIGTERM, signal.SIGKILL):
             daemon.send_signal(number)

@@ -142,6 +142,12 @@ def check_hooks(libexec: Path) -> Iterator[Finding]:
 def _check_hook(libexec: Path, role: str, starter: str) -> Finding:
     source, keyword = _keyword(starter)
     knob = f"{keyword}_{HOOKS[role]}"
+    if role == "prepare" and value(f"{knob}_BEFORE_TRANSFER", starter) == str(libexec / "prepare-early"):
+        return Finding(OK, "hooks", f"the prepare hook is on, under the keyword {keyword}, before input transfer")
+    if role == "prepare" and value(knob, starter) not in ("", str(libexec / role)):
+        text = f"the prepare hook is off: {line_of(knob, starter)} has its place"
+        fix = f"Set that knob with no prefix, before our include, and leave {knob}_BEFORE_TRANSFER to us."
+        return Finding(NOTE, "hooks", text, fix)
     if value(knob, starter) == str(libexec / role):
         if role == "exit" and condor_config.version() >= EXIT_HOOK_BREAKS_TRANSFER_FROM:
             text = "the exit hook is on: from HTCondor 25.4.0 a job that transfers output then restarts for ever"
@@ -156,7 +162,7 @@ def _check_hook(libexec: Path, role: str, starter: str) -> Finding:
             return Finding(
                 NOTE, "hooks", text, f"Drop the prefix `{used.partition('.')[0]}.`; our hook then runs yours."
             )
-    if role == "exit" and value(f"STARTER.{keyword}_{HOOKS['prepare']}"):
+    if role == "exit" and value(f"STARTER.{keyword}_{HOOKS['update']}"):
         source = "TETHER_EXIT_HOOK"
     text = f"the {role} hook is off: {line_of(source, starter)} is set after our include"
     return Finding(NOTE, "hooks", text, "Move that line to a file that is read before our include.")

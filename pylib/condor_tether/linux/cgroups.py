@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import posixpath
@@ -14,6 +15,8 @@ from . import libc
 from .processes import NOTHING_TO_READ, read
 
 LABEL = "trusted.condor-tether"  # only root can read or write it
+# HTCondor names a slot's cgroup after the execute folder and the slot, with underscores for the slashes.
+_SLOT = re.compile(r"(condor)?_.+_.+")
 _CONTAINER = re.compile(r"(docker|libpod|crio|cri-containerd|kubepods|lxc|machine|apptainer|singularity)([-.]|$)")
 
 
@@ -30,6 +33,17 @@ def in_container(number: int) -> bool:
 
 def within(path: str, top: str) -> bool:
     return bool(top) and (path + "/").startswith(top.rstrip("/") + "/")
+
+
+def slot_above(path: str) -> str:
+    """The cgroup at or above this path that HTCondor has made for a slot, under whatever base, or ""."""
+    parts = path.split("/")
+    for depth, name in enumerate(parts):
+        if _SLOT.fullmatch(name):
+            with contextlib.suppress(FileNotFoundError):
+                # A user can give any name to a cgroup inside one of her own.
+                return "/".join(parts[: depth + 1]) if os.stat("/".join(parts[:depth])).st_uid == 0 else ""
+    return ""
 
 
 @dataclass(frozen=True)
@@ -56,6 +70,9 @@ class Tree:
         name = name_of(number)
         return (self.mount + name).rstrip("/") if name else ""
 
+    def of(self, number: int) -> Cgroup:
+        return at(self.path_of(number))
+
     def controllers(self) -> list[str]:
         return read(f"{self.mount}/cgroup.controllers").decode().split()
 
@@ -73,6 +90,23 @@ def exists(cgroup: Cgroup) -> bool:
         return at(cgroup.path) == cgroup
     except FileNotFoundError:
         return False
+
+
+@contextlib.contextmanager
+def opened(cgroup: Cgroup) -> Iterator[int]:
+    directory = os.open(cgroup.path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if os.fstat(directory).st_ino != cgroup.inode:
+            raise FileNotFoundError(f"{cgroup.path} is now another cgroup")
+        yield directory
+    finally:
+        os.close(directory)
+
+
+def memory_used(cgroup: Cgroup) -> int | None:
+    """Without the page cache. None without the controller."""
+    charged = figures(cgroup, "memory.stat")
+    return charged["anon"] + charged["shmem"] if charged else None
 
 
 def content(cgroup: Cgroup, name: str) -> bytes:

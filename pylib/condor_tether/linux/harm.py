@@ -12,14 +12,17 @@ import resource
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Callable
 
 from ..handles import CGROUP_PREFIX, Cgroup, Holding, IpcObject, Pid
-from . import cgroups, holdings, libc, namespaces, processes, refusal
+from ..ownership.resources import Confinement, Controls
+from . import cgroups, devices, holdings, libc, namespaces, placeholder, processes
 
+FOLDER_PREFIX = "condor-tether-"
 _PIDFD_SEND_SIGNAL, _IPC_RMID, _MNT_DETACH = 424, 0, 2
 # Python's own, where it has one, avoids the cost of ctypes.
 _send: Callable[[int, int], object] = getattr(
@@ -77,21 +80,81 @@ def freeze_cgroup(cgroup: Cgroup, frozen: bool) -> None:
     _control(cgroup, "cgroup.freeze", int(frozen))
 
 
-def limit(cgroup: Cgroup, memory_mb: int, cpus: int, swap: bool) -> bool:
-    """As HTCondor limits a slot. Zero lifts a limit. Returns whether one is set: the node may lack the controllers."""
-    parent = posixpath.dirname(cgroup.path)
-    for controller, wanted in (("memory", memory_mb), ("cpu", cpus)):
+def limit(cgroup: Cgroup, controls: Controls) -> bool:
+    """Returns whether a limit is set: the node may lack the controllers."""
+    parent, has_max = posixpath.dirname(cgroup.path), controls.memory_max is not None
+    for controller, wanted in (("memory", has_max or controls.memory_low), ("cpu", controls.cpu_weight)):
         # HTCondor hands them down for its first job, which a node with only guests has not had.
         for path in (posixpath.dirname(parent), parent) if wanted else ():
             with contextlib.suppress(OSError):
                 _write(cgroups.at(path), "cgroup.subtree_control", f"+{controller}")
-    memory = _control(cgroup, "memory.max", memory_mb << 20 or "max")
-    _control(cgroup, "memory.swap.max", 0 if memory_mb and not swap else "max")
-    weight = _control(cgroup, "cpu.weight", min(100 * cpus, 10_000) or 100)
+    _control(cgroup, "memory.swap.max", "max" if controls.swap_max is None else controls.swap_max)
+    memory = _control(cgroup, "memory.max", controls.memory_max if has_max else "max")
+    _control(cgroup, "memory.low", controls.memory_low)
+    weight = _control(cgroup, "cpu.weight", controls.cpu_weight or 100)
     offered = processes.read(f"{parent}/cgroup.controllers").split() if cgroups.exists(cgroup) else []
-    if memory_mb and not memory and b"memory" in offered:
+    if has_max and not memory and b"memory" in offered:
         raise OSError(f"the memory controller cannot be handed down to {cgroup.path}")
-    return bool((memory and memory_mb) or (weight and cpus))
+    return bool((memory and has_max) or (weight and controls.cpu_weight))
+
+
+def hide_gpus(cgroup: Cgroup, but: tuple[str, ...] | None) -> None:
+    """None lifts the filter. A device that is open stays usable."""
+    _require_ours(cgroup)
+    with contextlib.suppress(FileNotFoundError):  # the cgroup is gone, or had no filter
+        if hidden := [] if but is None else devices.all_but(but):
+            with devices.filter_against(hidden) as program:
+                devices.command(devices.ATTACH, cgroup, program)
+        elif devices.gpus():
+            devices.command(devices.DETACH, cgroup)
+
+
+def pin(pid: Pid, affinity: tuple[int, ...], oom_score: int, former: Confinement) -> None:
+    """What we set before is replaced. Within the new CPUs, a process keeps those that it has chosen for itself."""
+    if not processes.alive(pid):
+        return
+    allowed = set(affinity) or os.sched_getaffinity(0)
+    for thread in processes.threads(pid.number) if affinity or former.affinity else ():
+        with contextlib.suppress(OSError):  # it is gone, or its cpuset has none of them
+            current = os.sched_getaffinity(thread)
+            if current == set(former.affinity) or (affinity and not current <= allowed):
+                os.sched_setaffinity(
+                    thread, allowed if current == set(former.affinity) else current & allowed or allowed
+                )
+    score = processes.oom_score(pid.number)
+    if score != oom_score and (score == former.oom_score or (oom_score and score < oom_score)):
+        with contextlib.suppress(OSError), open(f"/proc/{pid.number}/oom_score_adj", "w") as file:
+            file.write(str(oom_score))
+
+
+def make_folder(parent: str) -> str:
+    """For anyone to write in, inside one that only root can enter. So it is reached only where it is mounted."""
+    os.mkdir(path := f"{tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=parent)}/inside")
+    os.chmod(path, 0o1777)
+    return path
+
+
+def remove_folder(path: str) -> None:
+    """By `rm`, which follows no link and takes any depth."""
+    with contextlib.suppress(FileNotFoundError):
+        status = os.lstat(outer := posixpath.dirname(path))
+        ours = posixpath.basename(outer).startswith(FOLDER_PREFIX) and (status.st_uid, status.st_mode) == (0, 0o40700)
+        if ours and subprocess.run(["rm", "-rf", "--one-file-system", outer], capture_output=True).returncode:
+            raise OSError(f"cannot remove {outer}")
+
+
+@contextlib.contextmanager
+def session_kept(scope: Cgroup, annex: Cgroup) -> Iterator[None]:
+    """Leave a placeholder in a logind session, while its login is moved from there into the annex."""
+    command = [sys.executable, "-IS", placeholder.__file__, annex.path]
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=quiet, env={}, start_new_session=True)
+    try:
+        with contextlib.suppress(OSError):
+            _write(scope, "cgroup.procs", process.pid)
+        yield
+    finally:
+        threading.Thread(target=process.communicate, daemon=True).start()
 
 
 def make_cgroup(parent: str, name: str) -> Cgroup:
@@ -151,36 +214,28 @@ def remove_namespace(pin: namespaces.Pin) -> None:
     os.unlink(path)
 
 
-def refuse_login(root: Pid, text: str) -> None:
-    """Returns when the login can no longer run anything. Its user is told why, if a tracer can be attached."""
-    command = [sys.executable, "-I", "-m", refusal.__name__, str(root.number), str(root.start), text]
-    tracer = subprocess.Popen(command, stdout=subprocess.PIPE)
-    attached = tracer.stdout and tracer.stdout.readline()
-    threading.Thread(target=tracer.communicate, daemon=True).start()
-    if not attached:
-        signal_each(Holding(family=(root,)), [signal.SIGKILL], lambda number: True)
-
-
 def _find_all(pids: Iterable[Pid]) -> list[processes.Process]:
     return [process for process in map(processes.find, pids) if process]
 
 
 def _control(cgroup: Cgroup, name: str, value: object) -> bool:
     """False if the cgroup, or that file in it, is not there."""
-    if not cgroup.ours:
-        raise PermissionError(f"{cgroup.path} is not a cgroup of condor-tether")
+    _require_ours(cgroup)
     with contextlib.suppress(FileNotFoundError):
         _write(cgroup, name, value)
         return True
     return False
 
 
+def _require_ours(cgroup: Cgroup) -> None:
+    if not cgroup.ours:
+        raise PermissionError(f"{cgroup.path} is not a cgroup of condor-tether")
+
+
 def _write(cgroup: Cgroup, name: str, value: object) -> None:
-    with contextlib.ExitStack() as descriptors:
-        directory = os.open(cgroup.path, os.O_PATH | os.O_DIRECTORY)
-        descriptors.callback(os.close, directory)
-        if os.fstat(directory).st_ino != cgroup.inode:
-            raise FileNotFoundError(f"{cgroup.path} is now another cgroup")
+    with cgroups.opened(cgroup) as directory:
         file = os.open(name, os.O_WRONLY, dir_fd=directory)
-        descriptors.callback(os.close, file)
-        os.write(file, str(value).encode())
+        try:
+            os.write(file, str(value).encode())
+        finally:
+            os.close(file)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Callable
 
-from ..handles import CGROUP_PREFIX, Holding
+from ..handles import Holding
 from . import cgroups, processes, sshd
 from .processes import Process
 
@@ -70,10 +70,11 @@ def first_to_hold(holdings: dict[str, Holding], process: Process, cgroup_path: s
 
 
 def any_in_slots(holding: Holding, parent: str) -> bool:
-    """Whether one of the family is in a cgroup that HTCondor has made below that parent."""
-    folder = f"/{os.path.basename(parent)}/"
-    names = (cgroups.name_of(pid.number).partition(folder)[2] for pid in holding.family if parent)
-    return any(name and not name.startswith(CGROUP_PREFIX) for name in names)
+    """Whether one of the family is in a cgroup that HTCondor has made. `parent` is any cgroup of the tree."""
+    mount = parent
+    while mount and not os.path.ismount(mount):
+        mount = os.path.dirname(mount)
+    return any(cgroups.slot_above(mount + cgroups.name_of(pid.number)) for pid in holding.family if mount)
 
 
 def cpu_seconds(holding: Holding) -> float:

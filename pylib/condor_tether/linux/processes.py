@@ -142,6 +142,14 @@ def audit_session(number: int) -> int:
     return int(read(f"/proc/{number}/sessionid") or NO_SESSION)
 
 
+def oom_score(number: int) -> int:
+    return int(read(f"/proc/{number}/oom_score_adj") or 0)
+
+
+def threads(number: int) -> list[int]:
+    return [int(name) for name in _listing(f"/proc/{number}/task")]
+
+
 def io_bytes(number: int) -> int:
     """Read and written, on files, pipes and sockets."""
     with contextlib.suppress(PermissionError):  # it is exiting

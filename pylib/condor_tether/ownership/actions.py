@@ -8,7 +8,8 @@ from typing import Any, Generic, Optional, TypeVar, Union
 from ..handles import Account, Cgroup, Holding, IpcObject, Pid
 from .facts import Finding, Outcome, Queue, SlotContents, Snapshot, Socket, SocketOwner, Starter, State, Survey
 from .policy import Proof
-from .records import Attempt, Job, Limits, Record
+from .records import Attempt, Job, Record
+from .resources import Confinement
 
 T = TypeVar("T")
 
@@ -209,6 +210,23 @@ class ListProcesses(Request[Outcome]):
     line: Note
 
 
+@dataclass(frozen=True)
+class MeasureMemory(Request[tuple[int, int]]):
+    """What the slots use together, and what the annex uses."""
+
+    slots: list[Holding]
+    annex: Holding
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """The CPUs and the OOM score for processes that are being moved."""
+
+    affinity: tuple[int, ...]
+    oom_score: int
+    proof: Proof
+
+
 class Act(Request[Outcome]):
     """Only the enforcer carries one out."""
 
@@ -230,6 +248,21 @@ class RemoveCgroup(Act):
 
 
 @dataclass(frozen=True)
+class MakeFolders(Act):
+    """A new and empty one inside each of these."""
+
+    parents: tuple[str, ...]
+    proof: Proof
+
+
+@dataclass(frozen=True)
+class RemoveFolders(Act):
+    """Those of an annex that is empty."""
+
+    paths: list[str]
+
+
+@dataclass(frozen=True)
 class Admit(Act):
     """Move these, their descendants and the session into a cgroup of ours. What cannot be moved is followed."""
 
@@ -238,6 +271,8 @@ class Admit(Act):
     session: Optional[int] = None
     ticket: Optional[int] = None  # while this caller waits, the one root has started nothing
     proof: Optional[Proof] = None  # for strays, which lose the limits that they had
+    pinning: Optional[Pinning] = None
+    scope: Optional[Cgroup] = None  # a logind session that must not be left empty
 
 
 @dataclass(frozen=True)
@@ -249,13 +284,14 @@ class MoveToSlot(Act):
     root: Pid
     ticket: int
     proof: Proof
+    pinning: Optional[Pinning] = None
 
 
 @dataclass(frozen=True)
 class Regulate(Act):
     holding: Holding
-    limits: Limits
-    swap: bool
+    wanted: Confinement
+    former: Confinement
     frozen: bool
     thaw: bool
     proof: Proof
@@ -303,6 +339,17 @@ class Refuse(Act):
     ticket: int
     proof: Proof
     line: Note
+    by_signal: bool = False  # otherwise the caller applies it
+
+
+@dataclass(frozen=True)
+class HoldJob(Act):
+    """Of a starter whose wrapper could not execute the job, and still waits."""
+
+    starter: Pid
+    reason: str
+    errno: int
+    ticket: int
 
 
 Action = Union[Save, Drop, Note, Alarm, Reply, Tell, WakeAt, Request[Any]]

@@ -9,23 +9,37 @@ from typing import Callable
 
 from ..handles import Holding
 from ..text import count
-from . import runs
-from .actions import AwaitQuiet, ClearIpc, Kill, ListProcesses, MakeCgroup, Note, Regulate, RemoveCgroup, Signal
-from .facts import Outcome, Snapshot, Unknown
+from . import confinement
+from .actions import (
+    AwaitQuiet,
+    ClearIpc,
+    Kill,
+    ListProcesses,
+    MakeCgroup,
+    MakeFolders,
+    Note,
+    Regulate,
+    RemoveCgroup,
+    Signal,
+)
+from .facts import Outcome, Unknown
 from .node import Node
 from .policy import Proof
-from .records import Annex, Attempt, Limits
+from .records import BY_ROOT, EVICTIONS, LONG_AGO, Annex, Attempt
 from .records import AnnexState as State
+from .resources import Confinement, Limits
 
 LOOK_SECONDS = 1
 LIMITS_PATIENCE = 5
+MOST_MARKERS = 16
 # A sweep would slow down the exit of a crowd.
 CROWD, CROWD_SECONDS = 500, 2
 
 
 class Step(Enum):
-    END = auto()  # its attempt is over, and the policy has no objection
+    END = auto()  # its attempt is over or it is evicted, and the policy has no objection
     SPARE = auto()  # its attempt is over, and the policy has one
+    KEEP = auto()  # the policy has one to an eviction
     SIGNALLED = auto()
     WAITED = auto()  # the grace period is over, or only sshd is left
     RESUMED = auto()  # something of the user's has turned up within the grace period
@@ -39,15 +53,16 @@ class Step(Enum):
 TRANSITIONS = {
     State.OPEN: {Step.END: State.SIGNALLING, Step.SPARE: State.LEFT},
     State.LEFT: {Step.END: State.SIGNALLING, Step.EMPTIED: State.CLOSED},
-    State.SIGNALLING: {Step.SIGNALLED: State.GRACE, Step.SPARE: State.LEFT},
-    State.GRACE: {Step.WAITED: State.KILLING, Step.SPARE: State.LEFT},
+    State.SIGNALLING: {Step.SIGNALLED: State.GRACE, Step.SPARE: State.LEFT, Step.KEEP: State.OPEN},
+    State.GRACE: {Step.WAITED: State.KILLING, Step.SPARE: State.LEFT, Step.KEEP: State.OPEN},
     State.KILLING: {
         Step.RESUMED: State.GRACE,
         Step.SURVIVED: State.UNKILLABLE,
         Step.EMPTIED: State.CLEARING,
         Step.SPARE: State.LEFT,
+        Step.KEEP: State.OPEN,
     },
-    State.UNKILLABLE: {Step.EMPTIED: State.CLEARING, Step.SPARE: State.LEFT},
+    State.UNKILLABLE: {Step.EMPTIED: State.CLEARING, Step.SPARE: State.LEFT, Step.KEEP: State.OPEN},
     State.CLEARING: {Step.CLEARED: State.CLOSED, Step.FOUND: State.OPEN, Step.LATE: State.GRACE},
     State.CLOSED: {Step.FOUND: State.OPEN, Step.LATE: State.GRACE},
 }
@@ -55,7 +70,8 @@ TRANSITIONS = {
 
 def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
     """The attempt's annex for that user. It is not closed before `entered` has been called."""
-    new = Annex(attempt.id, uid, route=route, limits=None if attempt.job.slots_on(node.name) else of_source)
+    new = Annex(attempt.id, uid, route=route, limits=None if node.has_slots(attempt) else of_source)
+    new.visited, new.marked_since = False, node.now
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
     annex.entering += 1
     annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
@@ -76,7 +92,7 @@ def adopt(node: Node, annex: Annex) -> Annex:
 
 def is_ready(node: Node, subject: object, annex: Annex) -> bool:
     """Whether it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
-    limited = annex.limits is not None and not node.is_out(annex, Regulate)
+    limited = annex.limits is not None and not (annex.awaits_starter or node.is_out(annex, Regulate, MakeFolders))
     ready = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
     if ready and (limited or not node.before(annex.limited_by, subject)):
         return True
@@ -96,20 +112,43 @@ def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
 
 def advance(node: Node, annex: Annex) -> None:
     attempt = node.attempts[annex.attempt]
+    confinement.remove_spent_folders(node, annex)
     if annex.state is State.CLOSED:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
         node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
-    if annex.limits is None:
-        _find_limits(node, annex, attempt)
-    proof = node.proof(annex, annex.uid, attempt)
+    confinement.find_shares(node, annex, attempt)
+    proof = proof_of(node, annex, annex, annex.evicted)
     objection = node.policy.objection(proof)
     if isinstance(objection, Unknown):
         return
+    enforced = not node.policy.objection(replace(proof, by_root=False))
+    confinement.advance(node, annex, attempt, proof, enforced)
     if annex.holding != Holding() or annex.made:
-        _regulate(node, annex, attempt, proof, enforced=not objection)
-    if attempt.ended and not _step(node, annex, Step.SPARE if objection else Step.END):
+        _regulate(node, annex, attempt, proof, enforced)
+    if annex.evicted and objection:
+        annex.evicted, annex.deadline = "", annex.deadline if attempt.ended else 0
+        _step(node, annex, Step.SPARE if attempt.ended else Step.KEEP)
+        node.save(annex)
+    elif annex.state is State.CLEARING or (
+        proof.ended and not _step(node, annex, Step.SPARE if objection else Step.END)
+    ):
         _STAGES[annex.state](node, annex, attempt, proof)
+
+
+def proof_of(node: Node, subject: object, annex: Annex, evicted: str) -> Proof:
+    proof = node.proof(subject, annex.uid, node.attempts[annex.attempt])
+    return replace(proof, ended=proof.ended or evicted, by_root=evicted == BY_ROOT)
+
+
+def mark(node: Node, annex: Annex, brought: list[str], age: float) -> str:
+    """Returns its own marker. MPICH copies the first node's environment over a login's, so those markers count too."""
+    own = f"{annex.id}@{node.name}"
+    annex.markers = list(dict.fromkeys([own, *annex.markers, *brought]))[:MOST_MARKERS]
+    annex.marked_since = min(annex.marked_since, node.now - age)
+    last_visit = max(node.visits.get(uid, -LONG_AGO) for uid in (0, annex.uid))
+    annex.visited = annex.visited or last_visit >= annex.marked_since
+    return own
 
 
 def _step(node: Node, annex: Annex, step: Step) -> bool:
@@ -118,13 +157,17 @@ def _step(node: Node, annex: Annex, step: Step) -> bool:
         return False
     if annex.state is State.UNKILLABLE:
         node.alarm("unkillable", annex.id)
+    if annex.evicted and not node.attempts[annex.attempt].ended and state in (State.CLOSED, State.OPEN):
+        annex.deadline = 0  # what comes in later is due a grace period of its own
+    annex.evicted = "" if state in (State.CLOSED, State.OPEN) else annex.evicted
     annex.state, annex.unlisted, annex.next_look = state, state is State.LEFT, 0
     node.save(annex)
     return True
 
 
 def _reopen(node: Node, annex: Annex, late: bool) -> None:
-    if _step(node, annex, Step.LATE if late and annex.deadline else Step.FOUND):
+    late = late and bool(annex.deadline and node.attempts[annex.attempt].ended)
+    if _step(node, annex, Step.LATE if late else Step.FOUND):
         annex.overdue = annex.state is State.GRACE and node.now >= annex.deadline
 
 
@@ -136,44 +179,26 @@ def _made(node: Node, annex: Annex, outcome: Outcome) -> None:
     node.save(annex)
 
 
-def _find_limits(node: Node, annex: Annex, attempt: Attempt) -> None:
-    """Those of the job's slots on this node together. If one of them is not there, it has none."""
-    names = attempt.job.slots_on(node.name)
-    known = {run.slot_name: (run.slot_id, run.limits) for run in node.runs_of(attempt)}
-    if not known.keys() >= set(names):
-        annex.limits_since = annex.limits_since or node.now
-        if not isinstance(told := runs.slots(node, annex, annex.limits_since), Snapshot):
-            if told:
-                annex.limits_since = node.now + LIMITS_PATIENCE
-                node.before(annex.limits_since, annex)
-            return
-        known = {slot.name: (slot.id, slot.limits) for slot in told.slots if not slot.partitionable}
-    each = [known[name][1] for name in names] if known.keys() >= set(names) else []
-    annex.limits = Limits(sum(slot.memory_mb for slot in each), sum(slot.cpus for slot in each))
-    annex.slot_ids = sorted({known[name][0] for name in names if name in known})
-    node.save(annex)
-
-
 def _regulate(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: bool) -> None:
-    policy, full = node.policy, (annex.limits if enforced else None) or Limits()
-    limits = Limits(full.memory_mb * policy.limits_memory, full.cpus * policy.limits_cpu)
-    wanted = limits, not policy.limits_swap, enforced and attempt.suspended
-    if wanted == annex.applied or node.is_out(annex, Regulate):
+    wanted = confinement.of_annex(node.policy, annex) if enforced else Confinement()
+    frozen = enforced and attempt.suspended and not annex.evicted
+    if (wanted, frozen) == annex.applied or node.is_out(annex, Regulate):
         return
-    if wanted[2] and not annex.frozen:
-        annex.frozen = True
+    former, cgroup = annex.confinement, annex.holding.cgroup
+    annex.former = annex.former or former  # until an act has succeeded
+    if (frozen and not annex.frozen) or wanted not in (former, Confinement()):
+        annex.frozen, annex.confinement = annex.frozen or frozen, former if wanted == Confinement() else wanted
         node.save(annex)
 
     def applied(outcome: Outcome) -> None:
-        annex.applied, annex.limited, annex.frozen = (
-            wanted if cgroup == annex.holding.cgroup else None,
-            outcome.done,
-            wanted[2],
-        )
+        if cgroup == annex.holding.cgroup:
+            annex.applied, annex.confinement, annex.former = (wanted, frozen), wanted, None
+        annex.limited, annex.frozen = outcome.done, frozen
         node.save(annex)
 
-    annex.applied, cgroup = None, annex.holding.cgroup
-    node.ask(annex, Regulate(annex.holding, *wanted, annex.frozen, proof), applied, lambda _: node.stir())
+    annex.applied = None
+    regulate = Regulate(annex.holding, wanted, annex.former, frozen, annex.frozen, proof)
+    node.ask(annex, regulate, applied, lambda _: node.stir())
 
 
 def _on(node: Node, annex: Annex, then: Callable[[Outcome], object]) -> Callable[[Outcome], None]:
@@ -197,7 +222,8 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             _step(node, annex, Step.SIGNALLED)
 
     number = attempt.job.kill_signal
-    line = Note("ended", attempt, {"signal": number})
+    why = {"evidence": EVICTIONS[annex.evicted]} if annex.evicted in EVICTIONS else {}
+    line = Note("ended", attempt, {"signal": number, **why})
     if annex.state is State.SIGNALLING:
         node.ask(annex, Signal(annex.holding, number, annex.older_ipc, proof, line), _on(node, annex, signalled))
     elif annex.unsignalled.by_lineage and not node.is_out(annex, Signal):
@@ -251,6 +277,8 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
             annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, processes=0)
             annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
             annex.made = annex.limited = annex.frozen = False
+            annex.spent_folders, annex.folders = [*annex.spent_folders, *annex.folders.values()], {}
+            annex.confinement, annex.former = Confinement(), None
             if _step(node, annex, Step.EMPTIED) and annex.entering:
                 _reopen(node, annex, late=True)
         node.stir()

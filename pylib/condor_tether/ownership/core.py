@@ -6,7 +6,22 @@ from dataclasses import replace
 from typing import Any, Callable
 
 from ..handles import Pid
-from . import annexes, attempts, events, fences, leases, logins, origins, runs, strays, suspects, sweeps
+from . import (
+    annexes,
+    attempts,
+    events,
+    evictions,
+    failed_starts,
+    fences,
+    leases,
+    logins,
+    origins,
+    runs,
+    stops,
+    strays,
+    suspects,
+    sweeps,
+)
 from .actions import Action, Save
 from .node import Node
 from .policy import Policy
@@ -27,6 +42,7 @@ class Core:
 
 
 def _restored(node: Node, event: events.Restored) -> None:
+    node.note_visit()
     for attempt in event.records:
         if isinstance(attempt, Attempt):
             attempt.heard = node.now  # the lead has had no chance to be heard while we were down
@@ -51,8 +67,9 @@ def _restored(node: Node, event: events.Restored) -> None:
 
 def _configured(node: Node, event: events.Configured) -> None:
     """Annexes may also have been released behind our back, by `off`."""
+    if event.policy.off or node.policy.off:
+        node.note_visit()  # PAM does not call while we are off
     for run in node.runs.values():
-        run.visited = run.visited or event.policy.off or node.policy.off  # PAM does not call while we are off
         run.name_since = node.now if run.attempt else run.name_since
     for annex in node.annexes.values():
         annex.applied = None
@@ -81,6 +98,7 @@ def _advance_attempt(node: Node, attempt: Attempt) -> None:
     attempts.judge(node, attempt)
     leases.advance(node, attempt)
     leases.tell(node, attempt)
+    evictions.watch_slots(node, attempt)
     if attempt.ended:
         sweeps.settle(node, attempt)
 
@@ -100,6 +118,7 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.Configured: _configured,
     events.Answer: lambda node, event: node.answered(event.request, event.result),
     events.RunStarting: fences.run_starting,
+    events.StartFailed: _serve(lambda event, now: failed_starts.Failure(event)),
     events.LoginOpened: logins.opened,
     events.WhoseConnection: _serve(origins.Inquiry),
     events.Watched: leases.watched,
@@ -109,6 +128,8 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.AwaitingClean: _serve(fences.Wait),
     events.AwaitingNames: _serve(fences.Wait),
     events.EndSuspect: _serve(lambda event, now: suspects.Order(event)),
+    events.EndJob: _serve(lambda event, now: evictions.Order(event)),
+    events.Stopping: _serve(stops.Stop),
     events.CallerLeft: lambda node, event: node.finish(node.callers.pop(event.ticket, None)),
     events.Measured: _measured,
 }
@@ -123,6 +144,9 @@ _ADVANCES: dict[type, Callable[[Node, Any], object]] = {
     origins.Inquiry: origins.advance,
     strays.Claim: strays.advance,
     suspects.Order: suspects.advance,
+    evictions.Order: evictions.advance,
+    stops.Stop: stops.advance,
+    failed_starts.Failure: failed_starts.advance,
     fences.Start: fences.advance_start,
     fences.Wait: fences.advance_wait,
     type: Node.wake_sharers,  # a kind of request that several subjects share

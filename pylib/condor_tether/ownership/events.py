@@ -49,10 +49,20 @@ class RunStarting(Event):
 
 
 @dataclass(frozen=True)
+class StartFailed(Event):
+    ticket: int
+    starter: Starter
+    wrapper: Pid
+    reason: str
+    errno: int
+
+
+@dataclass(frozen=True)
 class LoginOpened(Event):
     ticket: int
     login: NewLogin
     source_silent: bool = False
+    can_refuse: bool = True  # the module can. Behind the pam_exec line, only a signal stops the login
 
 
 @dataclass(frozen=True)
@@ -103,6 +113,19 @@ class EndSuspect(Event):
     ticket: int
     suspect: str
     line: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class EndJob(Event):
+    ticket: int
+    attempts: list[str]
+
+
+@dataclass(frozen=True)
+class Stopping(Event):
+    ticket: int
+    fast: bool
+    startd_gone: bool
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from enum import Enum
 from typing import Optional
 
 from ..handles import Cgroup, Holding, IpcObject, Pid
-from .records import Job, Limits
+from .records import LONG_AGO, Job
+from .resources import Gpus, Grant, Limits
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Unknown:
     """The third value of every observation: an error or a timeout, which is neither yes nor no."""
 
     why: str
+
+
+class NoStartd(Unknown):
+    """The slots cannot be listed, because the kernel shows no startd."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,9 @@ class Slot:
     job: Optional[Job] = None
     shadow: str = ""
     leads: bool = False
+    gpus: Optional[Gpus] = None
+    claimed: bool = False
+    draining: bool = False  # or drained
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,8 @@ class Starter:
     children: list[Pid]  # the live ones that run as a user
     uid: int = 0  # theirs
     cgroup: Optional[Cgroup] = None  # that HTCondor made for the oldest of them
+    grant: Optional[Grant] = None  # of that one
+    elsewhere: bool = False  # it is in a cgroup that is neither the starter's nor known to be a job's
 
 
 class Queue(Enum):
@@ -82,6 +92,8 @@ class Origin:
     lead_incarnation: str = ""
     ended: str = ""
     run: str = ""  # if it came straight from a slot
+    markers: list[str] = field(default_factory=list)  # that may be in the environment which it sends along
+    marker_age: float = LONG_AGO  # of the oldest
 
 
 @dataclass(frozen=True)
@@ -135,8 +147,19 @@ class NewLogin:
     user: str | int
     connection: str
     session: Optional[int] = None  # its audit session, if it has its own
-    in_logind: bool = False
+    scope: Optional[Cgroup] = None  # of its logind session
     predates_us: bool = False  # it is older than this daemon or sshd's PAM file, so PAM could not announce it
+
+
+@dataclass(frozen=True)
+class Admission:
+    """The answer to PAM. The defaults leave the login as it is."""
+
+    refusal: str = ""
+    marker: str = ""
+    cpus: int = 0
+    gpus: Optional[Gpus] = None
+    folders: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -167,3 +190,4 @@ class Outcome:
     cpu_seconds: float = 0
     ipc: list[IpcObject] = field(default_factory=list)
     namespaces: list[str] = field(default_factory=list)
+    folders: dict[str, str] = field(default_factory=dict)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from ..handles import Holding
-from . import attempts, runs
+from . import attempts, evictions, runs
 from .actions import Admit, AwaitCleanAt, LookUpAccount, MakeCgroup, Note, Refuse
 from .events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
 from .facts import Outcome, Unknown
 from .node import Node
-from .records import Annex, Attempt, Run, host_of
+from .records import Annex, AnnexState, Attempt, Run, host_of
 
 # From the end of the grace period until the last process is gone, or known to be unkillable.
 KILL_SECONDS = 6
@@ -28,6 +28,7 @@ class Start:
     # Only those that are ending now, or a busy node's new runs would never stop waiting.
     ending: list[Annex] = field(default_factory=list)
     previous_lead_done: bool = False
+    slots_checked: bool = False
 
 
 @dataclass(eq=False)
@@ -42,6 +43,7 @@ def run_starting(node: Node, event: RunStarting) -> None:
         run.chirp, run.parallel = event.chirp, run.parallel or event.hint == "parallel"
     cgroup = run.holding.cgroup
     placed = not event.wrapper or (not cgroup.ours if cgroup else run.mains != [event.wrapper])
+    placed = placed or (event.starter.elsewhere and not cgroup)  # a job is never moved out of a cgroup made for it
     ending = [annex for annex in node.annexes.values() if annex.ending]
     node.serve(event.ticket, Start(event, run, node.now, placed, ending))
 
@@ -125,8 +127,10 @@ def _is_clear(node: Node, start: Start) -> bool:
     attempt, policy = node.attempts.get(start.run.attempt), node.policy
     if not _is_enforced(node, attempt):
         return True
+    if not _has_evicted(node, start):
+        return False
     clear = not (
-        any(a.ending for a in start.ending) and node.before(start.since + policy.settings.fence_timeout, start)
+        any(_is_leaving(a) for a in start.ending) and node.before(start.since + policy.settings.fence_timeout, start)
     )
     if not attempt:
         return clear
@@ -141,6 +145,21 @@ def _is_clear(node: Node, start: Start) -> bool:
         node.ask(start, AwaitCleanAt(host, job, policy.grace(job) + KILL_SECONDS), done, done)
         clear = False
     return older_attempts_gone(node, start, attempt, start.since) and clear
+
+
+def _has_evicted(node: Node, start: Start) -> bool:
+    """The new run may be in a slot that a parallel job has lost, with its ranks still here."""
+    at_risk = [] if start.slots_checked else [it for it in node.attempts.values() if evictions.vacated(node, it)]
+    if at_risk and not evictions.look(node, start, at_risk, start.since):
+        return not node.before(start.since + NAMING_SECONDS, start)
+    if not start.slots_checked:
+        start.slots_checked = True
+        start.ending += [annex for annex in node.annexes.values() if annex.evicted]
+    return True
+
+
+def _is_leaving(annex: Annex) -> bool:
+    return annex.ending or bool(annex.evicted and annex.state is AnnexState.OPEN)
 
 
 def _give_cgroup(node: Node, start: Start) -> None:

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import partial
 
 from ..handles import Account, Holding
-from . import annexes, attempts, fences, runs, suspects
+from . import annexes, attempts, confinement, fences, runs, suspects
 from .actions import (
     Admit,
     AskSource,
@@ -21,7 +21,7 @@ from .actions import (
     WhichHost,
 )
 from .events import LoginOpened
-from .facts import Finding, NewLogin, Origin, Outcome, Snapshot, Unknown
+from .facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Snapshot, Unknown
 from .node import Node
 from .policy import Proof
 from .records import Annex, AnnexLogin, Attempt
@@ -46,6 +46,7 @@ class Login:
     since: float
     # While PAM waits for the reply to this, sshd has started nothing yet, and the login can still be denied.
     ticket: int | None = None
+    can_refuse: bool = True
     missed: bool = False
     source_silent: bool = False
     account: Account | None = None
@@ -63,9 +64,9 @@ class Login:
 def opened(node: Node, event: LoginOpened) -> None:
     node.alarm("pam-missed", "")
     if event.login.root in node.logins:
-        node.actions.append(Reply(event.ticket, ""))
+        node.actions.append(Reply(event.ticket, Admission()))
     else:
-        _add(node, Login(event.login, node.now, event.ticket, source_silent=event.source_silent))
+        _add(node, Login(event.login, node.now, event.ticket, event.can_refuse, source_silent=event.source_silent))
 
 
 def found(node: Node, seen: NewLogin) -> None:
@@ -186,48 +187,67 @@ def _decide_for_a_job(node: Node, login: Login, account: Account, finding: Findi
         return
     proof = Proof(account, attempt.job)
     enforced = not node.policy.objection(proof)
-    is_guest = node.name not in attempt.job.hosts
-    if enforced and is_guest and node.policy.settings.guests == "deny" and _may_deny(node, login):
-        _deny(node, login, proof, f"job {attempt.job.id} has no slot on {node.name}, which takes no guests")
-        return
+    if enforced and not node.has_slots(attempt) and _may_deny(node, login):
+        if why := _why_no_guests(node, login):
+            _deny(node, login, proof, f"job {attempt.job.id} has no slot on {node.name}, which {why}")
+        if why != "":
+            return
     if login.ticket is not None and not fences.older_attempts_gone(node, login, attempt, login.since):
         return
     run = node.runs.get(origin.run) if not attempt.job.parallel and account.uid == origin.uid else None
     cgroup = run.holding.cgroup if run and not run.ended else None
-    if enforced and run and cgroup and not cgroup.ours and login.ticket is not None and not node.is_failing(login):
-        moved = partial(_moved, node, login, Place.SLOT, cgroup.path)
-        node.ask(login, MoveToSlot(cgroup, run.mains or [run.starter], login.seen.root, login.ticket, proof), moved)
+    # Only an annex has folders for the job's logins.
+    to_slot = enforced and not (node.is_failing(login) or confinement.wants_folders(node.policy))
+    if to_slot and run and cgroup and not cgroup.ours and login.ticket is not None:
+        shares, mains = [confinement.share_of(run)], run.mains or [run.starter]
+        pinning = confinement.pinning(confinement.of_shares(node.policy, shares), proof)
+        moved = partial(_moved, node, login, Place.SLOT, confinement.admission(node.policy, run.id, shares, {}))
+        node.ask(login, MoveToSlot(cgroup, mains, login.seen.root, login.ticket, proof, pinning), moved)
     elif not node.is_out(login, MoveToSlot, Refuse):
         login.after_end = bool(attempt.ended or origin.ended) and login.ticket is not None
         login.annex = annexes.enter(node, attempt, account.uid, _route(node, origin), origin.limits, login.after_end)
         node.touch(login)
 
 
+def _why_no_guests(node: Node, login: Login) -> str | None:
+    """None while the startd is being asked. One that runs and does not answer keeps nobody out."""
+    if node.policy.settings.guests != "undrained":
+        return "takes no guests" if node.policy.settings.guests == "deny" else ""
+    if not (told := runs.slots(node, login, login.since)):
+        return None
+    if isinstance(told, Snapshot) and any(slot.draining for slot in told.slots):
+        return "takes no guests while it is draining or drained"
+    return "takes no guests while its startd is down" if isinstance(told, NoStartd) else ""
+
+
 def _put_in_annex(node: Node, login: Login, annex: Annex) -> None:
     if not annexes.is_ready(node, login, annex):
         return
     assert login.account and login.finding and login.finding.origin
-    seen, before, route = login.seen, annex.holding, _route(node, login.finding.origin)
+    origin, policy, proof = login.finding.origin, node.policy, Proof(login.account, node.attempts[annex.attempt].job)
+    seen, before, route = login.seen, annex.holding, _route(node, origin)
     entry = AnnexLogin(seen.root, login.account.name, seen.connection, route, login.finding.evidence, login.after_end)
 
     def admitted(outcome: Outcome) -> None:
         node.retrace(annex, before, outcome.holding)
         annex.logins = [*annex.logins, entry][-LOGINS_KEPT:]
         annexes.entered(node, annex, None if login.after_end else _lineage(login))
-        # One placeholder in a logind session is enough for as long as the annex holds anything.
-        _moved(node, login, Place.ANNEX, before.cgroup.path if before.cgroup and not outcome.count else "", outcome)
+        marker = annexes.mark(node, annex, origin.markers, origin.marker_age)
+        given = confinement.admission(node.policy, marker, annex.shares or [], annex.folders)
+        _moved(node, login, Place.ANNEX, Admission() if node.policy.objection(proof) else given, outcome)
 
-    node.ask(login, Admit(before, [seen.root], seen.session, login.ticket), admitted)
+    pinning = confinement.pinning(confinement.of_annex(policy, annex), proof)
+    node.ask(login, Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope), admitted)
 
 
-def _moved(node: Node, login: Login, place: Place, cgroup_path: str, outcome: Outcome) -> None:
+def _moved(node: Node, login: Login, place: Place, admission: Admission, outcome: Outcome) -> None:
     assert login.attempt and login.finding and login.finding.origin
     if place is Place.SLOT and not outcome.done:
         _release(node, login)
         return
     login.evidence, route = login.finding.evidence, _route(node, login.finding.origin)
     node.actions.append(_line("login", login, route=route, place=place.value, late=login.ticket is None))
-    _release(node, login, cgroup_path if login.seen.in_logind else "")
+    _release(node, login, admission)
     _done(node, login, place, login.evidence)
     if login.missed:
         text = f"a login of job {login.attempt.job.id} did not pass our PAM line, or came while the daemon was down"
@@ -242,13 +262,15 @@ def _deny(node: Node, login: Login, proof: Proof, why: str) -> None:
     """If the refusal is not carried out, the login goes on, and is decided anew as one that cannot be denied."""
 
     def refused(outcome: Outcome | Unknown) -> None:
-        _release(node, login)
-        if isinstance(outcome, Outcome) and outcome.done and not login.annex:
+        done = isinstance(outcome, Outcome) and outcome.done
+        _release(node, login, Admission(refusal=why if done else ""))
+        if done and not login.annex:
             _done(node, login, Place.DENIED, why)
 
     assert login.ticket is not None
     login.evidence = why
-    node.ask(login, Refuse(login.seen.root, login.ticket, proof, _line("denied", login)), refused, refused)
+    refuse = Refuse(login.seen.root, login.ticket, proof, _line("denied", login), by_signal=not login.can_refuse)
+    node.ask(login, refuse, refused, refused)
 
 
 def _reject(node: Node, login: Login, why: str) -> None:
@@ -265,9 +287,9 @@ def _done(node: Node, login: Login, place: Place, evidence: str) -> None:
     node.touch(login)
 
 
-def _release(node: Node, login: Login, hold_session: str = "") -> None:
+def _release(node: Node, login: Login, admission: Admission = Admission()) -> None:
     if login.ticket is not None:
-        node.actions.append(Reply(login.ticket, hold_session))
+        node.actions.append(Reply(login.ticket, admission))
         login.ticket = None
 
 
@@ -283,8 +305,7 @@ def _forget(node: Node, login: Login) -> None:
         annex.logins = [kept for kept in annex.logins if kept.root != login.seen.root or kept.after_end]
         node.save(annex)
     elif login.place in (None, Place.UNTOUCHED):
-        for run in node.runs.values():
-            run.visited = run.visited or not login.account or run.uid == login.account.uid
+        node.note_visit(login.account.uid if login.account else 0)
 
 
 def _note_left_alone(node: Node, login: Login) -> None:

@@ -31,6 +31,8 @@ class Node(Agenda):
         self.claims: dict[Claim, None] = {}
         self.suspects: dict[str, Suspect] = {}
         self.accounts: dict[int, Account] = {}
+        # When a person's login last ended, by uid. Under 0, the last time at which anybody's may have.
+        self.visits: dict[int, float] = {}
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0
@@ -44,6 +46,11 @@ class Node(Agenda):
     def annexes_of(self, attempt: Attempt) -> list[Annex]:
         return [part for part in self.parts.get(attempt.id, ()) if isinstance(part, Annex)]
 
+    def has_slots(self, attempt: Attempt) -> bool:
+        """Otherwise it is a guest here."""
+        lost = {run.starter for run in self.runs_of(attempt) if run.slot_lost}
+        return len(lost) < len(attempt.job.slots_on(self.name))
+
     def live_runs(self) -> list[Run]:
         return [run for run in self.latest.values() if not run.ended]
 
@@ -52,6 +59,20 @@ class Node(Agenda):
 
     def holder(self, holder_id: str) -> Holder | None:
         return self.runs.get(holder_id) or self.annexes.get(holder_id)
+
+    def marked(self, marker: str, uid: int) -> Holder | None:
+        annexes = (annex for annex in self.annexes.values() if marker in annex.markers and annex.uid == uid)
+        return self.runs.get(marker) or next(annexes, None)
+
+    def marked_uids(self) -> set[int]:
+        return {holder.uid for holder in self.runs.values()} | {it.uid for it in self.annexes.values() if it.markers}
+
+    def note_visit(self, uid: int = 0) -> None:
+        """That user, or anybody, may have been logged in as a person until now, and used a copy of a marker."""
+        self.visits[uid] = self.now
+        holders: list[Holder] = [*self.runs.values(), *self.annexes.values()]
+        for holder in holders:
+            holder.visited = holder.visited or uid in (0, holder.uid)
 
     def holders(self) -> list[Holder]:
         """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""

@@ -9,7 +9,8 @@ from .actions import FindOwner, FindSocket
 from .events import WhoseConnection
 from .facts import Finding, Origin, Socket, SocketOwner, Unknown
 from .node import Node
-from .records import Annex, Holder, Limits, Run
+from .records import Annex, Holder, Run
+from .resources import Limits
 
 
 @dataclass(eq=False)
@@ -43,7 +44,7 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
     elif not inquiry.owner:
         holdings = {holder.id: holder.holding for holder in node.holders()}
-        owner = FindOwner(socket, holdings, {run.uid for run in node.runs.values()})
+        owner = FindOwner(socket, holdings, node.marked_uids())
         node.ask(inquiry, owner, lambda it: keep("owner", it), cannot_tell)
     else:
         _by_owner(node, inquiry, socket, inquiry.owner)
@@ -114,6 +115,8 @@ def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence
             lead_incarnation=attempt.lead_incarnation,
             ended=ended,
             run=holder.id if isinstance(holder, Run) else "",
+            markers=[holder.id] if isinstance(holder, Run) else holder.markers,
+            marker_age=node.wall_clock - holder.since if isinstance(holder, Run) else node.now - holder.marked_since,
         )
         node.reply(ticket, Finding(f"its socket on {node.name} {evidence}", origin))
 

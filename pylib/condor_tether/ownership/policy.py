@@ -9,6 +9,7 @@ from ..handles import Account
 from ..knobs import Settings
 from .facts import Unknown
 from .records import Job
+from .resources import SiteHabits
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Proof:
 
     account: Account
     job: Optional[Job] = None
-    ended: str = ""  # why the job's attempt is over
+    ended: str = ""  # why the job's attempt is over, or its time on this node
     by_root: bool = False  # `condor-tether end`
 
 
@@ -26,10 +27,7 @@ class Policy:
     settings: Settings
     off: bool = False
     broken: bool = False  # some knob is wrong, and these are the last good settings
-    # Which limits HTCondor itself sets on slots.
-    limits_cpu: bool = False
-    limits_memory: bool = False
-    limits_swap: bool = False
+    habits: SiteHabits = SiteHabits()
 
     @property
     def enforcing(self) -> bool:
@@ -37,7 +35,8 @@ class Policy:
 
     @property
     def may_deny(self) -> bool:
-        return self.enforcing and not self.broken and "deny" in (self.settings.other_logins, self.settings.guests)
+        denies = (self.settings.other_logins, self.settings.guests) != ("allow", "allow")
+        return self.enforcing and not self.broken and denies
 
     def grace(self, job: Job) -> int:
         return self.settings.kill_grace if job.grace is None else job.grace
@@ -68,7 +67,7 @@ class Policy:
             return "condor-tether is switched off"
         if not (self.enforcing or proof.by_root):
             return "the mode is audit"
-        if proof.job and not self.covers(proof.job):
+        if proof.job and not proof.by_root and not self.covers(proof.job):
             undecided = proof.job.enforced and self.verdict(proof.job) is None
             return Unknown("TETHER_ENFORCE_IF has not been evaluated") if undecided else "the job is audited"
         return self.exemption(proof.account)

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, Optional, Union
 
 from ..handles import Account, Holding, IpcObject, Pid
+from .resources import Confinement, Gpus, Grant, Limits, Share
 
 REASONS = {
     "exited": "its main process exited, or HTCondor stopped it",
@@ -20,7 +21,16 @@ REASONS = {
     "not-running": "the schedd no longer runs it",
     "lease-expired": "the lease ran out, with node 0's worker and the schedd both out of reach",
 }
+BY_ROOT = "by-root"
+# Why an annex ends while its attempt lives.
+EVICTIONS = {
+    "drained": "the node was drained",
+    "reused": "HTCondor has given its slot to another job",
+    "stopped": "HTCondor was stopped on the node",
+    BY_ROOT: "an administrator ran `condor-tether end --job`",
+}
 NAMELESS = "?"  # the id of a job that was over before the startd had been asked about it
+LONG_AGO = 1e9  # seconds
 
 
 def host_of(slot: str) -> str:
@@ -62,14 +72,6 @@ class Job:
 
     def slots_on(self, node: str) -> list[str]:
         return [slot for slot in self.slots if host_of(slot) == node]
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Zero is no limit."""
-
-    memory_mb: int = 0
-    cpus: int = 0
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class Attempt:
     exited_hosts: set[str] = unsaved(set)  # under WAIT_FOR_ALL
     stopped_since: Optional[float] = unsaved(None)
     sweep_since: Optional[float] = unsaved(None)
+    slots_since: float = unsaved(0.0)  # the next look at its empty slots
     told: object = unsaved(None)
     saved_at: float = unsaved(0.0)
     report_by: Optional[float] = unsaved(None)  # the final figures are due
@@ -152,10 +155,13 @@ class Run:
     slot_id: int = 0
     leads: bool = False
     limits: Limits = Limits()
+    gpus: Optional[Gpus] = None
+    grant: Optional[Grant] = None
     usage: Usage = Usage()
     ended: str = ""
     ended_at: float = 0
     starter_gone: bool = False
+    slot_lost: bool = False
     exited: set[Pid] = unsaved(set)
     name_since: float = unsaved(0.0)
     # Its user may have been logged in as a person, and copied the marker. After a restart, nobody can tell.
@@ -196,7 +202,13 @@ class Annex:
     logins: list[AnnexLogin] = field(default_factory=list)  # the latest
     limits: Optional[Limits] = None  # None until they are looked up
     slot_ids: list[int] = field(default_factory=list)
+    listed: Optional[dict[str, Share]] = None  # the job's slots here by name, if the startd had to be asked
+    confinement: Confinement = Confinement()  # may be in force, so `off` must lift it
     limited: bool = False  # a limit has been written
+    folders: dict[str, str] = field(default_factory=dict)  # what its logins see in the place of /tmp and the like
+    spent_folders: list[str] = field(default_factory=list)
+    markers: list[str] = field(default_factory=list)  # its own, and those that a launcher may bring from other nodes
+    evicted: str = ""  # a key of EVICTIONS
     frozen: bool = False  # it may be, so `off` must thaw it
     usage: Usage = Usage()
     older_ipc: list[IpcObject] = field(default_factory=list)
@@ -206,9 +218,17 @@ class Annex:
     cpu_at_end: float = 0
     cpu_leaked: float = 0
     made: bool = unsaved(False)  # its cgroup, if it can have one
-    limits_since: Optional[float] = unsaved(None)
+    shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and none for a guest
+    list_since: Optional[float] = unsaved(None)
+    awaits_starter: bool = unsaved(False)
+    said_unconfined: bool = unsaved(False)
+    memory_left: Optional[int] = unsaved(None)  # by its slots, while the job is over its request
+    next_measure: float = unsaved(0.0)
+    marked_since: float = unsaved(-LONG_AGO)  # when the oldest of its markers was made
+    visited: bool = unsaved(True)  # as for a run
     limited_by: float = unsaved(0.0)  # after this, nothing waits for its limits to come in
     applied: object = unsaved(None)
+    former: Optional[Confinement] = unsaved(None)  # what was in force before `confinement`, and may be still
     entering: int = unsaved(0)  # logins and strays on their way in
     unsignalled: Holding = unsaved(Holding)  # those that came in during the grace period
     overdue: bool = unsaved(False)  # it was opened again after its grace period

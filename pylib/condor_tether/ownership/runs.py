@@ -52,9 +52,13 @@ def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
     run = discover(node, starter)
     # If the job started without us, the wrapper is not its main process, and must not end the run by exiting.
     joining = [wrapper] if run.mains else starter.children
+    if not run.mains and joining == [wrapper]:
+        run.grant = starter.grant
     mains = [pid for pid in dict.fromkeys([*run.mains, *joining]) if pid not in run.exited]
     run.mains, run.exited = mains[:MOST_MAINS], set()
     node.save(run)
+    for part in node.parts.get(run.attempt, ()):
+        node.touch(part)
     return run
 
 
@@ -72,6 +76,7 @@ def discover(node: Node, starter: Starter) -> Run:
         holding = replace(run.holding, cgroup=cgroup) if cgroup else run.holding.following(starter.children)
         if (run.uid, run.holding) != (starter.uid, holding):
             run.uid, run.holding = starter.uid, holding
+            run.grant = starter.grant and replace(starter.grant, affinity=())
             node.save(run)
     return run
 
@@ -159,7 +164,7 @@ def _name(node: Node, run: Run, slot: Slot, job: Job) -> None:
     if not attempt:
         return
     run.attempt, run.slot_name, run.slot_id = attempt.id, slot.name, slot.id
-    run.limits, run.leads = slot.limits, slot.leads
+    run.limits, run.gpus, run.leads = slot.limits, slot.gpus, slot.leads
     node.parts.setdefault(attempt.id, []).append(run)
     attempt.since = min(attempt.since, run.since)
     attempt.lead_incarnation = node.incarnation if run.leads else attempt.lead_incarnation

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..handles import Holding, Pid
-from . import annexes, runs, suspects
+from . import annexes, confinement, runs, suspects
 from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
 from .facts import Outcome, Sighting, SlotContents, Unknown
 from .node import Node
-from .records import Annex, Holder, Limits, Run
+from .records import Annex, Holder, Run
+from .resources import Limits
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
 STARTDS_TURN = 1.0
@@ -54,18 +55,18 @@ def _by_signs(node: Node, seen: Sighting) -> Claim | None:
     in_some_login = seen.session is not None
     if (holder := node.holder(seen.namespace_of)) and holder.uid == seen.uid:
         return Claim(holder, seen.uid, "it is in a network namespace that only the job has used", not in_some_login)
-    if not (run := node.runs.get(seen.marker)) or run.uid != seen.uid:
+    if not (holder := node.marked(seen.marker, seen.uid)) or holder.uid != seen.uid:
         return None
     # A marker is proof only on one of the ways by which a job can leave its slot, and only if no person took it too.
     people = [login for login in node.logins.values() if not login.attempt]
-    visited = run.visited or any(not login.account or login.account.uid == run.uid for login in people)
+    visited = holder.visited or any(not login.account or login.account.uid == holder.uid for login in people)
     if seen.under_atd:
         proof = not visited
     else:
-        proof = not in_some_login and (seen.in_user_scope or (seen.orphan and not run.holding.cgroup and not visited))
-    return Claim(
-        run, seen.uid, "it carries the run's marker" + ("" if proof else ", which a person may have copied"), proof
-    )
+        loose = isinstance(holder, Run) and not holder.holding.cgroup
+        proof = not in_some_login and (seen.in_user_scope or (seen.orphan and loose and not visited))
+    doubt = "" if proof else ", which a person may have copied"
+    return Claim(holder, seen.uid, f"it carries the run's marker{doubt}", proof)
 
 
 def claim_all(node: Node, outsiders: list[Sighting]) -> None:
@@ -162,7 +163,8 @@ def _take_in(node: Node, claim: Claim, annex: Annex) -> None:
         proof = node.proof(claim, claim.uid, attempt)
         # To take a process out of the cgroup that it chose would change its limits.
         if claim.movable and not node.policy.objection(proof):
-            node.ask(claim, Admit(before, claim.pids, proof=proof), taken)
+            pinning = confinement.pinning(annex.confinement, proof)
+            node.ask(claim, Admit(before, claim.pids, proof=proof, pinning=pinning), taken)
         else:
             taken(Outcome(before.following(claim.pids)))
 

@@ -42,8 +42,8 @@ def sweep(node: Node, subject: object, since: float) -> Survey | Unknown | None:
             suspects={suspect.id: suspect.holding for suspect in node.suspects.values()},
             starters={run.starter for run in node.live_runs() if run.uid},
             logins=set(node.logins),
-            marked_uids={run.uid for run in node.runs.values()} - {0},
-            urgent_uids={run.uid for attempt in ending for run in node.runs_of(attempt)} - {0},
+            marked_uids=node.marked_uids() - {0},
+            urgent_uids={part.uid for attempt in ending for part in node.parts.get(attempt.id, ())} - {0},
         )
         node.share(request, partial(_swept, node, node.now))
 
@@ -131,6 +131,8 @@ def _tidy(node: Node) -> None:
     for run in node.runs.values():
         if run.emptied and node.now - run.ended_at > CGROUP_LINGER and run.holding.cgroup:
             run.holding = Holding()
+    for uid in [uid for uid, time in node.visits.items() if uid and node.now - time > LINGER]:
+        node.visits[0] = max(node.visits[0], node.visits.pop(uid))
     _forget(node)
     in_use = {holder.uid for holder in node.holders()} if node.accounts else set()
     node.accounts = {uid: account for uid, account in node.accounts.items() if uid in in_use}
@@ -159,6 +161,7 @@ def _review_unclaimed(node: Node, annex: Annex) -> None:
 
 def _forget(node: Node) -> None:
     held = {annex.attempt for annex in node.annexes.values() if annex.state is not AnnexState.CLOSED}
+    held |= {annex.attempt for annex in node.annexes.values() if annex.spent_folders}
     held |= {attempt.id for attempt in node.attempts.values() if not attempt.settled or attempt.report_by}
     claimed = {claim.holder for claim in node.claims}
     superseded = [run for run in node.runs.values() if node.latest.get(run.starter) is not run and run not in claimed]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import signal
-from typing import Callable
+from typing import Any, Callable
 
 from ..text import count
 from .journal import Event
@@ -19,6 +19,20 @@ def route(hosts: list[str]) -> str:
 
 def size(amount: float) -> str:
     return f"{amount / 2**30:.1f} GB" if amount >= 2**30 else f"{amount / 2**20:.0f} MB"
+
+
+def confinement(found: Event) -> str:
+    """As `ps` and `why` have it."""
+    if not found["slots_found"]:
+        return "not confined, since the job's slots here cannot be found"
+    parts: list[Any] = [
+        found["gpus"] is not None and (", ".join(found["gpus"]) or "no GPU"),
+        found["cpus"] and f"CPU {','.join(map(str, found['cpus']))}",
+        found["oom_score"] and f"OOM score {found['oom_score']}",
+        found["memory"] is not None and size(found["memory"]),
+        found["folders"] and f"its own {', '.join(found['folders'])}",
+    ]
+    return f"confined to {'; '.join(filter(None, parts))}" if any(parts) else "not confined"
 
 
 def _processes(event: Event) -> str:
@@ -56,7 +70,11 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     ),
     "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
-    "ended": lambda e: f"ended {_processes(e)} with {_signal(e['signal'])}",
+    "ended": lambda e: (
+        f"ended {_processes(e)} with {_signal(e['signal'])}" + (f": {e['evidence']}" if "evidence" in e else "")
+    ),
+    "slot-lost": lambda e: f"lost its slot {short(e['slot'])} while it went on: {e['evidence']}",
+    "unconfined": lambda e: f"its logins are not confined: {e['evidence']}",
     "killed": lambda e: (
         f"killed {_processes(e)} that {'came after' if e.get('late') else 'outlasted'} the grace period"
     ),

@@ -13,7 +13,7 @@ from ...client.channel import switched_off
 from ...condor import config
 from ...errors import TetherError
 from ...handles import Account, Holding
-from ...linux import holdings, listing, processes
+from ...linux import devices, holdings, listing, processes
 from ...linux.processes import Process
 from ...ownership import events
 from ...ownership.actions import Judge, LookUpAccount
@@ -48,7 +48,7 @@ class Commands:
         self._host, self._driver, self._node, self._journal = host, driver, driver.node, journal
         self._status, self._logins, self._leads, self._schedds = status, logins, leads, schedds
         self._turns: dict[int, asyncio.Lock] = {}
-        reports = {"ps": self._ps, "why": self._why, "events": self._events, "end": self._end}
+        reports = {"ps": self._ps, "why": self._why, "events": self._events, "end": self._end, "end-job": self._end_job}
         self.handlers: dict[str, Handler] = {
             **{verb: self._one_at_a_time(report) for verb, report in reports.items()},
             "slot-ads": lambda request: status.slot_ads(request["version"]),
@@ -121,7 +121,7 @@ class Commands:
                 described = await offload(listing.describe, members)
                 for process, line in zip(members, described):
                     line["route"] = self._route(process, holder)
-                entry["places"].append({**_place(holder), "processes": described})
+                entry["places"].append({**self._place(holder), "processes": described})
         visible = [suspect for suspect in self._node.suspects.values() if request.uid in (0, suspect.account.uid)]
         suspects = [shown for suspect in visible if (shown := await _describe_suspect(suspect))["processes"]]
         return {"node": self._host.name, "jobs": list(jobs.values()), "suspects": suspects}
@@ -141,7 +141,9 @@ class Commands:
         reply.update(verdict="nobody", job=None, route=[])
         login = next((node.logins[pid] for pid in line if pid in node.logins), None)
         if holder and attempt:
-            reply.update(_place(holder), verdict="job", job=self._attempt(attempt), route=self._route(process, holder))
+            reply.update(
+                self._place(holder), verdict="job", job=self._attempt(attempt), route=self._route(process, holder)
+            )
             evidence = f"it is in the job's {reply['place']}"
             reply["evidence"] = f"{evidence}, by a login: {login.evidence}" if login else evidence
         elif suspect := node.suspects.get(await self._first_to_hold([*node.suspects.values()], process)):
@@ -178,6 +180,22 @@ class Commands:
             raise TetherError(f"the suspect was not ended: {why}.")
         return shown
 
+    async def _end_job(self, request: Request) -> dict[str, Any]:
+        """Shows the job's annexes. Ends those of the attempts that `confirm` names."""
+        if request.uid != 0:
+            raise TetherError("only root can end a job's processes.")
+        node, shown = self._node, []
+        for annex in [
+            annex for annex in node.annexes.values() if node.attempts[annex.attempt].job.id == request["job"]
+        ]:
+            attempt = self._attempt(node.attempts[annex.attempt])
+            if members := await _members(annex.holding):
+                shown.append({**attempt, "processes": await offload(listing.describe, members)})
+        confirmed = request["confirm"].split()
+        if confirmed and (why := await self._driver.call(lambda ticket: events.EndJob(ticket, confirmed))):
+            raise TetherError(f"job {request['job']} was not ended here: {why}.")
+        return {"jobs": shown}
+
     async def _first_to_hold(self, holders: list[Holder] | list[Suspect], process: Process) -> str:
         held = {holder.id: holder.holding for holder in holders}
         return await offload(holdings.first_to_hold, held, process, self._host.cgroup_path(process.pid.number))
@@ -199,6 +217,14 @@ class Commands:
             "state": state or "running",
             "enforced": policy.enforcing and policy.covers(job),
             "total": codec.encode(self._node.usage_everywhere(attempt)) if self._node.leads(attempt) else None,
+        }
+
+    def _place(self, holder: Holder) -> dict[str, Any]:
+        return {
+            "place": "annex" if isinstance(holder, Annex) else "slot",
+            "slot": holder.slot_name if isinstance(holder, Run) else None,
+            "cgroup": holder.holding.cgroup.path if holder.holding.cgroup else None,
+            "confinement": _confinement(holder) if isinstance(holder, Annex) else None,
         }
 
     def _route(self, process: Process, holder: Holder) -> list[str]:
@@ -228,11 +254,17 @@ def _may_see(request: Request, name: str | None, holder: Holder, attempt: Attemp
     return request.uid in (0, holder.uid) or name == attempt.job.owner
 
 
-def _place(holder: Holder) -> dict[str, Any]:
+def _confinement(annex: Annex) -> dict[str, Any]:
+    """What is in force. The kernel may lack the means for a limit or a filter."""
+    now, limited = annex.confinement, annex.limited
+    filtered = annex.holding.cgroup and now.gpus is not None and devices.all_but(now.gpus)
     return {
-        "place": "annex" if isinstance(holder, Annex) else "slot",
-        "slot": holder.slot_name if isinstance(holder, Run) else None,
-        "cgroup": holder.holding.cgroup.path if holder.holding.cgroup else None,
+        "slots_found": annex.shares is not None,
+        "gpus": now.gpus if filtered else None,
+        "cpus": now.affinity or None,
+        "oom_score": now.oom_score or None,
+        "memory": now.controls.memory_max if limited else None,
+        "folders": sorted(annex.folders),
     }
 
 

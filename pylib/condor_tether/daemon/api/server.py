@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import resource
+import select
 import socket
 import struct
 from collections import Counter
@@ -14,12 +15,13 @@ from dataclasses import dataclass
 from typing import Any, Callable
 
 from ... import codec
-from ...client.channel import DEADLINE, ROOT_SOCKET_PATH, SOCKET_PATH
+from ...client.channel import DEADLINE, HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PATH
 from ...errors import TetherError
 from ...linux import processes
 from ...linux.processes import Process
 from ...tasks import Allowance, Supervisor, within
 from ..alarms import Alarms
+from . import lines
 
 LONGEST_REQUEST = 4096
 REQUEST_SECONDS = 5
@@ -37,6 +39,7 @@ class Request:
     # From the kernel. Nothing that the caller says of itself is believed.
     uid: int
     caller: Process
+    is_waiting: Callable[[], bool]  # threads call it too
 
     def __getitem__(self, name: str) -> str:
         return self.fields.get(name, "")
@@ -121,23 +124,28 @@ class LocalServer:
             with client, contextlib.suppress(OSError):
                 client.setblocking(False)
                 line = await within(REQUEST_SECONDS, _read_line(client))
-                reply = self._supervisor.start(self._reply(line, uid, caller))
+                in_lines = line.startswith(lines.REQUEST)
+                reply = self._supervisor.start(self._reply(line, uid, caller, lambda: _is_open(client)))
+                if in_lines and uid == 0 and os.path.exists(HUNG_SINCE):  # the module gives us only a moment
+                    await _write(client, lines.WAIT)
+                    with contextlib.suppress(FileNotFoundError):
+                        os.unlink(HUNG_SINCE)
                 while not (await asyncio.wait([reply], timeout=DEADLINE / 2))[0]:
-                    await _write_line(client, {"pending": True})
-                await _write_line(client, reply.result())
+                    await _write(client, lines.WAIT if in_lines else _as_json({"pending": True}))
+                await _write(client, (lines.encode if in_lines else _as_json)(reply.result()))
             if reply:
                 await reply  # a request counts towards its user's share until it is done, also if the caller has left
         finally:
             self._open -= Counter([uid])
 
-    async def _reply(self, line: bytes, uid: int, caller: Process) -> dict[str, Any]:
+    async def _reply(self, line: bytes, uid: int, caller: Process, is_waiting: Callable[[], bool]) -> dict[str, Any]:
         if len(line) > LONGEST_REQUEST:
             return {"error": "too-long", "text": f"a request may have {LONGEST_REQUEST} bytes at most"}
         try:
             verb, fields = parse(line)
             if verb not in self._handlers:
                 return {"error": "unknown-verb", "text": "the running daemon does not know this request"}
-            return await self._handlers[verb](Request(verb, fields, uid, caller))
+            return await self._handlers[verb](Request(verb, fields, uid, caller, is_waiting))
         except codec.Malformed as error:
             return {"error": "malformed", "text": str(error)}
         except TetherError as error:
@@ -159,5 +167,17 @@ async def _read_line(client: socket.socket) -> bytes:
     return line.partition(b"\n")[0]
 
 
-async def _write_line(client: socket.socket, message: dict[str, Any]) -> None:
-    await within(REPLY_SECONDS, asyncio.get_running_loop().sock_sendall(client, codec.dumps(message).encode() + b"\n"))
+def _is_open(client: socket.socket) -> bool:
+    with contextlib.suppress(ValueError):  # we have closed it
+        hang_up = select.poll()
+        hang_up.register(client, select.POLLHUP)
+        return not hang_up.poll(0)
+    return False
+
+
+def _as_json(message: dict[str, Any]) -> bytes:
+    return codec.dumps(message).encode() + b"\n"
+
+
+async def _write(client: socket.socket, data: bytes) -> None:
+    await within(REPLY_SECONDS, asyncio.get_running_loop().sock_sendall(client, data))

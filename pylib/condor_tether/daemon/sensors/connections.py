@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from ...client.wrapper import MARKER
+from ...client.channel import MARKER
 from ...condor import starters
 from ...linux import holdings, namespaces, peeking, processes, sockets
 from ...linux.sockets import Connection

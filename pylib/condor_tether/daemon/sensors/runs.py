@@ -7,13 +7,15 @@ import contextlib
 import os
 import secrets
 import time
+from dataclasses import replace
 
 from ...condor import startd, starters
-from ...handles import Cgroup, Pid
-from ...linux import cgroups, holdings, processes
+from ...errors import TetherError
+from ...handles import Cgroup, Holding, Pid
+from ...linux import cgroups, grants, holdings, processes
 from ...linux.processes import Process
-from ...ownership.actions import FindStarters, ListSlots, LookInSlot, WatchProcess
-from ...ownership.facts import SlotContents, Snapshot, Starter
+from ...ownership.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory, WatchProcess
+from ...ownership.facts import NoStartd, SlotContents, Snapshot, Starter
 from ...tasks import offload
 from ..host import Host
 
@@ -43,9 +45,14 @@ class RunFinder:
     async def watch(self, asked: WatchProcess) -> bool:
         return await exit_of(asked.pid)
 
-    async def list_slots(self, asked: ListSlots) -> Snapshot:
-        def ask() -> Snapshot:
-            slots = startd.slots(self._host.config.startd_address_file, asked.enforce_if)
+    async def list_slots(self, asked: ListSlots) -> Snapshot | NoStartd:
+        def ask() -> Snapshot | NoStartd:
+            try:
+                slots = startd.slots(self._host.config.startd_address_file, asked.enforce_if)
+            except TetherError:
+                if self.startd():
+                    raise
+                return NoStartd("the startd is not running")
             return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)])
 
         return await offload(ask)
@@ -81,18 +88,38 @@ class RunFinder:
             (p.pid for p in below if not starters.is_helper(p, process)), key=lambda p: (p.start, p.number)
         )
         uid = next(filter(None, (processes.real_uid(child.number) for child in children)), 0)
-        cgroup = self._job_cgroup(children[0], process.pid) if children else None
-        return Starter(process.pid, slot, secrets.token_hex(12), children, uid, cgroup)
+        found = Starter(process.pid, slot, secrets.token_hex(12), children, uid)
+        if not children:
+            return found
+        path, starters_own = self._host.cgroup_path(children[0].number), self._host.cgroup_path(process.pid.number)
+        cgroup = self._job_cgroup(path, starters_own)
+        elsewhere = not cgroup and path != starters_own
+        return replace(found, cgroup=cgroup, grant=grants.of(children[0], cgroup), elsewhere=elsewhere)
 
-    def _job_cgroup(self, child: Pid, starter: Pid) -> Cgroup | None:
-        """The one that HTCondor made, above any that the job has nested in it."""
-        base, path = self._host.jobs_cgroup(), self._host.cgroup_path(child.number)
-        if not cgroups.within(path, base) or cgroups.within(self._host.cgroup_path(starter.number), path):
+    def _job_cgroup(self, path: str, starters_own: str) -> Cgroup | None:
+        """The one that HTCondor or we have made, above any that the job has nested in it."""
+        base, top = self._host.jobs_cgroup(), cgroups.slot_above(path)
+        if not top and cgroups.within(path, base) and path != base:
+            top = f"{base}/{path[len(base) + 1 :].partition('/')[0]}"
+        if not top or cgroups.within(starters_own, top):
             return None
-        parts = path[len(base) + 1 :].split("/")
         with contextlib.suppress(FileNotFoundError):
-            return cgroups.at("/".join([base, *parts[: 2 if parts[0].endswith(".slice") else 1]])) if parts[0] else None
+            return cgroups.at("/".join([top, *path[len(top) :].split("/")[1:2]]) if top.endswith(".slice") else top)
         return None
+
+    def startd(self) -> Pid | None:
+        """Call it off the event loop."""
+        table = processes.everyone()
+        own = (p for p in table if p.name == "condor_startd" and p.parent == self._host.master and not p.dead)
+        return next((process.pid for process in own), None)
+
+    async def measure_memory(self, asked: MeasureMemory) -> tuple[int, int]:
+        def used(holding: Holding) -> int:
+            return (cgroups.memory_used(holding.cgroup) if holding.cgroup else 0) or 0
+
+        # The annex's lesser figure counts: memory that has moved between the two meanwhile must not count twice.
+        annex, slots = used(asked.annex), sum(map(used, asked.slots))
+        return slots, min(annex, used(asked.annex))
 
 
 def _possible_children(starter: Process) -> list[Process]:

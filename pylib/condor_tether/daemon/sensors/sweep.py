@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...client.wrapper import MARKER
+from ...client.channel import MARKER
 from ...condor import starters
 from ...handles import Holding, Pid
 from ...linux import cgroups, holdings, namespaces, peeking, processes, sshd
@@ -54,9 +54,12 @@ def sighting_of(host: Host, process: Process) -> Sighting:
     )
 
 
-def login_of(root: Process, user: str | int, connection: object) -> NewLogin:
-    in_logind = cgroups.name_of(root.pid.number).startswith("/user.slice/")
-    return NewLogin(root.pid, user, str(connection), sshd.own_session(root), in_logind)
+def login_of(host: Host, root: Process, user: str | int, connection: object) -> NewLogin:
+    scope = None
+    with contextlib.suppress(FileNotFoundError):
+        if host.tree and cgroups.name_of(root.pid.number).startswith("/user.slice/"):
+            scope = host.tree.of(root.pid.number)
+    return NewLogin(root.pid, user, str(connection), sshd.own_session(root), scope)
 
 
 class Sweeper:
@@ -159,7 +162,9 @@ class Sweeper:
                 new_starters = new_starters or process.pid not in asked.starters
             elif root := sshd.login_above(process):
                 if root.pid not in asked.logins and (connection := sshd.connection_of(root)):
-                    logins.append(replace(login_of(root, uid, connection), predates_us=self._predates_us(root)))
+                    logins.append(
+                        replace(login_of(self._host, root, uid, connection), predates_us=self._predates_us(root))
+                    )
             else:
                 candidates.append(process)
         marked = [p.pid.number for p in candidates if self._outsiders[p.pid.number].uid in asked.marked_uids]
@@ -187,7 +192,7 @@ class Sweeper:
     def _parent_in(self, process: Process) -> str:
         known = process.parent in self._members and process.parent in self._inside
         parent = next(processes.ancestors(process), None) if known else None
-        # The PAM helper is sshd's child, and is meant to stay outside.
+        # The pam_exec line's client is sshd's child, and is meant to stay outside.
         if parent and parent.pid.start == self._members[process.parent][0] and not sshd.is_privileged(parent):
             return self._inside[process.parent]
         return ""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from ...handles import Holding
 from ...linux import cgroups, holdings, processes
+from ...ownership import confinement
 from ...ownership.events import Measured, Observed
 from ...ownership.leases import HEARTBEAT
 from ...ownership.records import Annex, AnnexState, Attempt, Holder, Record, Report, Run
@@ -178,7 +179,7 @@ class UsageSampler:
         cgroup = annex.holding.cgroup
         kills = cgroups.figures(cgroup, "memory.events").get("oom_kill", 0) if cgroup and annex.limited else 0
         if kills > annex.usage.oom_kills:
-            limit = annex.limits.memory_mb if annex.limits else 0
+            limit = (confinement.whole(self._node.policy, annex).controls.memory_max or 0) >> 20
             notice = f"a process was killed on {self._host.name} for exceeding the job's {limit} MB there"
             self._feed(Measured(annex.id, {"oom_kills": kills, "notice": notice}, save=True))
             self._journal.note("oom", self._node.attempts[annex.attempt], count=kills, limit_mb=limit)
@@ -204,9 +205,9 @@ def _is_stopped(run: Run) -> bool:
 def _count_and_cost(holding: Holding) -> tuple[Holding, int, int, float]:
     """Memory is without the page cache. The cost is in CPU time: on a busy node, the time that passes says little."""
     began, holding = time.thread_time(), holdings.trace(holding)
-    charged = cgroups.figures(holding.cgroup, "memory.stat") if holding.cgroup and not holding.by_lineage else {}
-    if charged:
-        count, memory = len(holdings.numbers(holding)), charged["anon"] + charged["shmem"]
+    memory = cgroups.memory_used(holding.cgroup) if holding.cgroup and not holding.by_lineage else None
+    if memory is not None:
+        count = len(holdings.numbers(holding))
     else:
         members = holdings.members(holding)
         count, memory = len(members), sum(process.memory for process in members)

@@ -11,7 +11,7 @@ from ... import __version__, codec
 from ...client.channel import switched_off
 from ...condor import attributes
 from ...ownership.node import Node
-from ...ownership.records import AnnexState
+from ...ownership.records import Annex, AnnexState
 from ...peers.server import PeerServer
 from ..alarms import Alarms
 from ..host import Host
@@ -59,7 +59,8 @@ class Status:
             "alarms": [codec.encode(alarm) for alarm in self._alarms.current()],
             "runs": len(self._node.live_runs()),
             "attempts": sum(not attempt.ended for attempt in self._node.attempts.values()),
-            "annexes": sum(annex.state is not AnnexState.CLOSED for annex in self._node.annexes.values()),
+            "annexes": len(self._annexes()),
+            "guests": len(self._guests()),
             "suspects": len(self._node.suspects),
             "stalled": sum(a.stalled and self._node.leads(a) for a in self._node.attempts.values()),
             "ghosts": len(self._health.ghosts),
@@ -76,6 +77,12 @@ class Status:
                     break
             ads = self._ads()
         return {"version": ads["version"]} if ads["version"] == version else ads
+
+    def _annexes(self) -> list[Annex]:
+        return [annex for annex in self._node.annexes.values() if annex.state is not AnnexState.CLOSED]
+
+    def _guests(self) -> list[Annex]:
+        return [annex for annex in self._annexes() if not self._node.has_slots(self._node.attempts[annex.attempt])]
 
     def _outline(self) -> object:
         """Cheap to make, and changes with all but the figures."""
@@ -99,6 +106,8 @@ class Status:
                 "TetherMode": self._host.settings.mode,
                 "TetherHealthy": not problem,
                 "TetherProblem": problem[:300],
+                "TetherAnnexes": len(self._annexes()),
+                "TetherGuests": len(self._guests()),
                 "TetherSuspects": len(self._node.suspects),
                 "TetherWithheldSlots": ",".join(map(str, self._node.withheld())),
             }

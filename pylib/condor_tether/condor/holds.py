@@ -1,0 +1,93 @@
+"""Have a starter hold its job, as it does by itself when it cannot execute one. Only the enforcer calls `hold`.
+
+No tool and no binding sends that command, which the startd uses for WANT_HOLD, and no other way gives a hold its code.
+So a process of its own sends it through the starter's own copy of HTCondor's library, which also authenticates.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from .. import codec
+from ..errors import TetherError
+from ..handles import Pid
+from ..linux import processes
+from . import tools
+
+SECONDS = 10
+_HOLD_JOB, _FAILED_TO_CREATE_PROCESS = 1500, 6
+_ANY_DAEMON, _TCP = 1, 3
+
+
+def reason(command: list[str], errno: int, script: str) -> str:
+    """In the starter's own words. `script` is how the program's file begins."""
+    arguments = f" with arguments {' '.join(command[1:])}" if command[1:] else ""
+    interpreter = script.partition("\n")[0][2:].strip() if script.startswith("#!") else ""
+    cause = f"invalid interpreter ({interpreter}) specified on first line of script " if interpreter else ""
+    return f"Failed to execute '{command[0]}'{arguments}: {cause}(errno={errno}: '{os.strerror(errno)}')"
+
+
+def hold(starter: Pid, text: str, errno: int) -> None:
+    """Raises TetherError or OSError."""
+    libraries = re.findall(rb"/\S*/libcondor_utils\S*", processes.read(f"/proc/{starter.number}/maps"))
+    endpoint = _endpoint(starter.number)
+    if not (libraries and endpoint and processes.alive(starter)):
+        raise TetherError("the starter's command port cannot be found")
+    order = {"library": os.fsdecode(libraries[0]), "endpoint": endpoint, "reason": text, "errno": errno}
+    tools.apart(__name__, order, 2 * SECONDS)
+
+
+def _endpoint(number: int) -> str:
+    """Its name at the shared port, or else its own port. The startd learns these only seconds after the job's start."""
+    try:
+        process = psutil.Process(number)
+        sockets = sorted((getattr(process, "net_connections", None) or process.connections)("all"))
+    except psutil.Error:
+        return ""
+    names = (end.laddr.rpartition("/")[2] for end in sockets if isinstance(end.laddr, str) and "/" in end.laddr)
+    ports = (str(end.laddr[1]) for end in sockets if end.status == psutil.CONN_LISTEN)
+    return next(names, "") or next(ports, "")
+
+
+def _send(library: str, endpoint: str, text: str, errno: int) -> None:
+    condor = ctypes.CDLL(library)
+    pointer = ctypes.c_void_p
+
+    def call(symbol: str, *arguments: Any, result: Any = ctypes.c_int) -> Any:
+        function = getattr(condor, symbol)
+        function.restype = result
+        return function(*arguments)
+
+    call("_Z6configv")
+    startd = Path(tools.run("condor_config_val", "STARTD_ADDRESS_FILE").strip()).read_text()
+    host, port = re.findall(r"<([^?>]*):([0-9]+)", startd)[0]
+    address = f"<{host}:{endpoint}>" if endpoint.isdigit() else f"<{host}:{port}?sock={endpoint}&noUDP>"
+    daemon = ctypes.create_string_buffer(1 << 16)  # far more than the object takes
+    call("_ZN6DaemonC1E8daemon_tPKcS2_", daemon, _ANY_DAEMON, address.encode(), None)
+    # Its timeout has become a time_t.
+    names = [f"_ZN6Daemon12startCommandEiN6Stream11stream_typeE{kind}P11CondorErrorPKcbS5_b" for kind in "il"]
+    start = next((name for name in names if hasattr(condor, name)), names[0])
+    options = ctypes.c_long(SECONDS), None, None, False, None, True
+    stream, reply = pointer(call(start, daemon, _HOLD_JOB, _TCP, *options, result=pointer)), ctypes.c_int()
+    sent = (
+        stream.value
+        and call("_ZN6Stream3putEPKc", stream, os.fsencode(text))
+        and all(call("_ZN6Stream3putEi", stream, number) for number in (_FAILED_TO_CREATE_PROCESS, errno, 0))
+        and call("_ZN8ReliSock14end_of_messageEv", stream)
+    )
+    if not (sent and call("_ZN6Stream3getERi", stream, ctypes.byref(reply)) and reply.value == 1):
+        sys.exit(f"the starter at {address} did not take the command")
+
+
+if __name__ == "__main__":
+    order = codec.loads(sys.stdin.read())
+    _send(order["library"], order["endpoint"], order["reason"], order["errno"])
+    print("{}", flush=True)
+    os._exit(0)  # the library's destructors expect a daemon's set-up

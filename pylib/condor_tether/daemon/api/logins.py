@@ -1,0 +1,67 @@
+"""Answer PAM: the module, and the client behind the pam_exec line."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ...client.channel import MARKER
+from ...condor import starter_config
+from ...errors import TetherError
+from ...linux import processes, sockets, sshd
+from ...linux.processes import Process
+from ...linux.sockets import Connection
+from ...ownership import events
+from ...ownership.facts import Admission
+from ...tasks import offload
+from ..driver import Driver
+from ..host import Host
+from ..sensors.logins import LoginTracer
+from ..sensors.sweep import login_of
+from .lines import plain
+from .server import Handler, Request
+
+
+class LoginRequests:
+    def __init__(self, host: Host, driver: Driver, tracer: LoginTracer) -> None:
+        self._host, self._driver, self._tracer = host, driver, tracer
+        self.handlers: dict[str, Handler] = {"session": self._session, "login": self._login}
+
+    async def _session(self, request: Request) -> dict[str, Any]:
+        admission = await self._announce(request, request.caller, can_refuse=True)
+        if admission.refusal:
+            return {"refuse": plain(f"condor-tether: login refused: {admission.refusal}.")}
+        variables = starter_config.variables(self._host.config.starter, admission.cpus, admission.gpus)
+        variables.update({MARKER: admission.marker} if admission.marker else {})
+        return {
+            "set": [plain(f"{name}={value}") for name, value in variables.items()],
+            "mount": [f"{target} {source}" for target, source in admission.folders.items()],
+        }
+
+    async def _login(self, request: Request) -> dict[str, Any]:
+        await self._announce(request, next(processes.ancestors(request.caller), None), can_refuse=False)
+        return {}
+
+    async def _announce(self, request: Request, root: Process | None, can_refuse: bool) -> Admission:
+        """Hold a login up until it is placed."""
+        if not (request.uid == 0 and root and sshd.is_privileged(root)):
+            raise TetherError("only the system's sshd can announce a login")
+        if not (connection := _claimed(request, root) or await offload(sshd.connection_of, root)):
+            return Admission()
+        login, silent = (
+            login_of(self._host, root, request["user"], connection),
+            self._tracer.failed_lately(connection.client),
+        )
+        admission: Admission = await self._driver.call(
+            lambda ticket: events.LoginOpened(ticket, login, silent, can_refuse), request.is_waiting
+        )
+        return admission
+
+
+def _claimed(request: Request, root: Process) -> Connection | None:
+    """SSH_CONNECTION, if that sshd holds it. A user's own file can set it on some PAM stacks."""
+    with contextlib.suppress(ValueError):
+        connection = Connection.parse(request["connection"])
+        socket = sockets.server_end(connection)
+        return connection if socket and sockets.held_by(socket, root.pid.number) else None
+    return None

@@ -1,0 +1,112 @@
+"""When an annex ends though its job goes on: the job has lost its slots on this node, or root says so."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from . import annexes, runs
+from .events import EndJob
+from .facts import Slot, Snapshot, Unknown
+from .node import Node
+from .records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10
+
+
+@dataclass(eq=False)
+class Order:
+    """Root's `condor-tether end --job`. The reply is "" once it is carried out, or else why it was not."""
+
+    given: EndJob
+    evicted: list[Annex] | None = None
+
+
+def vacated(node: Node, attempt: Attempt) -> list[Run]:
+    """Its slots here that have no starter any more, and that HTCondor may therefore take back."""
+    if attempt.ended or not attempt.job.parallel:
+        return []
+    return [run for run in node.runs_of(attempt) if run.starter_gone and not run.slot_lost]
+
+
+def watch_slots(node: Node, attempt: Attempt) -> None:
+    if not (empty := vacated(node, attempt)):
+        return
+    latest = max(run.ended_at for run in empty)
+    attempt.slots_since = max(attempt.slots_since, latest)
+    if look(node, attempt, [attempt], attempt.slots_since):
+        attempt.slots_since = node.now + min(max((node.now - latest) / 4, FIRST_PAUSE), LONGEST_PAUSE)
+        node.before(attempt.slots_since, attempt)
+
+
+def look(node: Node, subject: object, attempts: list[Attempt], since: float) -> Snapshot | Unknown | None:
+    if isinstance(told := runs.slots(node, subject, since), Snapshot):
+        for attempt in attempts:
+            # The answer describes the slots as they were at some time after `since`.
+            empty = [run for run in vacated(node, attempt) if run.ended_at <= since]
+            for run, why in [(run, _why_lost(run, attempt, empty, told.slots)) for run in empty]:
+                if why:
+                    _lose(node, attempt, run, why)
+    return told
+
+
+def _why_lost(run: Run, attempt: Attempt, empty: list[Run], slots: list[Slot]) -> str:
+    """A claim that has merely run out is no loss: HTCondor ends an idle one after CLAIM_WORKLIFE, in a healthy job."""
+    by_name = {slot.name: slot for slot in slots}
+
+    def is_kept(slot: Slot | None) -> bool:
+        return bool(slot and slot.claimed and (not slot.job or slot.job.key == attempt.job.key))
+
+    own = by_name.get(run.slot_name)
+    parent = next((slot for slot in slots if slot.partitionable and slot.id == run.slot_id), None)
+    if is_kept(own) or not (place := parent or own):
+        return ""
+    if place.draining:
+        return "drained"
+    if not parent:
+        return "reused" if place.job else ""
+    returned = [other for other in empty if other.slot_id == parent.id and not is_kept(by_name.get(other.slot_name))]
+    free_gpus = set(parent.gpus.uuids if parent.gpus else ())
+    still_free = (
+        sum(other.limits.cpus for other in returned) <= parent.limits.cpus
+        and sum(other.limits.memory_mb for other in returned) <= parent.limits.memory_mb
+        and free_gpus.issuperset(run.gpus.uuids if run.gpus else ())
+    )
+    return "" if still_free else "reused"
+
+
+def lose_all(node: Node, why: str) -> None:
+    for attempt in node.attempts.values():
+        for run in vacated(node, attempt):
+            _lose(node, attempt, run, why)
+
+
+def _lose(node: Node, attempt: Attempt, run: Run, why: str) -> None:
+    """While the job keeps one slot here, nobody can tell which ranks were the lost one's. They share what is left."""
+    run.slot_lost = True
+    node.save(run)
+    node.note("slot-lost", attempt, slot=run.slot_name, reason=why, evidence=EVICTIONS[why])
+    for annex in node.annexes_of(attempt):
+        node.touch(annex)
+        if not node.has_slots(attempt):
+            _evict(node, annex, why)
+
+
+def _evict(node: Node, annex: Annex, why: str) -> bool:
+    if annex.state is AnnexState.CLOSED or (annex.evicted and why != BY_ROOT):
+        return False
+    annex.evicted = why
+    node.save(annex)
+    return True
+
+
+def advance(node: Node, order: Order) -> None:
+    if order.evicted is None:
+        own = [annex for annex in node.annexes.values() if annex.attempt in order.given.attempts]
+        order.evicted = [annex for annex in own if _evict(node, annex, BY_ROOT)]
+    if any(annex.state is AnnexState.UNKILLABLE for annex in order.evicted):
+        node.reply(order.given.ticket, "some processes cannot be killed")
+    elif any(annex.evicted for annex in order.evicted):
+        node.wait(order)
+    else:
+        objections = (node.policy.objection(annexes.proof_of(node, order, annex, BY_ROOT)) for annex in order.evicted)
+        node.reply(order.given.ticket, next((why for why in objections if why and isinstance(why, str)), ""))

@@ -1,0 +1,230 @@
+"""A rank over ssh gets what its slot has. The GPUs are stand-in device nodes, which HTCondor takes for real ones."""
+
+import json
+
+import pytest
+
+from harness import in_parallel, wait_for
+from scenes import (
+    UNTIL_TOLD,
+    configure,
+    journal,
+    new_tag,
+    report,
+    sleepers,
+    start_daemon,
+    stays,
+    stop_daemon,
+    stopped,
+    tell,
+    until,
+    wait_census,
+    wait_event,
+)
+
+UUIDS = [f"{digit * 8}-0000-0000-0000-000000000000" for digit in "ab"]
+MAKE_GPUS = "mount -t tmpfs none /proc/driver; mknod -m 666 /dev/nvidiactl c 195 255; " + "".join(
+    f"mknod -m 666 /dev/nvidia{minor} c 195 {minor}; mkdir -p /proc/driver/nvidia/gpus/{minor}; "
+    f"printf 'Model: x\\nGPU UUID: \\t GPU-{uuid}\\nDevice Minor: \\t {minor}\\n' "
+    f">/proc/driver/nvidia/gpus/{minor}/information; "
+    for minor, uuid in enumerate(UUIDS)
+)
+INVENTORY = "".join(
+    [
+        '#!/bin/sh\ncat <<E\nDetectedGPUs="GPU-aaaaaaaa, GPU-bbbbbbbb"\n',
+        *(f'GPU_{uuid[:8]}=[ id="GPU-{uuid[:8]}"; DeviceUuid="{uuid}"; ]\n' for uuid in UUIDS),
+        "E\n",
+    ]
+)
+GPU_NODE = """use feature:GPUs
+MACHINE_RESOURCE_INVENTORY_GPUs = /usr/local/bin/gpu-inventory
+STARTD_CRON_JOBLIST =
+NUM_CPUS = 2
+ASSIGN_CPU_AFFINITY = true
+"""
+TWO_SLOTS = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = cpus=1, gpus=1\n"
+# Usage: look NAME. A device that is not hidden fails with ENXIO, for want of a driver.
+LOOK = """#!/usr/bin/python3
+import errno, json, os, re, sys
+def is_open(minor):
+    try:
+        os.open(f"/dev/nvidia{minor}", os.O_RDONLY)
+    except OSError as error:
+        return error.errno == errno.ENXIO
+seen = {
+    "gpus": [minor for minor in (0, 1) if is_open(minor)],
+    "cpus": sorted(os.sched_getaffinity(0)),
+    "oom": int(open("/proc/self/oom_score_adj").read()),
+    "variables": {k: v for k, v in os.environ.items() if re.search("GPU|VISIBLE|^OMP_|^MKL_|GOMAXPROCS", k)},
+}
+open(sys.argv[1] + ".new", "w").write(json.dumps(seen))
+os.rename(sys.argv[1] + ".new", sys.argv[1])
+"""
+HOLD_STARTER = "until [ -e /home/alice/go ] || [ $(id -un) != alice ]; do sleep 0.1; done"
+
+
+@pytest.fixture
+def gpu_node(tethered):
+    """n1 and n2 have two slots, each with one CPU and one GPU. Bob's job has one of n2's."""
+    pool = tethered
+
+    def equip(host):
+        host.run(MAKE_GPUS)
+        host.write("/usr/local/bin/gpu-inventory", INVENTORY, 0o755)
+        host.write("/usr/local/bin/look", LOOK, 0o755)
+        host.write("/etc/condor/config.d/40-gpus.conf", GPU_NODE + ("" if pool.site else TWO_SLOTS))
+        host.restart_condor()
+
+    def restore(host):
+        host.run("rm /etc/condor/config.d/40-gpus.conf /dev/nvidia*; umount /proc/driver")
+        host.restart_condor()
+
+    in_parallel(equip, [pool.n1, pool.n2])
+    bobs = pool.submit(f"look bob\n{UNTIL_TOLD}", user="bob", on="n2", request_gpus=1)
+    yield pool, seen(bobs, "bob")
+    pool.reset()
+    in_parallel(restore, [pool.n1, pool.n2])
+
+
+def seen(job, name):
+    return json.loads(job.wait_file(name))
+
+
+def two_nodes(pool, on_n1, on_n2):
+    script = f'cd $(dirname $0); [ "$_CONDOR_PROCNO" = 0 ] || {{ {on_n2}; exit; }}\n{on_n1}\n{UNTIL_TOLD}'
+    return pool.submit(script, nodes=["n1", "n2"], request_gpus=1)
+
+
+def test_a_rank_has_what_its_slot_has_until_the_switch_lifts_it(gpu_node):
+    (pool, bobs), tag = gpu_node, new_tag()
+    steps = [
+        until("slot"),
+        "ssh n2 look $PWD/login",
+        "mpirun.openmpi --host n2 --bind-to none -np 1 look $PWD/openmpi",
+        "CUDA_VISIBLE_DEVICES=0 mpiexec.mpich -launcher ssh -hosts n2 -np 1 look $PWD/mpich",
+        until("exited"),
+        f'ssh n2 "cd $PWD; look late; sleep {tag} & {until("off")}; look lifted; {until("on")}; look again"',
+    ]
+    job = two_nodes(pool, "\n".join(steps), f"look slot; {until('exit')}")
+    slot = seen(job, "slot")
+    assert (len(slot["gpus"]), len(slot["cpus"]), slot["oom"]) == (1, 1, 800)
+    assert slot["gpus"] != bobs["gpus"]
+    assert {"CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"} <= slot["variables"].keys()
+    assert seen(job, "login") == seen(job, "openmpi") == slot
+    # MPICH brings node 0's variables along, so only the filter keeps its rank off bob's GPU.
+    assert {**seen(job, "mpich"), "variables": 0} == {**slot, "variables": 0}
+    assert seen(job, "mpich")["variables"]["CUDA_VISIBLE_DEVICES"] == "0"
+
+    tell(job, "exit")
+    wait_for(lambda: len(pool.n2.condor_pids("condor_starter")) == 1, "the script on n2 to exit")
+    tell(job, "exited")
+    assert seen(job, "late") == slot
+    wait_census(pool, tag, {"n2": 1})
+    (rank,), uuid = sleepers(pool.n2, tag), f"GPU-{UUIDS[slot['gpus'][0]]}"
+    shown = report(pool.n2, f"why {rank.pid}")["confinement"]
+    assert (shown["gpus"], shown["cpus"], shown["oom_score"]) == ([uuid], slot["cpus"], 800)
+    for command in ("ps", f"why {rank.pid}"):
+        assert f"confined to {uuid}; CPU {slot['cpus'][0]}" in pool.n2.run(f"condor-tether {command}").stdout
+
+    pool.n2.run("su alice -c 'look ~/free'")
+    free = {**json.loads(pool.read_home("/home/alice/free")), "variables": slot["variables"]}
+    assert (free["gpus"], free["oom"]) == ([0, 1], 0)
+    pool.n2.run("condor-tether off")
+    tell(job, "off")
+    assert seen(job, "lifted") == free
+    pool.n2.run("condor-tether on")
+    wait_for(lambda: report(pool.n2, f"why {rank.pid}")["confinement"]["gpus"], "the confinement to return")
+    tell(job, "on")
+    assert seen(job, "again") == slot
+
+    # A person is not confined, a guest has no GPU, and a login to the job's own slot is like that slot.
+    pool.n1.run("ssh n2 look person", user="alice")
+    assert json.loads(pool.read_home("/home/alice/person")) == {**free, "variables": {}}
+    assert seen(pool.submit("ssh n2 look $PWD/guest", on="n3"), "guest") == {**free, "gpus": [], "variables": {}}
+    job.remove()
+    own = pool.submit("look slot; ssh n2 look $PWD/login", on="n2", request_gpus=1)
+    assert seen(own, "login") == seen(own, "slot")
+
+    configure([pool.n2], "TETHER_CONFINE = none")
+    assert seen(pool.submit("ssh n2 look $PWD/guest", on="n3"), "guest") == {**free, "variables": {}}
+
+
+def login_before_the_starter(pool):
+    """The site's hooks hold n2's job back, so the wrapper has not run there when the login comes."""
+    pool.n2.write("/usr/local/bin/slow-hook", f"#!/bin/sh\ncat >/dev/null; {HOLD_STARTER}\n", 0o755)
+    hook = "STARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_PREPARE_JOB = /usr/local/bin/slow-hook\n"
+    configure([pool.n2], hook + "SITE_HOOK_PREPARE_JOB_BEFORE_TRANSFER = /usr/local/bin/slow-hook")
+    pool.n2.run("rm -f /home/alice/go")
+    job = two_nodes(pool, f'ssh n2 "cd $PWD; look early; {until("slot")}; look later"', f"look slot; {UNTIL_TOLD}")
+    early = seen(job, "early")
+    pool.n2.run("touch /home/alice/go")
+    slot = seen(job, "slot")
+    # Which CPUs the slot has shows only once its job has started.
+    assert {**early, "cpus": 0} == {**slot, "cpus": 0}
+    assert len(slot["gpus"]) == len(slot["cpus"]) == 1
+    assert seen(job, "later") == slot
+    assert not journal(pool.n2, job, "unconfined")
+
+
+@pytest.mark.suites("forky")  # on 23.9 a prepare hook costs the slot its cgroup
+def test_a_login_that_comes_before_the_starter_is_confined(gpu_node):
+    login_before_the_starter(gpu_node[0])
+
+
+@pytest.mark.on_site
+@pytest.mark.suites("forky")
+def test_a_login_that_comes_before_the_starter_is_confined_on_a_partitionable_slot(gpu_node):
+    login_before_the_starter(gpu_node[0])
+
+
+@pytest.mark.usually_on("trixie")
+def test_where_the_slots_cannot_be_found_nothing_is_confined_and_the_journal_says_so(tethered):
+    pool, tag = tethered, new_tag()
+    login = f"ssh n2 'echo ${{OMP_NUM_THREADS-none}} $(</proc/self/oom_score_adj) >'$PWD/seen'; sleep {tag}'"
+    stop_daemon(pool.n2)
+    job = pool.submit(f'[ "$_CONDOR_PROCNO" = 0 ] || exec touch exited\n{until("go")}\n{login}', nodes=["n1", "n2"])
+    job.wait_file("exited")
+    with stopped(pool.n2, min(pool.n2.condor_pids("condor_startd"))):
+        start_daemon(pool.n2)
+        tell(job, "go")
+        wait_census(pool, tag, {"n2": 1})
+        assert job.read("seen") == "none 0\n"
+        assert "cannot be found" in wait_event(pool.n2, job, "unconfined")["evidence"]
+        assert "not confined, since" in pool.n2.run("condor-tether ps").stdout
+    wait_for(lambda: pool.n2.read(f"/proc/{sleepers(pool.n2, tag)[0].pid}/oom_score_adj") == "800\n", "confinement")
+
+
+@pytest.mark.usually_on("forky")
+def test_a_jobs_logins_share_folders_that_nobody_else_sees_and_that_go_with_the_job(tethered):
+    pool, files = tethered, "/tmp/mine /var/tmp/mine /dev/shm/mine"
+    configure([pool.n2], "TETHER_CONFINE = tmp")
+    pool.n2.run("touch /tmp/kept; chown alice /tmp/kept")
+    write = f"ssh n2 'touch {files}; ln -s /home/alice /tmp/link'"
+    job = pool.submit(f"{write}; ssh n2 ls {files} /tmp/kept >seen; touch done\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("done")
+    assert sorted(job.read("seen").split()) == sorted(files.split())
+    other = pool.submit(f"ssh n2 ls {files}", on="n3")
+    assert (other.wait_done()["ExitCode"], other.output()) == (2, "")
+    assert pool.n1.run(f"ssh n2 ls {files} /tmp/kept", user="alice", check=False).stdout == "/tmp/kept\n"
+    find = "find /tmp /var/tmp /dev/shm -name mine -o -name 'condor-tether-*'"
+    assert pool.n2.run(find, check=False).stdout.count("/mine") == 3
+    tell(job)
+    wait_for(lambda: not pool.n2.run(find, check=False).stdout, "the folders to go")
+    pool.n2.run(f"rm /tmp/kept; test -e {job.dir}/job")
+
+
+@pytest.mark.usually_on("trixie")
+def test_what_a_rank_hands_to_at_is_claimed_unless_its_user_has_logged_in_there(tethered):
+    pool, tag, hers = tethered, new_tag(), new_tag()
+    pool.each("pgrep -x atd || atd")
+    configure([pool.n2, pool.n3], "TETHER_SWEEP_INTERVAL = 1")
+    at = f"echo exec sleep {tag} | at now"
+    ranks = f"ssh n2 '{at}'\nmpiexec.mpich -launcher ssh -hosts n2 -np 1 sh -c '{at}'"
+    job = pool.submit(f"{ranks}\nssh n3 'export -p' >job.env; touch ready\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    pool.head.run(f"ssh n3 '. {job.dir}/job.env; echo exec sleep {hers} | at now'", user="alice")
+    wait_census(pool, tag, {"n2": 2})
+    wait_event(pool.n3, job, "suspect")
+    tell(job)
+    wait_census(pool, tag, {})
+    stays(pool, hers, {"n3": 1})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import runpy
 from pathlib import Path
 
-from setuptools import Distribution, setup
+from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 try:
@@ -13,10 +13,12 @@ try:
 except ImportError:  # before setuptools 70.1
     from wheel.bdist_wheel import bdist_wheel
 
+BUILDER = "packaging/programs.py"
+
 
 class BuildPrograms(build_ext):
     def run(self) -> None:
-        runpy.run_path("packaging/programs.py")["main"](Path(self.build_lib, "condor_tether/hooks"))
+        runpy.run_path(BUILDER)["main"](Path(self.build_lib, "condor_tether/hooks"))
 
 
 class PlatformWheel(bdist_wheel):
@@ -25,9 +27,8 @@ class PlatformWheel(bdist_wheel):
         return "py3", "none", super().get_tag()[2]
 
 
-class WithPrograms(Distribution):
-    def has_ext_modules(self) -> bool:
-        return True
-
-
-setup(distclass=WithPrograms, cmdclass={"build_ext": BuildPrograms, "bdist_wheel": PlatformWheel})
+setup(
+    # Only a declared extension makes EL9's setuptools put the package among the platform's own.
+    ext_modules=[Extension("programs", sources=[BUILDER])],
+    cmdclass={"build_ext": BuildPrograms, "bdist_wheel": PlatformWheel},
+)

@@ -29,6 +29,6 @@ class PlatformWheel(bdist_wheel):
 
 setup(
     # Only a declared extension makes EL9's setuptools put the package among the platform's own.
-    ext_modules=[Extension("programs", sources=[BUILDER])],
+    ext_modules=[Extension("condor_tether.hooks.programs", sources=[BUILDER])],
     cmdclass={"build_ext": BuildPrograms, "bdist_wheel": PlatformWheel},
 )

@@ -156,12 +156,19 @@ def test_it_never_chains_itself(built, daemon):
     assert (output(built), len(daemon.requests)) == ("run=abc site=", 1)
 
 
+def test_a_missing_site_wrapper_is_told_to_the_starter_by_its_error_file(built, daemon):
+    Path("scratch").mkdir(mode=0o700)
+    daemon.answer(b"run abc\nchain ./missing\nend\n")
+    assert start(built, ["/bin/true"], _CONDOR_WRAPPER_ERROR_FILE="scratch/error").returncode == 127
+    assert "./missing" in Path("scratch/error").read_text()
+    assert Path("scratch").stat().st_mode & 0o777 == 0o711
+
+
 @pytest.mark.parametrize(
     ("chain", "program", "status", "error", "culprit"),
     [
         ("", "./missing", 127, errno.ENOENT, "job"),
         ("", "/dev/null", 126, errno.EACCES, "job"),
-        ("./missing", "/bin/true", 127, errno.ENOENT, "node"),
         ("./no-interpreter", "/bin/true", 127, errno.ENOENT, "site"),
     ],
 )

@@ -80,13 +80,13 @@ def drain(pool, host):
 
 
 @pytest.fixture
-def undrain(pool):
+def undrain(installed):
     yield
-    pool.head.run(f"condor_drain -cancel {pool.n2.fqdn}", check=False)
+    installed.head.run(f"condor_drain -cancel {installed.n2.fqdn}", check=False)
 
 
 @pytest.mark.on_site
-@pytest.mark.suites("forky")  # 23.9 ends the whole job
+@pytest.mark.usually_on("forky")
 @pytest.mark.usefixtures("undrain")
 def test_f17_a_drain_ends_the_ranks_on_that_node_alone(outcome, bystander):
     pool = outcome.pool
@@ -114,10 +114,10 @@ def ranks_outlive_their_claim_until_it_is_reused(pool, **whole_node):
     tell(job, "exit")
     wait_for(lambda: {state for _, state, *_ in pool.n2.slots()} == {"Unclaimed"}, "the claim to end")
     stays(pool, tag, {"n2": 1}, 2)
-    bobs = pool.submit(f"ls {job.dir}/saved.n2; sleep 2", user="bob", on="n2", requirements=slot, **whole_node)
-    bobs.wait_running()
-    wait_census(pool, tag, {})
-    assert wait_for(lambda: bobs.output() + bobs.error(), "bob's job") == f"{job.dir}/saved.n2\n"
+    bobs = pool.submit("touch started", user="bob", on="n2", requirements=slot, **whole_node)
+    bobs.wait_file("started")
+    stays(pool, tag, {}, 0)
+    assert (job.path / "saved.n2").stat().st_mtime <= (bobs.path / "started").stat().st_mtime
     assert (job.ad()["JobStatus"], journal(pool.n2, job, "slot-lost")[0]["reason"]) == (2, "reused")
 
 
@@ -147,7 +147,7 @@ def test_a_guest_on_a_drained_node_shows_can_be_ended_and_is_not_followed_by_oth
     assert (row["runs"], row["annexes"], row["guests"]) == (0, 2, 2)
     refused = pool.submit("ssh n2 true", on="n1")
     assert refused.wait_done()["ExitCode"] != 0
-    assert "takes no guests while it is draining or drained" in refused.error()
+    assert "takes no guests while it is draining or drained" in refused.output()
 
     end = f"condor-tether end --job {job.id}"
     assert n2.run(f"{end} --yes", user="alice", check=False).returncode != 0
@@ -162,7 +162,7 @@ def test_a_guest_on_a_drained_node_shows_can_be_ended_and_is_not_followed_by_oth
     wait_for(lambda: not n2.condor_pids("condor_startd"), "the startd to stop")
     refused = pool.submit("ssh n2 true", on="n1")
     refused.wait_done()
-    assert "while its startd is down" in refused.error()
+    assert "while its startd is down" in refused.output()
     n2.run("condor_on -daemon STARTD")
     n2.wait_condor()
     tell(job, "again")

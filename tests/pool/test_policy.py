@@ -109,8 +109,7 @@ def test_guests_deny_refuses_only_a_job_with_no_slot_here(tethered):
     configure([pool.n2, pool.n3], "TETHER_GUESTS = deny")
     job = pool.submit(f"{ON_NODE_0}ssh n2 hostname -s; ssh n3 hostname -s", nodes=["n1", "n2"])
     job.wait_done()
-    assert job.output() == "n2\n"
-    assert f"login refused: job {job.id} has no slot on n3.pool.test" in job.error()
+    assert job.output().startswith(f"n2\ncondor-tether: login refused: job {job.id} has no slot on n3.pool.test")
     assert pool.n1.run("ssh n3 whoami", user="alice").stdout == "alice\n"
 
 

@@ -75,9 +75,9 @@ EXECUTING, RESIZED = "001", "006"
 def result(job):
     def settled():
         ad = job.ad()
-        return (ad["JobStatus"] in (4, 5) or ad.get("NumShadowStarts", 0) > 1) and ad
+        return (ad["JobStatus"] in (4, 5) or ad.get("NumShadowStarts", 0) > (ad["JobStatus"] != 1)) and ad
 
-    ad = wait_for(settled, f"{job} to end, be held or start again", 60)
+    ad = wait_for(settled, f"{job} to end, be held or go back to idle", 60)
     if ad["JobStatus"] not in (4, 5):
         job.remove()
         return "back to idle"
@@ -99,7 +99,11 @@ def play(pool, faults, jobs=JOBS):
     in_parallel(lambda name: configure([pool.host(name)], faults[name]), [*faults])
     submitted = {name: pool.submit(script, on="n1", **commands) for name, (script, commands) in jobs.items()}
     submitted.update({text: pool.submit("true", on=name) for name, text in faults.items() if name != "n1"})
-    return dict(zip(submitted, in_parallel(result, [*submitted.values()])))
+    found = dict(zip(submitted, in_parallel(result, [*submitted.values()])))
+    # A starter that could not start its job may linger for half a minute.
+    pool.head.run("condor_rm -all; condor_rm -all -forcex", check=False)
+    pool.each("pkill -KILL -x condor_starter", check=False)
+    return found
 
 
 def furnish(host):
@@ -129,5 +133,5 @@ def test_every_job_has_the_outcome_that_it_has_on_stock(stock):
 @pytest.mark.usually_on("forky")
 def test_a_job_that_cannot_start_is_held_on_a_sites_pool(site):
     script, commands = JOBS["a missing executable"]
-    configure([site.n1], "USER_JOB_WRAPPER =")
+    configure([site.n1], "USER_JOB_WRAPPER =\nUSE_PID_NAMESPACES = false")
     assert result(site.submit(script, on="n1", **commands))["HoldReasonCode"] == 6

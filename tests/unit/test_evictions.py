@@ -35,6 +35,7 @@ def after_the_scripts_exit(slots, policy=ENFORCE):
     [
         ([replace(PARENT, limits=Limits(), gpus=Gpus()), OWN], False),
         ([replace(PARENT, limits=Limits(), draining=True), OWN], False),
+        ([replace(PARENT, limits=Limits()), replace(OWN, claimed=False)], False),
         ([PARENT], False),
         ([PARENT, OTHERS], False),
         (Unknown("timeout"), False),
@@ -44,7 +45,7 @@ def after_the_scripts_exit(slots, policy=ENFORCE):
         ([replace(PARENT, limits=Limits(99, 2)), OTHERS], True),
         ([replace(PARENT, gpus=Gpus()), OTHERS], True),
     ],
-    ids=["claimed", "retiring", "unused", "room for both", "silent", "no startd", "drained", "cpus", "memory", "gpu"],
+    ids=["claimed", "retiring", "going", "unused", "room", "silent", "no startd", "drained", "cpu", "mb", "gpu"],
 )
 def test_ranks_end_only_when_what_their_slot_had_is_drained_or_given_away(slots, lost):
     rig, annex = after_the_scripts_exit(slots)

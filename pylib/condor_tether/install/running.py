@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from ..client.channel import exchange
+from ..daemon import keeper
 from ..errors import TetherError
 from ..linux import peeking
 from . import condor_config
@@ -118,6 +119,14 @@ def stop(daemon: psutil.Process) -> None:
             daemon.send_signal(number)
             if wait_until(lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE, 10):
                 return
+
+
+def stop_for_good(daemon: psutil.Process) -> None:
+    """Its keeper would start it again, until the master gets round to stopping that."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if keeper.KEPT in daemon.cmdline() and (above := daemon.parent()) and above.pid > 1:
+            above.terminate()
+    stop(daemon)
 
 
 def log(name: str) -> str:

@@ -50,7 +50,7 @@ def carry_out(edits: list[Edit]) -> int:
         running.reconfigure()
         running.wait_for_startd()
     if daemon:
-        running.stop(daemon)
+        running.stop_for_good(daemon)
         release_all()  # what it froze or limited in its last moments
     left = sum(starter.is_running() for starter in starters)
     libexec.remove(libexec.LOCAL, starters_live=bool(left))

@@ -144,7 +144,7 @@ def proof_of(node: Node, subject: object, annex: Annex, evicted: str) -> Proof:
 def mark(node: Node, annex: Annex, brought: list[str], age: float) -> str:
     """Returns its own marker. MPICH copies the first node's environment over a login's, so those markers count too."""
     own = f"{annex.id}@{node.name}"
-    annex.markers = list(dict.fromkeys([own, *annex.markers, *brought]))[:MOST_MARKERS]
+    annex.markers = list(dict.fromkeys([own, *annex.markers, *filter(None, brought)]))[:MOST_MARKERS]
     annex.marked_since = min(annex.marked_since, node.now - age)
     last_visit = max(node.visits.get(uid, -LONG_AGO) for uid in (0, annex.uid))
     annex.visited = annex.visited or last_visit >= annex.marked_since

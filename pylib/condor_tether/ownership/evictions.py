@@ -10,7 +10,7 @@ from .facts import Slot, Snapshot, Unknown
 from .node import Node
 from .records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 10
+FIRST_PAUSE, LONGEST_PAUSE = 1, 10
 
 
 @dataclass(eq=False)
@@ -34,7 +34,9 @@ def watch_slots(node: Node, attempt: Attempt) -> None:
     latest = max(run.ended_at for run in empty)
     attempt.slots_since = max(attempt.slots_since, latest)
     if look(node, attempt, [attempt], attempt.slots_since):
-        attempt.slots_since = node.now + min(max((node.now - latest) / 4, FIRST_PAUSE), LONGEST_PAUSE)
+        # On a grid, so that all of a node's jobs share one question.
+        pause = FIRST_PAUSE if node.now - latest < LONGEST_PAUSE else LONGEST_PAUSE
+        attempt.slots_since = (node.now // pause + 1) * pause
         node.before(attempt.slots_since, attempt)
 
 
@@ -64,6 +66,9 @@ def _why_lost(run: Run, attempt: Attempt, empty: list[Run], slots: list[Slot]) -
         return "drained"
     if not parent:
         return "reused" if place.job else ""
+    # A dynamic slot that is neither claimed nor gone has not yet given back what it had.
+    if any(slot.id == parent.id and not (slot.partitionable or slot.claimed) for slot in slots):
+        return ""
     returned = [other for other in empty if other.slot_id == parent.id and not is_kept(by_name.get(other.slot_name))]
     free_gpus = set(parent.gpus.uuids if parent.gpus else ())
     still_free = (

@@ -28,6 +28,7 @@ class Hooks:
     def __init__(self, host: Host, driver: Driver, runs: RunFinder) -> None:
         self._host, self._driver, self._node, self._runs = host, driver, driver.node, runs
         self._turns: dict[int, asyncio.Lock] = {}
+        self._holds: dict[int, asyncio.Lock] = {}
         self.handlers: dict[str, Handler] = {
             "start": self._start,
             "failed": self._failed,
@@ -51,9 +52,11 @@ class Hooks:
         command = os.fsdecode(line[:LONGEST_COMMAND].removesuffix(b"\0")).split("\0")[1:] or [""]
         command = [self._chain("wrapper")["chain"], *command] if request["culprit"] == "site" else command
         reason = printable(holds.reason(command, errno, request["script"]))
-        told = await self._driver.call(
-            lambda ticket: events.StartFailed(ticket, starter, wrapper, reason, errno), request.is_waiting
-        )
+        # Each costs a process of root's, so a user gets one at a time.
+        async with self._holds.setdefault(request.uid, asyncio.Lock()):
+            told = await self._driver.call(
+                lambda ticket: events.StartFailed(ticket, starter, wrapper, reason, errno), request.is_waiting
+            )
         return {"told": "yes" if told else "no"}
 
     async def _prepare(self, request: Request) -> dict[str, Any]:

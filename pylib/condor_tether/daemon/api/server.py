@@ -126,7 +126,7 @@ class LocalServer:
                 line = await within(REQUEST_SECONDS, _read_line(client))
                 in_lines = line.startswith(lines.REQUEST)
                 reply = self._supervisor.start(self._reply(line, uid, caller, lambda: _is_open(client)))
-                if in_lines and uid == 0 and os.path.exists(HUNG_SINCE):  # the module gives us only a moment
+                if in_lines and uid == 0:  # after a hang, the module gives us only a moment
                     await _write(client, lines.WAIT)
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(HUNG_SINCE)

@@ -39,11 +39,13 @@ def stop_master(host, signal):
 
 
 @pytest.mark.on_site
-@pytest.mark.parametrize("signal", [pytest.param("TERM", marks=pytest.mark.usually_on("trixie")), "QUIT"])
+@pytest.mark.parametrize("signal", ["TERM", "QUIT"], ids=["graceful", "fast"])
 def test_f15_a_stop_ends_the_nodes_jobs_everywhere_with_their_grace_and_leaves_guests(site, bystander, signal):
     pool, tag = site, new_tag()
+    # 23.9 often fails to start a parallel job on partitionable slots.
+    where = {"nodes": ["n1", "n2"]} if pool.suite == "forky" else {"on": "n1"}
     script = f"{ON_NODE_0}{saving_ranks(['n1', 'n2', 'n3'], tag)}\nsleep 600"
-    job = pool.submit(script, nodes=["n1", "n2"], job_max_vacate_time=10, requirements="NumJobStarts == 0")
+    job = pool.submit(script, **where, job_max_vacate_time=10, requirements="NumJobStarts == 0")
     guests_job, guest = with_ranks(pool, ["n1"], on="n3", user="bob")
     wait_census(pool, tag, {"n1": 1, "n2": 1, "n3": 1})
     stop_master(pool.n1, signal)
@@ -86,7 +88,7 @@ def undrain(installed):
 
 
 @pytest.mark.on_site
-@pytest.mark.usually_on("forky")
+@pytest.mark.suites("forky")  # the schedd of 23.9 does not recover from it, with or without us
 @pytest.mark.usefixtures("undrain")
 def test_f17_a_drain_ends_the_ranks_on_that_node_alone(outcome, bystander):
     pool = outcome.pool
@@ -126,7 +128,7 @@ def test_f17_ranks_end_before_another_job_starts_in_their_slot(tethered, bystand
     ranks_outlive_their_claim_until_it_is_reused(tethered)
 
 
-@pytest.mark.usually_on("forky")
+@pytest.mark.suites("forky")
 def test_f17_ranks_end_before_another_job_gets_their_part_of_a_partitionable_slot(site, bystander):
     ranks_outlive_their_claim_until_it_is_reused(site, request_cpus=4)
 

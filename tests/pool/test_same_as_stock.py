@@ -2,10 +2,8 @@
 
 import re
 
-import pytest
-
 from harness import in_parallel, wait_for
-from scenes import configure, stop_daemon
+from scenes import configure, journal, stop_daemon
 
 BIN = "/opt/same"
 PROGRAMS = {
@@ -130,8 +128,8 @@ def test_every_job_has_the_outcome_that_it_has_on_stock(stock):
     assert result(pool.submit("true", on="n2")) == "back to idle"
 
 
-@pytest.mark.usually_on("forky")
 def test_a_job_that_cannot_start_is_held_on_a_sites_pool(site):
     script, commands = JOBS["a missing executable"]
     configure([site.n1], "USER_JOB_WRAPPER =\nUSE_PID_NAMESPACES = false")
-    assert result(site.submit(script, on="n1", **commands))["HoldReasonCode"] == 6
+    found = result(site.submit(script, on="n1", **commands))
+    assert (found["HoldReasonCode"], journal(site.n1, event="not-held")) == (6, [])

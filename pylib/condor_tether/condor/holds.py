@@ -1,7 +1,8 @@
 """Have a starter hold its job, as it does by itself when it cannot execute one. Only the enforcer calls `hold`.
 
 No tool and no binding sends that command, which the startd uses for WANT_HOLD, and no other way gives a hold its code.
-So a process of its own sends it through the starter's own copy of HTCondor's library, which also authenticates.
+So a process of its own sends it through the starter's own copy of HTCondor's library. It authenticates with the
+session that condor_master hands to each of its daemons, so it needs no authorization in the site's config.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from . import tools
 
 SECONDS = 10
 _HOLD_JOB, _FAILED_TO_CREATE_PROCESS = 1500, 6
-_ANY_DAEMON, _TCP = 1, 3
+_ANY_DAEMON, _TCP, _DAEMON_LEVEL = 1, 3, 6
 
 
 def reason(command: list[str], errno: int, script: str) -> str:
@@ -61,7 +62,8 @@ def _send(library: str, endpoint: str, text: str, errno: int) -> None:
     pointer = ctypes.c_void_p
 
     def call(symbol: str, *arguments: Any, result: Any = ctypes.c_int) -> Any:
-        function = getattr(condor, symbol)
+        # Where the name has a gap, newer versions take a time_t and older ones an int.
+        function = getattr(condor, symbol.format("l"), None) or getattr(condor, symbol.format("i"))
         function.restype = result
         return function(*arguments)
 
@@ -71,10 +73,15 @@ def _send(library: str, endpoint: str, text: str, errno: int) -> None:
     address = f"<{host}:{endpoint}>" if endpoint.isdigit() else f"<{host}:{port}?sock={endpoint}&noUDP>"
     daemon = ctypes.create_string_buffer(1 << 16)  # far more than the object takes
     call("_ZN6DaemonC1E8daemon_tPKcS2_", daemon, _ANY_DAEMON, address.encode(), None)
-    # Its timeout has become a time_t.
-    names = [f"_ZN6Daemon12startCommandEiN6Stream11stream_typeE{kind}P11CondorErrorPKcbS5_b" for kind in "il"]
-    start = next((name for name in names if hasattr(condor, name)), names[0])
-    options = ctypes.c_long(SECONDS), None, None, False, None, True
+    session = None
+    if family := re.search(rb"FamilySessionKey:(\S+)#(\[.*?\])(\S+)", os.environb.get(b"CONDOR_PRIVATE_INHERIT", b"")):
+        session, details, key = family.groups()
+        call("_ZN6SecManC1Ev", manager := ctypes.create_string_buffer(1 << 16))
+        create = "_ZN6SecMan34CreateNonNegotiatedSecuritySessionE12DCpermissionPKcS2_S2_S2_S2_S2_{}PN7classad7ClassAdEb"
+        rest = b"FAMILY", b"condor@family", None, ctypes.c_long(0), None, False
+        call(create, manager, _DAEMON_LEVEL, session, key, details, *rest)
+    start = "_ZN6Daemon12startCommandEiN6Stream11stream_typeE{}P11CondorErrorPKcbS5_b"
+    options = ctypes.c_long(SECONDS), None, None, False, session, True
     stream, reply = pointer(call(start, daemon, _HOLD_JOB, _TCP, *options, result=pointer)), ctypes.c_int()
     sent = (
         stream.value

@@ -37,7 +37,10 @@ def load() -> StarterConfig:
 
     version = tuple(map(int, re.findall(r"\d+", htcondor.version())[:3]))
     base = value("BASE_CGROUP")
-    private = [*re.findall(r"/[\w/]+", value("MOUNT_UNDER_SCRATCH")), *["/dev/shm"] * is_true("MOUNT_PRIVATE_DEV_SHM")]
+    private = [
+        *re.findall(r"/[\w/]+", value("MOUNT_UNDER_SCRATCH")),
+        *["/dev/shm"] * is_true("MOUNT_PRIVATE_DEV_SHM", True),
+    ]
     habits = SiteHabits(
         limits_cpu=bool(base),
         limits_memory=bool(base) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",

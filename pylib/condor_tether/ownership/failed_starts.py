@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .actions import HoldJob
 from .events import StartFailed
-from .facts import Outcome
+from .facts import Outcome, Unknown
 from .node import Node
 
 
@@ -22,6 +22,8 @@ def advance(node: Node, failure: Failure) -> None:
     asked = failure.asked
 
     def done(outcome: object) -> None:
+        if isinstance(outcome, Unknown):
+            node.note("not-held", None, slot=asked.starter.slot, evidence=outcome.why)
         node.reply(asked.ticket, isinstance(outcome, Outcome) and outcome.done)
 
     # The wrapper is also put in front of the sshd of condor_ssh_to_job, whose failure is not the job's.

@@ -142,7 +142,9 @@ class Testbed(ABC):
         answer = self.head.run("condor_q -allusers -af ClusterId", check=False)
         if answer.stdout:
             # A shadow whose worker has gone would wait for the whole lease.
-            self.head.run("condor_rm -all; condor_rm -all -forcex", check=False)
+            # Root is no superuser of the queue under every security setting.
+            for user in ("root", *USERS):
+                self.head.run("condor_rm -all; condor_rm -all -forcex", user=user, check=False)
         return answer.returncode == 0 and not answer.stdout
 
     def _free_slots(self, host: Host) -> None:

@@ -88,7 +88,7 @@ def undrain(installed):
 
 
 @pytest.mark.on_site
-@pytest.mark.suites("forky")  # the schedd of 23.9 does not recover from it, with or without us
+@pytest.mark.usually_on("forky")
 @pytest.mark.usefixtures("undrain")
 def test_f17_a_drain_ends_the_ranks_on_that_node_alone(outcome, bystander):
     pool = outcome.pool
@@ -128,7 +128,7 @@ def test_f17_ranks_end_before_another_job_starts_in_their_slot(tethered, bystand
     ranks_outlive_their_claim_until_it_is_reused(tethered)
 
 
-@pytest.mark.suites("forky")
+@pytest.mark.usually_on("forky")
 def test_f17_ranks_end_before_another_job_gets_their_part_of_a_partitionable_slot(site, bystander):
     ranks_outlive_their_claim_until_it_is_reused(site, request_cpus=4)
 

@@ -92,6 +92,7 @@ def test_an_upgrade_from_a_git_url_restarts_the_daemon(installed, worker):
         worker.run(f"rm -rf /var/tmp/source; pip install --no-deps /var/tmp/{wheel().name}")
 
 
+@pytest.mark.usually_on("trixie")
 def test_the_released_line_is_accepted_moved_to_the_module_and_undone(installed, worker):
     worker.run("condor-tether setup --undo")
     bare = worker.read(PAM)
@@ -108,6 +109,7 @@ def test_the_released_line_is_accepted_moved_to_the_module_and_undone(installed,
     assert worker.read(PAM) == bare
 
 
+@pytest.mark.usually_on("forky")
 def test_a_module_that_is_missing_or_damaged_denies_no_login_and_is_found_and_mended(installed, worker):
     module = f"{LIBEXEC}/pam_tether.so"
     worker.run("condor-tether setup --mode enforce")

@@ -90,9 +90,9 @@ def seen(job, name):
     return json.loads(job.wait_file(name))
 
 
-def two_nodes(pool, on_n1, on_n2):
+def two_nodes(pool, on_n1, on_n2, **commands):
     script = f'cd $(dirname $0); [ "$_CONDOR_PROCNO" = 0 ] || {{ {on_n2}; exit; }}\n{on_n1}\n{UNTIL_TOLD}'
-    return pool.submit(script, nodes=["n1", "n2"], request_gpus=1)
+    return pool.submit(script, nodes=["n1", "n2"], request_gpus=1, **commands)
 
 
 def test_a_rank_has_what_its_slot_has_until_the_switch_lifts_it(gpu_node):
@@ -150,12 +150,15 @@ def test_a_rank_has_what_its_slot_has_until_the_switch_lifts_it(gpu_node):
 
 
 def login_before_the_starter(pool):
-    """The site's hooks hold n2's job back, so the wrapper has not run there when the login comes."""
-    pool.n2.write("/usr/local/bin/slow-hook", f"#!/bin/sh\ncat >/dev/null; {HOLD_STARTER}\n", 0o755)
-    hook = "STARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_PREPARE_JOB = /usr/local/bin/slow-hook\n"
-    configure([pool.n2], hook + "SITE_HOOK_PREPARE_JOB_BEFORE_TRANSFER = /usr/local/bin/slow-hook")
+    """n2's job is held back, so the wrapper has not run there when the login comes. Nor do sweeps lift anything."""
+    for host, script in ((pool.n1, ""), (pool.n2, HOLD_STARTER)):
+        host.write("/usr/local/bin/slow", f"#!/bin/sh\ncat >/dev/null; {script}\n", 0o755)
+    # On 23.9 a hook costs the slot its cgroup, and 25 ignores a PreCmd.
+    hook = "STARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_PREPARE_JOB = /usr/local/bin/slow\n" * (pool.suite == "forky")
+    configure([pool.n2], f"{hook}TETHER_SWEEP_INTERVAL = 1")
     pool.n2.run("rm -f /home/alice/go")
-    job = two_nodes(pool, f'ssh n2 "cd $PWD; look early; {until("slot")}; look later"', f"look slot; {UNTIL_TOLD}")
+    on_n1 = f'ssh n2 "cd $PWD; look early; {until("slot")}; look later"'
+    job = two_nodes(pool, on_n1, f"look slot; {UNTIL_TOLD}", **{"MY.PreCmd": None if hook else '"/usr/local/bin/slow"'})
     early = seen(job, "early")
     pool.n2.run("touch /home/alice/go")
     slot = seen(job, "slot")
@@ -166,7 +169,7 @@ def login_before_the_starter(pool):
     assert not journal(pool.n2, job, "unconfined")
 
 
-@pytest.mark.suites("forky")  # on 23.9 a prepare hook costs the slot its cgroup
+@pytest.mark.usually_on("trixie")
 def test_a_login_that_comes_before_the_starter_is_confined(gpu_node):
     login_before_the_starter(gpu_node[0])
 

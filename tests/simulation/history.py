@@ -15,7 +15,7 @@ from .oracle import Oracle
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
-FAULTS += " drain end_job"
+FAULTS += " drain stop end_job failed_start"
 STORM = 15
 
 replace_the_kernel()
@@ -33,7 +33,7 @@ class History:
         self.calm_at, self._last_delivery = float("inf"), {}
         # A few kinds of fault in each, so that every pair of them gets histories of its own.
         self.faults = self.random.sample(FAULTS.split(), self.random.choice((0, 1, 2, 2, 3, 5)))
-        self.restarts_daemons = bool({"crash", "lose_state", "reboot"} & {*self.faults})
+        self.restarts_daemons = bool({"crash", "lose_state", "reboot", "stop"} & {*self.faults})
         names = "abc"[: self.random.choice((2, 2, 2, 2, 3))]
         self.workers = {name: Worker(self, name, has_cgroups=self.random.random() < 0.9) for name in names}
 
@@ -324,6 +324,52 @@ class History:
             (part.evict if part.rank and part.running else part.execution.leave_queue)()
         if self.faults == ["drain"] and worker.has_cgroups:
             self.after(14, self.oracle.check_drained, worker, seen)
+
+    def stop(self, worker):
+        """HTCondor stops, and the daemon with it once it is done. Both come back."""
+        if worker.stopped:
+            return
+        fast, parts, daemon = self.random.random() < 0.5, list(worker.slots.values()), worker.daemon
+        led = [part.execution for part in parts if part.rank == 0 and part.running]
+        everyone = [process for each in self.workers.values() for process in each.kernel.processes.values()]
+        ranks = [
+            p for p in everyone if p.role == "rank" and p.cgroup and p.owner in led and not p.owner.job.wait_for_all
+        ]
+        calm = self.faults == ["stop"] and not self.troubles
+        self.troubled(30)
+        worker.stopped = True
+        for part in parts:
+            if part.rank == 0 or not part.running:
+                part.execution.leave_queue()
+            part.evict()
+        for part in (part for execution in self.executions for part in execution.parts if part.worker is worker):
+            part.stopped = part.stopped or fast
+
+        def gone(*_):
+            if worker.daemon is daemon and worker.stopped:
+                worker.stop_daemon()
+
+        def back():
+            self.oracle.check_gone(ranks if calm and len(self.troubles) == 1 else [], "a stop of its lead")
+            worker.stopped = False
+            worker.start_daemon()
+
+        if daemon:
+            daemon.call(lambda ticket: events.Stopping(ticket, fast, True), gone, gone)
+        self.after(25, back)
+
+    def failed_start(self, worker):
+        """The wrapper fails in front of a job, or of the sshd of condor_ssh_to_job."""
+        if not (part := self.pick(part for part in worker.slots.values() if part.running)):
+            return
+        wrapper = part.main if self.random.random() < 0.5 else part.kernel.spawn(part.main.uid, part.starter, "post")
+        wrapper.failed = True
+
+        def tell(daemon, ticket):
+            starter = daemon.describe(part.starter)
+            return events.StartFailed(ticket, starter, wrapper.pid, "reason", 2) if part.main.alive else None
+
+        worker.ask_daemon(tell, lambda _: part.kernel.exit(wrapper))
 
     def end_job(self, worker):
         attempts = worker.daemon.core.node.attempts.values() if worker.daemon else ()

@@ -17,7 +17,12 @@ class Job:
         self.current, self.started, self.checkpoints = None, 0, size == 1 and world.random.random() < 0.5
 
     def start(self):
-        free = [(w, slot) for w in self.world.workers.values() for slot in SLOTS if not (slot in w.slots or w.drained)]
+        free = [
+            (w, slot)
+            for w in self.world.workers.values()
+            for slot in SLOTS
+            if not (slot in w.slots or w.drained or w.stopped)
+        ]
         if len(free) >= self.size and not (self.current and self.current.in_queue):
             self.started = max(int(self.world.now), self.started + 1)
             previous = self.current.slots[0] if self.current else ""
@@ -78,7 +83,7 @@ class Part:
     def __init__(self, execution, rank, worker, slot):
         self.execution, self.world, self.rank, self.worker, self.slot = execution, execution.world, rank, worker, slot
         self.kernel, self.starter, self.main, self.cgroup = worker.kernel, None, None, None
-        self.exited = self.running = self.checkpointing = False
+        self.exited = self.running = self.checkpointing = self.stopped = False
         worker.slots[slot] = self
 
     def start(self):
@@ -125,11 +130,11 @@ class Part:
             self._starter_exits()
 
     def has_lost_its_slot(self):
-        """The node has been drained, or another job has started in the slot since."""
+        """The node has been drained or stopped fast, or another job has started in the slot since."""
         others = [part for it in self.world.executions if it.job is not self.execution.job for part in it.parts]
         mains = [part.main for part in others if part.main and (part.worker, part.slot) == (self.worker, self.slot)]
         reused = self.main and any(main.pid.number > self.main.pid.number for main in mains)
-        return self.exited and (self.worker.drained or reused)
+        return self.exited and (self.worker.drained or self.stopped or reused)
 
     def kill_starter(self):
         """The startd ends the starter's family, but not what was moved into the slot."""

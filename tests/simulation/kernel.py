@@ -18,7 +18,7 @@ class Process:
             for name in ("cgroup", "session", "owner", "login", "marker", "under_atd", "in_user_scope"):
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
-        self.on_exit, self.by_descent = [], False
+        self.on_exit, self.by_descent, self.failed = [], False, False
         for name, value in traits.items():
             setattr(self, name, value)
 
@@ -222,6 +222,9 @@ class Kernel:
         if holding.cgroup and all(self.move(holding.cgroup, pid) for pid in pids):
             return holding
         return holding.following(pids, next(iter(newcomers.sessions), None))
+
+    def hold(self, starter, reason, errno):
+        self.world.oracle.held(self.worker, starter)
 
     def remove_ipc(self, found):
         self.world.oracle.ipc_removed(self.worker, self.ipc.pop(found)[1])

@@ -63,6 +63,10 @@ class Oracle:
         require(process.owner or process.login.lie, f"{what}, and is no job's")
         self._may_act(worker, what, process.owner.job.uid if process.owner else process.login.uid)
 
+    def held(self, worker, starter):
+        for part in [part for part in worker.slots.values() if part.starter and part.starter.pid == starter]:
+            require(part.main.failed, f"{part.execution} was held, though it had started")
+
     def folder_removed(self, worker, users):
         held = [process for process in users if process.cgroup and process.cgroup.ours]
         require(not held, f"a folder on {worker} was removed under {held}")
@@ -131,9 +135,11 @@ class Oracle:
 
     def check_drained(self, worker, ranks):
         """They were there before the drain, in calm weather."""
+        self.check_gone([rank for rank in ranks if self._is_evicted(worker, rank.owner)], "its slots")
+
+    def check_gone(self, ranks, what):
         for rank in ranks:
-            stays = rank.alive and rank.stuck_until < self.world.now - 5 and self._is_evicted(worker, rank.owner)
-            require(not stays, f"{rank} has outlived its slots")
+            require(not rank.alive or rank.stuck_until > self.world.now - 5, f"{rank} has outlived {what}")
 
     def check_nothing_is_left(self):
         for worker in self.world.workers.values():

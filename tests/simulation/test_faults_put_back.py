@@ -88,7 +88,7 @@ FAULTS = {
         "daemon/enforcer.py",
         "self._check(act.proof) and (not act.root or self._policy().may_deny)",
         "True",
-        "login refused.* (after `off`|in audit mode)",
+        "a login of .* (after `off`|in audit mode)",
     ),
     "a limit that could not be written counts as applied": (
         "ownership/annexes.py",
@@ -119,6 +119,18 @@ FAULTS = {
         "if place.draining:",
         "if False:",
         "has outlived its slots",
+    ),
+    "the daemon leaves at once when HTCondor stops": (
+        "ownership/stops.py",
+        "if any(_keeps_us(node, stop, attempt) for attempt in node.attempts.values()):",
+        "if False:",
+        "has outlived a stop of its lead",
+    ),
+    "any wrapper that fails has its job held": (
+        "ownership/failed_starts.py",
+        "asked.starter.children[:1] == [asked.wrapper]",
+        "True",
+        "was held, though it had started",
     ),
     "a guest sees every GPU, and a rank those of other slots": (
         "ownership/confinement.py",

@@ -23,7 +23,7 @@ class Worker:
         self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), habits=HABITS)
         self.daemon = None
         self.cut_until = self.blocked_until = self.short_until = self.no_names_until = self.cut_seconds = 0
-        self.failure_rate, self.drained = 0, False
+        self.failure_rate, self.drained, self.stopped = 0, False, False
         self.boot()
 
     def __repr__(self):

@@ -7,19 +7,23 @@ from .chirp import publish
 from .process import become, complain, original_environment
 from .site import site_program, unusable
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 BACK_TO_IDLE = 300
 
 
 def main(role: str, chain: bool = True) -> int:
     environment = original_environment()
     reply = ask(role)
-    if reply and (refusal := reply.get("refuse") or unusable(reply.get("displaced", {}))):
+    site_hook = site_program(role, reply) if chain else ""
+    if reply and (refusal := reply.get("refuse") or (not site_hook and _fault_of_the_site(reply))):
         reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in refusal)
         print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"')
         return 0
     if reply and reply.get("attributes"):
         publish(reply["attributes"], environment)
-    site_hook = site_program(role, reply) if chain else ""
     if site_hook:
         try:
             become([site_hook, *sys.argv[1:]], environment)  # the job ad is still unread on standard input
@@ -29,3 +33,12 @@ def main(role: str, chain: bool = True) -> int:
     if sys.stdin:
         sys.stdin.buffer.read()
     return 0
+
+
+def _fault_of_the_site(reply: "dict[str, Any]") -> str:
+    programs = reply.get("displaced", {})
+    ad = sys.stdin.buffer.read().lower() if unusable(programs) else b""
+    # A job that Docker runs has no wrapper. For any other container, ours finds out soon enough.
+    if b"wantdocker = true" in ad or b"wantcontainer = true" in ad:
+        programs.pop("wrapper", None)
+    return unusable(programs) if ad else ""

@@ -76,7 +76,8 @@ def discover(node: Node, starter: Starter) -> Run:
         holding = replace(run.holding, cgroup=cgroup) if cgroup else run.holding.following(starter.children)
         if (run.uid, run.holding) != (starter.uid, holding):
             run.uid, run.holding = starter.uid, holding
-            run.grant = starter.grant and replace(starter.grant, affinity=())
+            # A child with no cgroup may be a hook or a PreCmd, which does not show what the job will get.
+            run.grant = replace(starter.grant, affinity=()) if starter.grant and starter.cgroup else run.grant
             node.save(run)
     return run
 

@@ -162,7 +162,8 @@ class Testbed(ABC):
             # A starter that is stuck must not fail every later test.
             host.run("pkill -KILL -x condor_starter", check=False)
             wait_for(free, f"the slots of {host.name} to be free", self.patience)
-        # A job that was just starting may have been missed.
+        # A starter can outlive its claim, and a job that was just starting may have been missed.
+        host.run("pkill -KILL -f '^condor_starter -f'", check=False)
         self._kill_users(host)
 
     def _clear(self) -> None:

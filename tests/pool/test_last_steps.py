@@ -31,7 +31,7 @@ def test_l13_deny_lets_a_post_scripts_login_in(tethered, bystander):
     job = pool.submit("true", on="n1", **{"MY.PostCmd": '"/usr/local/bin/tidy"'})
     job.wait_done()
     assert job.read("tidied") == "tidied\n"
-    assert "login refused" in pool.n1.run("ssh n2 true", user="bob", check=False).stderr
+    assert "login refused" in pool.n1.run("ssh n2 true", user="bob", check=False).stdout
 
 
 @pytest.mark.usually_on("forky")

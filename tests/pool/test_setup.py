@@ -175,7 +175,7 @@ def test_a_wrong_value_is_named_and_the_daemon_keeps_its_last_good_settings(work
     assert (setup.returncode, doctor.returncode) == (1, 1)
     for message in (complaint, setup.stderr, doctor.stdout):
         assert f"TETHER_GUESTS = 'sometimes' in {CONFIG}/50-test.conf, line 2" in message
-        assert "Accepted: allow or deny." in message
+        assert "Accepted: allow or deny or undrained." in message
     assert [status(worker)[key] for key in ("pid", "mode", "peer_port")] == [good["pid"], "enforce", good["peer_port"]]
     worker.configure(None)
     wait_for(lambda: not status(worker)["settings_errors"], "the complaint to go")

@@ -18,6 +18,7 @@ USERS = {"alice": 2001, "bob": 2002}
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"
 HEAD_DAEMONS = ("COLLECTOR", "NEGOTIATOR", "SCHEDD")
 WORKER_DAEMONS = ("STARTD",)
+DIRECT = '-direct "$(head -1 /var/log/condor/.startd_address)"'  # makes condor_status ask the host's own startd
 SLOT_FIELDS = "-af Name State Activity EnteredCurrentState"
 
 
@@ -116,7 +117,7 @@ class Host(ABC):
 
     def slots(self) -> list[list[str]]:
         """Each slot's name, state, activity and when it entered that state, from the startd. Empty if that is down."""
-        return self._slots('-direct "$(head -1 /var/log/condor/.startd_address)"')
+        return self._slots(DIRECT)
 
     def advertises(self, slots: list[list[str]]) -> bool:
         return bool(slots) and slots == self._slots(f"-constraint 'Machine == \"{self.fqdn}\"'")

@@ -5,38 +5,54 @@ from __future__ import annotations
 import base64
 import binascii
 import contextlib
-import re
+import json
 import zlib
+from collections.abc import Iterable
 from typing import Any
 
 from .. import codec
 from ..errors import TetherError
-from ..linux.sockets import plain
 from ..text import ad_literal
 from . import tools
+from .addresses import Address
 
 STORY, AUDIT = "TetherStory", "TetherAudit"
 LARGEST_PAYLOAD = 16 << 20
 
+Ad = dict[str, Any]
+
 
 def submit_only_addresses() -> set[str]:
     """Of hosts that have a schedd and no startd."""
-    return _addresses("-schedd") - _addresses("-startd")
-
-
-def schedd_address(name: str) -> str:
-    rows = tools.table(
-        ["condor_status", "-schedd", "-constraint", f"Name == {ad_literal(name)}"], {"at": "MyAddress"}, 10
-    )
-    if not rows:
-        raise TetherError(f"the collector knows no schedd {name}")
-    return rows[0]["at"]
+    workers = _workers()
+    machines = {str(ad.get("Machine")).lower() for ad in workers}
+    submit_hosts = [ad for ad in _ads(["-schedd"], "Machine") if str(ad.get("Machine")).lower() not in machines]
+    # Only ours: any other startd may be in a private network elsewhere, or have the submit host forward for it.
+    return _hosts(submit_hosts) - _hosts(filter(_is_tethered, workers))
 
 
 def tethered_addresses() -> set[str]:
     """Of the workers that are set up to run our daemon."""
-    # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
-    return _addresses("-constraint", "TetherHealthy =!= undefined && SlotID == 1 && DynamicSlot =!= true")
+    return _hosts(filter(_is_tethered, _workers()))
+
+
+def schedds(constraint: str = "true") -> dict[str, str]:
+    """Each one's address, by its name."""
+    ads = _ads(["-schedd", "-constraint", constraint], "Name")
+    return {str(ad["Name"]): str(ad["MyAddress"]) for ad in ads if {"Name", "MyAddress"} <= ad.keys()}
+
+
+def schedd_address(name: str) -> str:
+    if not (found := schedds(f"Name == {ad_literal(name)}")):
+        raise TetherError(f"the collector knows no schedd {name}")
+    return next(iter(found.values()))
+
+
+def takes_our_ads() -> bool:
+    with contextlib.suppress(TetherError):
+        tools.run("condor_ping", "-type", "collector", "UPDATE_AD_GENERIC", seconds=10)
+        return True
+    return False
 
 
 def advertise(kind: str, node: str, ads: list[tuple[str, str, dict[str, Any], int]]) -> None:
@@ -66,11 +82,28 @@ def _pack(content: dict[str, Any]) -> str:
     return base64.b64encode(zlib.compress(codec.dumps(content).encode())).decode()
 
 
-def _addresses(*selection: str) -> set[str]:
-    found = set()
-    for row in tools.table(["condor_status", *selection], {"address": "MyAddress"}, 10):
-        for word in re.split(r"[][<>?&=+]", row["address"]):
-            for candidate in (word.replace("-", ":"), word.rpartition("-")[0], word.rpartition(":")[0]):
-                with contextlib.suppress(ValueError):
-                    found.add(plain(candidate))
+def _workers() -> list[Ad]:
+    # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
+    return _ads(["-constraint", "SlotID == 1 && DynamicSlot =!= true"], "Machine", "TetherHealthy", "TetherAddresses")
+
+
+def _is_tethered(ad: Ad) -> bool:
+    return ad.get("TetherHealthy") is not None
+
+
+def _hosts(ads: Iterable[Ad]) -> set[str]:
+    """A daemon of ours lists its node's addresses. HTCondor names one network only, and maybe a forwarding host."""
+    found: set[str] = set()
+    for ad in ads:
+        found.update(str(ad.get("TetherAddresses") or "").split() or Address.parse(str(ad.get("MyAddress"))).hosts)
     return found
+
+
+def _ads(selection: list[str], *attributes: str) -> list[Ad]:
+    """Not as a `tools.table`, which would spoil the escapes in an address."""
+    wanted = ",".join(["MyAddress", *attributes])
+    printed = tools.run("condor_status", *selection, "-json", "-attributes", wanted, seconds=10)
+    try:
+        return list(json.loads(printed.strip() or "[]"))
+    except ValueError:
+        raise TetherError("condor_status printed something unexpected") from None

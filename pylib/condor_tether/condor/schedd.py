@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from typing import Any
 
@@ -28,6 +29,11 @@ def matches(job: Job, address: str, expression: str) -> bool:
     return bool(_job_ad(job, address, expression))
 
 
+def try_asking(name: str, address: str) -> None:
+    """About a job that cannot exist. Raises TetherError."""
+    _job_ad(Job("0.0", name, "", "", []), address, "false")
+
+
 def _job_ad(job: Job, address: str, expression: str) -> dict[str, Any]:
     cluster, _, proc = job.id.partition(".")
     if not (cluster.isdigit() and proc.isdigit()):
@@ -37,8 +43,11 @@ def _job_ad(job: Job, address: str, expression: str) -> dict[str, Any]:
 
 
 def _query(constraint: str, **location: str) -> dict[str, int]:
-    from .bindings import classad, htcondor
+    from .bindings import classad, htcondor, param
 
+    # Unlike HTCondor's tools, the bindings would look for root's tokens in /root.
+    if os.geteuid() == 0 and not param("SEC_TOKEN_DIRECTORY"):
+        htcondor.param["SEC_TOKEN_DIRECTORY"] = param("SEC_TOKEN_SYSTEM_DIRECTORY")
     wanted = ["JobStatus", "JobCurrentStartDate"]
     schedd = htcondor.Schedd(classad.ClassAd({**location, "MyType": "Scheduler", "CondorVersion": htcondor.version()}))
     return {name: int(ad[name]) for ad in schedd.query(constraint, wanted) for name in wanted if name in ad}

@@ -7,7 +7,17 @@ from pathlib import Path
 
 from ..cli.common import ask_daemon
 from ..errors import TetherError
-from . import condor_config, daemon_checks, libexec, node_checks, running, setting_checks, slot_checks, wiring
+from . import (
+    condor_config,
+    daemon_checks,
+    libexec,
+    node_checks,
+    pool_checks,
+    running,
+    setting_checks,
+    slot_checks,
+    wiring,
+)
 from .findings import OK, PROBLEM, Finding, from_message
 
 
@@ -28,6 +38,7 @@ def examine(peer: str | None) -> Iterator[Finding]:
         "selinux": node_checks.check_selinux(),
         "switch": node_checks.check_switch(),
         "daemon": _check_daemon(peer),
+        "pool": pool_checks.check_pool(),
     }
     for topic, findings in checks.items():
         try:

@@ -6,6 +6,7 @@ import errno
 import ipaddress
 import socket
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Union
 
 from .sockets import plain
@@ -23,6 +24,12 @@ class Network:
 
     def is_local(self, address: str) -> bool:
         return address in self.addresses or ipaddress.ip_address(address).is_loopback
+
+    @cached_property
+    def outward_addresses(self) -> list[str]:
+        """Those by which another host can know this one, IPv4 first."""
+        parsed = sorted(map(ipaddress.ip_address, self.addresses), key=lambda address: (address.version, int(address)))
+        return [str(address) for address in parsed if not (address.is_loopback or address.is_link_local)]
 
     def gateway_to(self, address: str) -> str | None:
         parsed = ipaddress.ip_address(address)

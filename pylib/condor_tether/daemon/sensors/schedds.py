@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
-import re
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from typing import Callable, TypeVar
 from ... import codec
 from ...client.channel import RUN_DIR
 from ...condor import collector, expressions, schedd
+from ...condor.addresses import Address
 from ...errors import TetherError
 from ...ownership.actions import AskSchedd, Judge
 from ...ownership.facts import Queue
@@ -58,6 +58,10 @@ class Schedds:
             with contextlib.suppress(TetherError):  # it may have moved
                 if await self._look_up(asked.job.schedd) != address:
                     return await self._query(asked.job, schedd.ask)
+            if Address.parse(address).indirect:
+                with contextlib.suppress(TetherError):  # HTCondor may have a way to it that we have not tried
+                    async with self._turns:
+                        return await offload(schedd.ask, asked.job, address)
             return Queue.UNREACHABLE
         return await self._query(asked.job, schedd.ask)
 
@@ -100,11 +104,20 @@ class Schedds:
 
 
 async def _host_answers(address: str) -> bool:
-    """A refusal is an answer. A failure of this node's own, such as a lack of descriptors, is raised."""
-    if not (found := re.match(r"<\[?([0-9A-Fa-f.:]+)\]?:([0-9]+)", address)):
+    """At any of its addresses."""
+    if not (endpoints := Address.parse(address).endpoints):
         raise TetherError(f"{address} is no address")
+    answers = await asyncio.gather(*(_answers(*endpoint) for endpoint in endpoints), return_exceptions=True)
+    # Only the primary's error counts: this node may have no IPv6 at all.
+    if True not in answers and isinstance(answers[0], BaseException):
+        raise answers[0]
+    return True in answers
+
+
+async def _answers(host: str, port: int) -> bool:
+    """A refusal is an answer. A failure of this node's own, such as a lack of descriptors, is raised."""
     try:
-        (await within(CONNECT_SECONDS, asyncio.open_connection(found[1], int(found[2]))))[1].close()
+        (await within(CONNECT_SECONDS, asyncio.open_connection(host, port)))[1].close()
     except OSError as error:
         if isinstance(error, TimeoutError) or error.errno in (errno.EHOSTUNREACH, errno.ENETUNREACH):
             return False

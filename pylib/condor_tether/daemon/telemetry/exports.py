@@ -21,6 +21,7 @@ from .status import Status
 GATHER = 2
 # The collector forgets everything when it restarts.
 REPEAT = 1800
+FIRST_RETRY = 30
 METRICS_EVERY = 15
 
 
@@ -29,7 +30,7 @@ class Exports:
         self._host, self._journal, self._status = host, written, status
         self._stories, self._leaks = Stories(), Leaks()
         self._news = Notifier()
-        self._began = time.time()
+        self._began, self._retry_after = time.time(), FIRST_RETRY
         self._early: list[Event] | None = []  # until the journal has been read back
         written.readers.append(self._add)
 
@@ -80,9 +81,12 @@ class Exports:
             if days and with_leaks:
                 content = {"node": node, "leaks": [codec.encode(row) for row in self._leaks.rows()]}
                 await offload(collector.advertise, collector.AUDIT, node, [("audit", "", content, days * 86400)])
+            self._retry_after = FIRST_RETRY
         except TetherError as error:
             log.warning("`explain` and `audit --pool` will lack this node's part for now: %s", error)
-            await asyncio.sleep(30)
+            # A collector that lacks the authorization refuses every worker for good.
+            await self._host.reconfigured.wait(self._retry_after)
+            self._retry_after = min(2 * self._retry_after, REPEAT)
             self._stories.changed |= keys & self._stories.all.keys()
             self._leaks.changed = self._leaks.changed or with_leaks
 

@@ -23,6 +23,7 @@ from .sampler import UsageSampler
 HOLD_SECONDS = 10
 # Each look costs in proportion to the runs, so the hold grows by as much again for each this many.
 RUNS_A_HOLD = 32
+MOST_ADDRESSES = 32
 
 
 class Status:
@@ -108,6 +109,7 @@ class Status:
                 "TetherProblem": problem[:300],
                 "TetherAnnexes": len(self._annexes()),
                 "TetherGuests": len(self._guests()),
+                "TetherAddresses": " ".join(self._host.network.outward_addresses[:MOST_ADDRESSES]),
                 "TetherSuspects": len(self._node.suspects),
                 "TetherWithheldSlots": ",".join(map(str, self._node.withheld())),
             }

@@ -1,6 +1,7 @@
 """Cases H1 to H3, and the example policies."""
 
 from pathlib import Path
+from shlex import quote
 
 import pytest
 
@@ -53,6 +54,17 @@ def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered)
     assert {name for name, job in working.items() if any(journal(h, job, "stalled") for h in pool.workers)} == set()
     assert all(job.ad()["JobStatus"] in (2, 7) for job in working.values())
     assert slot_value(pool, pool.n3, "TetherStalled", 'Activity == "Suspended"') == ["false"]
+
+
+@pytest.mark.suites("forky")
+def test_s9_a_pilots_payload_beside_its_scope_is_counted(tethered):
+    configure([tethered.n1], QUICKLY)
+    beside = "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/../payload"
+    payload = "echo 0 >$1/cgroup.procs && exec nice sh -c 'while :; do :; done'"
+    job = tethered.submit(f"set -e; payload={beside}; mkdir $payload\nsh -c {quote(payload)} - $payload", on="n1")
+    wait_for(lambda: job.ad().get("ChirpTetherCpuSeconds", 0) > 3, "the payload's CPU time", 60)
+    assert job.ad()["ChirpTetherProcesses"] == 2
+    assert not journal(tethered.n1, job, "stalled")
 
 
 def test_h1_the_example_policies_hold_and_requeue_a_stalled_job(tethered):

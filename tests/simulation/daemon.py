@@ -27,6 +27,8 @@ from condor_tether.ownership.resources import Controls, Grant
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
 NAMES = {uid: name for name, uid in USERS.items()}
+CONDOR = 100
+CONTAINERS = "/docker/"
 FAILED = Unknown("it failed")
 ONLY_ALICE = 'Owner == "alice"'
 LATER = object()
@@ -182,7 +184,12 @@ class Daemon:
         uid, cgroup = (children[0].uid, children[0].cgroup) if children else (0, None)
         grant = Grant(Controls(100 << 20), True, (int(starter.slot[-1]),), 800) if children else None
         pids = [p.pid for p in children]
-        return Starter(starter.pid, starter.slot, f"r{self.world.number()}", pids, uid, cgroup, grant)
+        found = Starter(starter.pid, starter.slot, f"r{self.world.number()}", pids, uid, cgroup)
+        if uid != CONDOR:
+            return replace(found, grant=grant)
+        if (part := children[0].part).running and not self.worker.fails():
+            return replace(found, uid=part.main.uid, cgroup=part.main.cgroup, contained=True)
+        return replace(found, uid=0, contained=True)
 
     def MeasureMemory(self, asked):
         return 0, 0
@@ -213,12 +220,14 @@ class Daemon:
 
     def _sighting(self, process):
         above = {each.role: each.pid for each in process.line()}
+        in_container = bool(process.cgroup) and process.cgroup.path.startswith(CONTAINERS)
         return Sighting(
             process.pid,
             process.uid,
             marker=process.marker,
             condor_above=above.get("starter"),
-            in_jobs_cgroup=bool(process.cgroup),
+            in_jobs_cgroup=bool(process.cgroup) and not in_container,
+            in_container=in_container,
             login=above.get("sshd"),
             session=process.session,
             under_atd=process.under_atd,

@@ -27,6 +27,7 @@ class History:
     def __init__(self, seed, verbose=False):
         self.random, self.verbose = random.Random(seed), verbose
         self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
+        self.has_docker = seed % 8 == 3
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
         self.collector_hangs = self.schedd_hangs = False
@@ -186,7 +187,7 @@ class History:
 
     def escape(self):
         """By `at`, by a systemd scope, or by sudo to another user."""
-        if not (part := self._running_part()):
+        if not (part := self._running_part()) or part.client:
             return
         how, traits = self.pick(("at", "scope", "sudo")), {"cgroup": None}
         if how == "at":

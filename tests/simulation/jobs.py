@@ -4,7 +4,7 @@ from condor_tether.ownership import events
 from condor_tether.ownership.facts import Queue
 from condor_tether.ownership.records import Job as JobAd
 
-from .daemon import USERS
+from .daemon import CONDOR, CONTAINERS, USERS
 from .worker import SLOTS
 
 LEASE = 40
@@ -15,6 +15,7 @@ class Job:
         self.world, self.owner, self.size, self.wait_for_all = world, owner, size, wait_for_all
         self.id, self.uid = f"{world.number()}.0", USERS[owner]
         self.current, self.started, self.checkpoints = None, 0, size == 1 and world.random.random() < 0.5
+        self.in_docker = world.has_docker and size == 1 and not self.checkpoints
 
     def start(self):
         free = [
@@ -84,6 +85,7 @@ class Part:
         self.execution, self.world, self.rank, self.worker, self.slot = execution, execution.world, rank, worker, slot
         self.kernel, self.starter, self.main, self.cgroup = worker.kernel, None, None, None
         self.exited = self.running = self.checkpointing = self.stopped = False
+        self.client = None  # of the container engine
         worker.slots[slot] = self
 
     def start(self):
@@ -91,6 +93,10 @@ class Part:
             return
         execution, kernel = self.execution, self.kernel
         self.starter = self.starter or kernel.spawn(0, None, "starter", slot=self.slot)
+        if execution.job.in_docker and self.worker.has_cgroups:
+            self.client = kernel.spawn(CONDOR, self.starter, "client", part=self)
+            self.world.after(self.world.random.choice((0, 2)), self._start_container)
+            return
         # As HTCondor does. The cgroup is reused only if something in it cannot be killed.
         if left := kernel.cgroups.get(f"/jobs/{self.slot}"):
             for process in kernel.inside(left):
@@ -112,6 +118,17 @@ class Part:
 
         self.worker.ask_daemon(announce, go_on)
 
+    def _start_container(self):
+        """The engine runs it, so it has no wrapper, no marker and no starter above it."""
+        if self.client.alive and self.kernel is self.worker.kernel:
+            self.cgroup = self.kernel.cgroup_at(f"{CONTAINERS}{self.world.number()}")
+            self.main = self.kernel.spawn(
+                self.execution.job.uid, None, "main", owner=self.execution, cgroup=self.cgroup
+            )
+            self.main.on_exit += [self._main_exited, lambda: self.kernel.exit(self.client)]
+            self.running = True
+            self.world.on_running(self)
+
     def checkpoint(self):
         """The script exits, and the same starter runs it again."""
         self.checkpointing = True
@@ -132,13 +149,14 @@ class Part:
     def has_lost_its_slot(self):
         """The node has been drained or stopped fast, or another job has started in the slot since."""
         others = [part for it in self.world.executions if it.job is not self.execution.job for part in it.parts]
-        mains = [part.main for part in others if part.main and (part.worker, part.slot) == (self.worker, self.slot)]
-        reused = self.main and any(main.pid.number > self.main.pid.number for main in mains)
+        firsts = [part.client or part.main for part in others if (part.worker, part.slot) == (self.worker, self.slot)]
+        reused = self.main and any(first and first.pid.number > self.main.pid.number for first in firsts)
         return self.exited and (self.worker.drained or self.stopped or reused)
 
     def kill_starter(self):
         """The startd ends the starter's family, but not what was moved into the slot."""
         family = [p for p in self.kernel.processes.values() if self.starter in p.line()]
+        family += self.kernel.inside(self.cgroup) if self.client else []  # it removes the container too
         self.cgroup = None
         for process in family:
             self.kernel.exit(process)

@@ -2,7 +2,7 @@
 
 from signal import SIGKILL
 
-from .daemon import NAMES
+from .daemon import CONTAINERS, NAMES
 from .jobs import LEASE
 from .worker import SLOT_MB
 
@@ -75,6 +75,7 @@ class Oracle:
         what = f"{process} on {worker} was moved to {cgroup}"
         require(process.owner or process.login.lie, f"{what}, and is no job's")
         require(not process.cgroup or process.cgroup.ours or process.cgroup == cgroup, f"{what}, out of HTCondor's")
+        require(not cgroup.path.startswith(CONTAINERS), f"{what}, which is the engine's")
         if not cgroup.ours:
             self._may_act(worker, what, process.login.uid, process.owner)
             part = worker.slots.get(cgroup.path.rpartition("/")[2])

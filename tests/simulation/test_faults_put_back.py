@@ -138,6 +138,18 @@ FAULTS = {
         "if False else None",
         "has the GPUs",
     ),
+    "a container's socket is outside every job": (
+        "ownership/origins.py",
+        " or (process.in_container and not holder)",
+        "",
+        "has outlived its job|though a job opened it",
+    ),
+    "a login is moved into a container's cgroup": (
+        "ownership/logins.py",
+        "not (run.ended or run.contained)",
+        "not run.ended",
+        "which is the engine's",
+    ),
     "the grace period runs out before the signal": (
         "ownership/annexes.py",
         "annex.deadline = node.now + node.policy.grace(attempt.job)",

@@ -109,6 +109,17 @@ def memory_used(cgroup: Cgroup) -> int | None:
     return charged["anon"] + charged["shmem"] if charged else None
 
 
+def with_siblings(cgroup: Cgroup) -> Cgroup:
+    """From 24.8.1 a job starts in NAME.slice/NAME.scope. The slice is all its own, and a pilot puts payloads there."""
+    parent, name = posixpath.split(cgroup.path)
+    if name.endswith(".scope") and parent.endswith(f"/{name.removesuffix('.scope')}.slice"):
+        with contextlib.suppress(FileNotFoundError):
+            # While the scope is still the same one, the slice is not the next job's.
+            above = at(parent)
+            return above if exists(cgroup) else cgroup
+    return cgroup
+
+
 def content(cgroup: Cgroup, name: str) -> bytes:
     found = read(f"{cgroup.path}/{name}")
     return found if exists(cgroup) else b""

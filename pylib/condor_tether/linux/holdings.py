@@ -31,6 +31,11 @@ def trace(holding: Holding, table: list[Process] | None = None) -> Holding:
     return replace(holding.with_family(found), sessions=holding.sessions if found else ())
 
 
+def as_counted(holding: Holding) -> Holding:
+    """For measuring only."""
+    return replace(holding, cgroup=cgroups.with_siblings(holding.cgroup)) if holding.cgroup else holding
+
+
 def numbers(holding: Holding) -> list[int]:
     """Cheap, and as fresh as the last `trace`."""
     inside = cgroups.numbers(holding.cgroup) if holding.cgroup else []

@@ -53,6 +53,8 @@ class Starter:
     cgroup: Optional[Cgroup] = None  # that HTCondor made for the oldest of them
     grant: Optional[Grant] = None  # of that one
     elsewhere: bool = False  # it is in a cgroup that is neither the starter's nor known to be a job's
+    # The children are only clients of a container engine. The uid and cgroup are the container's, if it was found.
+    contained: bool = False
 
 
 class Queue(Enum):

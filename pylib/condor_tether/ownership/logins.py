@@ -195,7 +195,7 @@ def _decide_for_a_job(node: Node, login: Login, account: Account, finding: Findi
     if login.ticket is not None and not fences.older_attempts_gone(node, login, attempt, login.since):
         return
     run = node.runs.get(origin.run) if not attempt.job.parallel and account.uid == origin.uid else None
-    cgroup = run.holding.cgroup if run and not run.ended else None
+    cgroup = run.holding.cgroup if run and not (run.ended or run.contained) else None
     # Only an annex has folders for the job's logins.
     to_slot = enforced and not (node.is_failing(login) or confinement.wants_folders(node.policy))
     if to_slot and run and cgroup and not cgroup.ours and login.ticket is not None:

@@ -41,6 +41,10 @@ def advance(node: Node, inquiry: Inquiry) -> None:
     # A run whose end we could have missed may have left its cgroup to the slot's next job.
     if inquiry.holder or (holder and not (isinstance(holder, Run) and (holder.ended or node.is_failing(holder)))):
         assert holder
+        if (
+            inquiry.owner and not inquiry.holder
+        ):  # a run that was found meanwhile is in no earlier answer of the startd's
+            inquiry.since = node.now
         _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
     elif not inquiry.owner:
         holdings = {holder.id: holder.holding for holder in node.holders()}
@@ -58,7 +62,7 @@ def _by_cgroup(node: Node, socket: Socket) -> Holder | None:
 def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) -> None:
     """A nested cgroup, no cgroup, or a run that we have not met: go by the process that holds the socket."""
     process, ticket, holder = owner.process, inquiry.asked.ticket, node.holder(owner.holder)
-    held_by = f"is held by process {process.pid.number}"
+    held_by, in_doubt = f"is held by process {process.pid.number}", process.in_jobs_cgroup
     if owner.starter:
         if not runs.may_be_running(node, owner.starter):
             evidence = f"its socket on {node.name} is HTCondor's own, after the job's run"
@@ -68,17 +72,18 @@ def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) 
         if runs.has_left(holder, owner.starter):  # then the socket is the next run's, and this one's end is on its way
             node.reply(ticket, Finding(f"{node.name} does not yet know which run its socket is of", certain=False))
             return
-    elif process.in_jobs_cgroup and not isinstance(holder, Annex):
-        # It has left its parent, as `ssh -f` does, maybe in a run that we have not met.
+    elif (process.in_jobs_cgroup and not isinstance(holder, Annex)) or (process.in_container and not holder):
+        # It has left its parent, as `ssh -f` does, or an engine started it, maybe for a run that we have not met.
         if (starters := runs.discover_all(node, inquiry, inquiry.since)) is None:
             return
         holder = None if isinstance(starters, Unknown) else _by_cgroup(node, socket) or holder
+        in_doubt = in_doubt or isinstance(starters, Unknown) or any(it.contained and not it.cgroup for it in starters)
     elif not holder and (claim := strays.evidence_for(node, process)) and claim.proof:
         holder = claim.holder
     if holder:
         inquiry.holder, inquiry.evidence, inquiry.since = holder, f"{held_by} of {_name(holder)}", node.now
         node.touch(inquiry)
-    elif process.in_jobs_cgroup or _in_untraced_login(node, owner):
+    elif in_doubt or _in_untraced_login(node, owner):
         node.reply(ticket, Finding(f"{node.name} does not yet know whose its socket is", certain=False))
     else:
         node.reply(ticket, Finding(f"its socket on {node.name} is outside every job"))

@@ -149,6 +149,7 @@ class Run:
     holding: Holding = field(default_factory=Holding)
     chirp: str = ""
     parallel: bool = False  # by the wrapper's word, which can only make us end less
+    contained: bool = False  # the Docker universe: the holding is the container's cgroup, or empty
     since: float = 0
     attempt: str = ""
     slot_name: str = ""
@@ -170,6 +171,11 @@ class Run:
     next_look: float = unsaved(0.0)
     looked: bool = unsaved(False)
     emptied: bool = unsaved(False)
+
+    @property
+    def out_of_sight(self) -> bool:
+        """Its container has not been found, so its usage is unknown rather than nil."""
+        return self.contained and not self.uid
 
 
 @dataclass(frozen=True)

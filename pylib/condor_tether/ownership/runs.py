@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..handles import Pid
+from ..handles import Holding, Pid
 from . import attempts
 from .actions import FindStarters, ListSlots, WatchProcess
 from .facts import Slot, Snapshot, Starter, Unknown
@@ -71,15 +71,31 @@ def discover(node: Node, starter: Starter) -> Run:
         node.latest[starter.pid] = run
         node.touch(starter.pid)
         node.touch(run)
-    if starter.children and not run.mains:
+    if starter.contained:
+        _follow_container(node, run, starter)
+    elif starter.children and not run.mains and not (run.contained and run.uid):
         cgroup = starter.cgroup or run.holding.cgroup
         holding = replace(run.holding, cgroup=cgroup) if cgroup else run.holding.following(starter.children)
         if (run.uid, run.holding) != (starter.uid, holding):
-            run.uid, run.holding = starter.uid, holding
+            run.uid, run.holding, run.contained = starter.uid, holding, False
             # A child with no cgroup may be a hook or a PreCmd, which does not show what the job will get.
             run.grant = replace(starter.grant, affinity=()) if starter.grant and starter.cgroup else run.grant
             node.save(run)
     return run
+
+
+def _follow_container(node: Node, run: Run, starter: Starter) -> None:
+    """What was followed before was HTCondor's own, or the container that a checkpointing job had before this one."""
+    if not run.contained or starter.cgroup not in (None, run.holding.cgroup):
+        past_cpu = run.usage.cpu_seconds if run.contained and run.uid else 0
+        run.contained, run.uid, run.holding = True, starter.uid, Holding(starter.cgroup, past_cpu=past_cpu)
+        run.grant = None
+        node.save(run)
+
+
+def may_have_more(run: Run) -> bool:
+    """Whether another look at its starter can show where the job is. No wrapper announces a container."""
+    return not run.uid or run.contained or not (run.mains or run.holding.cgroup)
 
 
 def has_left(run: Run, starter: Starter) -> bool:

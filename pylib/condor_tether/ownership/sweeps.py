@@ -92,6 +92,7 @@ def _report(node: Node, attempt: Attempt) -> None:
         node.ask(attempt, SignOff(attempt), lambda _: None)
     elif (complete := fences.is_clean_everywhere(attempt)) or not node.before(attempt.report_by, attempt):
         figures = asdict(node.usage_everywhere(attempt))
+        complete = complete and not any(run.out_of_sight for run in node.runs_of(attempt))
         node.note("usage", attempt, nodes=1 + len(attempt.reports), complete=complete, **figures)
         node.save(attempt)
     else:
@@ -106,14 +107,15 @@ def _swept(node: Node, asked: float, survey: Survey) -> None:
             node.retrace(holder, before, after)
     # Not at every job's end: most starters found then are about to announce themselves.
     node.new_starters = node.new_starters or survey.new_starters
-    if asked >= node.sweep_at and (node.new_starters or any(not run.uid for run in node.live_runs())):
+    if asked >= node.sweep_at and (node.new_starters or any(map(runs.may_have_more, node.live_runs()))):
         node.new_starters = False
         node.touch(runs.Discovery(node.now))
     for seen in survey.logins:
         logins.found(node, seen)
     for holder_id, namespace in survey.namespaces:
         attempt = node.attempts.get(holder.attempt) if (holder := node.holder(holder_id)) else None
-        if attempt and namespace not in attempt.namespaces:
+        is_engines = isinstance(holder, Run) and holder.contained
+        if attempt and not is_engines and namespace not in attempt.namespaces:
             attempt.namespaces = [*attempt.namespaces, namespace][-MOST_NAMESPACES:]
             node.save(attempt)
     strays.claim_all(node, survey.outsiders)

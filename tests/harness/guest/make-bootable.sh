@@ -5,6 +5,7 @@ set -euo pipefail
 echo "## adding systemd and a kernel"
 apt-get update
 eatmydata apt-get install systemd systemd-sysv libpam-systemd dbus dbus-user-session kmod
+if grep -q trixie /etc/os-release; then eatmydata apt-get install docker.io docker-cli; fi
 
 # The kernel has the disk's driver built in, so it needs neither an initramfs nor udev.
 work=$(mktemp -d)

@@ -10,6 +10,7 @@ import time
 from dataclasses import replace
 
 from ...condor import startd, starters
+from ...condor.docker import Containers
 from ...errors import TetherError
 from ...handles import Cgroup, Holding, Pid
 from ...linux import cgroups, grants, holdings, processes
@@ -40,7 +41,7 @@ async def exit_of(pid: Pid) -> bool:
 
 class RunFinder:
     def __init__(self, host: Host) -> None:
-        self._host = host
+        self._host, self._containers = host, Containers()
 
     async def watch(self, asked: WatchProcess) -> bool:
         return await exit_of(asked.pid)
@@ -93,8 +94,27 @@ class RunFinder:
             return found
         path, starters_own = self._host.cgroup_path(children[0].number), self._host.cgroup_path(process.pid.number)
         cgroup = self._job_cgroup(path, starters_own)
+        if not cgroup and (contained := self._as_container(found)):
+            return contained
         elsewhere = not cgroup and path != starters_own
         return replace(found, cgroup=cgroup, grant=grants.of(children[0], cgroup), elsewhere=elsewhere)
+
+    def _as_container(self, starter: Starter) -> Starter | None:
+        """The engine's client runs as HTCondor's own user, as no job does, or as root through sudo."""
+        uids = {processes.real_uid(child.number) for child in starter.children}
+        is_client = False
+        with contextlib.suppress(FileNotFoundError):
+            is_client = os.stat(self._host.config.startd_address_file).st_uid in uids
+        if (is_client or 0 in uids) and (found := self._containers.of(starter.pid)):
+            container, first = found
+            uid, path = processes.real_uid(first.number), self._host.cgroup_path(first.number)
+            with contextlib.suppress(FileNotFoundError):
+                # With cgroup v1, the engine leaves the container in a v2 cgroup that is not its own.
+                cgroup = cgroups.at(path) if container in path else None
+                if uid and cgroup and processes.alive(first):
+                    return replace(starter, uid=uid, cgroup=cgroup, contained=True)
+            is_client = True
+        return replace(starter, uid=0, contained=True) if is_client else None
 
     def _job_cgroup(self, path: str, starters_own: str) -> Cgroup | None:
         """The one that HTCondor or we have made, above any that the job has nested in it."""

@@ -51,7 +51,7 @@ class Health:
         attempts = [attempt for attempt in self._node.attempts.values() if not attempt.ended]
         runs = [run for run in self._node.latest.values() if run.attempt]
         parts = {attempt.id: self._live_parts(attempt) for attempt in attempts}
-        held = {part.id: part.holding for each in parts.values() for part in each}
+        held = {part.id: holdings.as_counted(part.holding) for each in parts.values() for part in each}
         listed = await offload(lambda: {name: holdings.numbers(holding) for name, holding in held.items()})
         table = await offload(_all_but, listed.values()) if attempts or runs else []
         dead = [process for process in table if process.dead]
@@ -87,7 +87,7 @@ class Health:
             self._sampler.read_cpu(part)
         now, cpu_seconds = time.monotonic(), self._node.usage_here(attempt).cpu_seconds
         progress = self._sampler.progress.setdefault(attempt.id, Progress(now, now))
-        if attempt.suspended:
+        if attempt.suspended or any(map(_may_work_unseen, parts)):
             progress.worked = now
         exact = not any(part.holding.by_lineage for part in parts)
         in_doubt = progress.depends_on_io(cpu_seconds, exact, now)
@@ -121,6 +121,11 @@ class Health:
                 if await self._schedds.ask(AskSchedd(attempt.job)) in (Queue.NOT_RUNNING, Queue.RESTARTED):
                     return "the schedd no longer counts this run as running"
         return ""
+
+
+def _may_work_unseen(part: Run | Annex) -> bool:
+    """Before the job has begun, or without its container: it is being loaded or unloaded, or was not found."""
+    return isinstance(part, Run) and (not part.uid or (part.contained and not holdings.populated(part.holding)))
 
 
 def _all_but(listed: Iterable[list[int]]) -> list[Process]:

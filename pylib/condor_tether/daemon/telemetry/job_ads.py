@@ -23,7 +23,14 @@ KEEP_OPEN = 3
 
 
 def job_attributes(node: Node, attempt: Attempt) -> dict[str, str]:
-    return attributes.for_job_ad(attributes.of_attempt(attempt, node.usage_everywhere(attempt)))
+    return attributes.for_job_ad(figures_of(node, attempt))
+
+
+def figures_of(node: Node, attempt: Attempt) -> attributes.Attributes:
+    """None at all, rather than false ones, for a job whose processes have not been found."""
+    if any(run.leads and not run.uid for run in node.runs_of(attempt)):
+        return {}
+    return attributes.of_attempt(attempt, node.usage_everywhere(attempt))
 
 
 class JobAds:

@@ -89,7 +89,7 @@ class UsageSampler:
         self._measuring = False
 
     def read_cpu(self, part: Holder, at_least: float = 0) -> None:
-        if (cpu_seconds := max(holdings.cpu_seconds(part.holding), at_least)) > part.usage.cpu_seconds:
+        if (cpu_seconds := max(_cpu_seconds(part.holding), at_least)) > part.usage.cpu_seconds:
             self._feed(Measured(part.id, {"cpu_seconds": cpu_seconds}))
 
     async def keep_watch_on_the_resting(self) -> None:
@@ -98,7 +98,7 @@ class UsageSampler:
             await self._host.reconfigured.wait(self._slowest_alone)
             for attempt, (held, cpu_seconds) in self._resting.items():
                 with contextlib.suppress(OSError):
-                    if sum(map(holdings.cpu_seconds, held)) != cpu_seconds:
+                    if sum(map(_cpu_seconds, held)) != cpu_seconds:
                         self.attend(attempt)
 
     async def _keep_sampling(self, attempt: Attempt) -> None:
@@ -190,6 +190,10 @@ class UsageSampler:
         self.read_cpu(run, at_least=starter.reaped_cpu if starter else 0)
 
 
+def _cpu_seconds(holding: Holding) -> float:
+    return holdings.cpu_seconds(holdings.as_counted(holding))
+
+
 def _is_live(part: Holder) -> bool:
     return not part.ended if isinstance(part, Run) else part.state is AnnexState.OPEN
 
@@ -204,11 +208,12 @@ def _is_stopped(run: Run) -> bool:
 
 def _count_and_cost(holding: Holding) -> tuple[Holding, int, int, float]:
     """Memory is without the page cache. The cost is in CPU time: on a busy node, the time that passes says little."""
-    began, holding = time.thread_time(), holdings.trace(holding)
+    began, traced = time.thread_time(), holdings.trace(holding)
+    holding = holdings.as_counted(traced)
     memory = cgroups.memory_used(holding.cgroup) if holding.cgroup and not holding.by_lineage else None
     if memory is not None:
         count = len(holdings.numbers(holding))
     else:
         members = holdings.members(holding)
         count, memory = len(members), sum(process.memory for process in members)
-    return holding, count, memory, time.thread_time() - began
+    return traced, count, memory, time.thread_time() - began

@@ -17,6 +17,7 @@ from ..alarms import Alarms
 from ..host import Host
 from ..journal import Journal
 from .health import Health
+from .job_ads import figures_of
 from .sampler import UsageSampler
 
 # The probe's request is held this long while nothing changes. Slots' figures are looked at only that often, too.
@@ -126,7 +127,7 @@ class Status:
         for run in self._node.latest.values():
             if run.slot_name and (attempt := self._node.attempts.get(run.attempt)):
                 # Only node 0's slot has the job's figures, so that they can be summed over a pool.
-                figures = attributes.of_attempt(attempt, self._node.usage_everywhere(attempt)) if run.leads else {}
+                figures = figures_of(self._node, attempt) if run.leads else {}
                 ghost = self._health.ghosts.get(run.id, "")
                 own: attributes.Attributes = {
                     "TetherAttempt": attempt.id,

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from condor_tether.handles import Cgroup, Pid
 from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import Queue, State
+from condor_tether.ownership.facts import Queue, Starter, State
 from condor_tether.ownership.records import Report
-from unit.rig import JOB, Rig, from_job, in_slot
+from condor_tether.ownership.resources import Grant
+from unit.rig import ALICE, JOB, Rig, from_job, in_slot
 
 
 def watch(rig):
@@ -74,3 +76,13 @@ def test_time_in_which_the_daemon_stood_still_does_not_count_as_being_cut_off():
     rig.now += 2 * JOB.lease
     rig.answer(actions.AskSchedd, Queue.UNREACHABLE)
     assert attempt.ended == ""
+
+
+def test_a_hook_that_starts_right_after_the_wrapper_is_no_main_process():
+    rig, wrapper, hook = Rig(), Pid(11, 1), Pid(12, 1)
+    starter = Starter(
+        Pid(10, 1), "slot1", "r", [wrapper, hook], ALICE.uid, Cgroup("/jobs/slot1", 1), Grant(affinity=(1,))
+    )
+    assert rig.call(lambda ticket: events.RunStarting(ticket, starter, wrapper, chirp="port")) == "r"
+    run = rig.node.runs["r"]
+    assert (run.mains, run.chirp, run.grant) == ([wrapper], "port", starter.grant)

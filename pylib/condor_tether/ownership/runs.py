@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 
 from ..handles import Holding, Pid
 from . import attempts
@@ -51,7 +52,8 @@ def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
         _end(node, run, "exited")  # a checkpointing job is back before we have heard that it left
     run = discover(node, starter)
     # If the job started without us, the wrapper is not its main process, and must not end the run by exiting.
-    joining = [wrapper] if run.mains else starter.children
+    # A younger child is no part of the run: the starter calls the update hook as soon as it has started the wrapper.
+    joining = [wrapper] if run.mains else [*takewhile(lambda child: child != wrapper, starter.children), wrapper]
     if not run.mains and joining == [wrapper]:
         run.grant = starter.grant
     mains = [pid for pid in dict.fromkeys([*run.mains, *joining]) if pid not in run.exited]

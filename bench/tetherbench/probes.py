@@ -66,7 +66,7 @@ class Gauge:
     def __init__(self, cluster, host):
         pids = [pid for file in (cluster.cgroup / host.name).rglob("cgroup.procs") for pid in _read(file).split()]
         self._proc = next(
-            Path("/proc", pid) for pid in pids if "condor-tether/daemon" in _read(Path("/proc", pid, "cmdline"))
+            Path("/proc", pid) for pid in pids if "tether/daemon\0--kept" in _read(Path("/proc", pid, "cmdline"))
         )
         (self._proc / "clear_refs").write_text("5")  # resets the peak
         self._cpu, self._began = self._cpu_seconds(), time.monotonic()

@@ -41,9 +41,8 @@ def advance(node: Node, inquiry: Inquiry) -> None:
     # A run whose end we could have missed may have left its cgroup to the slot's next job.
     if inquiry.holder or (holder and not (isinstance(holder, Run) and (holder.ended or node.is_failing(holder)))):
         assert holder
-        if (
-            inquiry.owner and not inquiry.holder
-        ):  # a run that was found meanwhile is in no earlier answer of the startd's
+        # A run that was found meanwhile is in no earlier answer of the startd's.
+        if inquiry.owner and not inquiry.holder:
             inquiry.since = node.now
         _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
     elif not inquiry.owner:

@@ -76,6 +76,7 @@ END
     stays(pool, copycat, {"n1": 1}, 2)
 
 
+@pytest.mark.usually_on("forky")
 def test_b4_the_next_job_in_the_slot_and_a_reused_pid_are_untouched(tethered):
     pool, old, new, reuser = tethered, new_tag(), new_tag(), new_tag()
     configure([pool.n1], "TETHER_FENCE_TIMEOUT = 0\nTETHER_KILL_GRACE = 8")
@@ -116,6 +117,7 @@ def test_a_new_run_waits_for_what_another_job_left(tethered):
     assert second.output() == "0\n"
 
 
+@pytest.mark.usually_on("forky")
 def test_b5_jobs_and_logins_go_on_when_the_daemon_is_hung_dead_or_uninstalled(tethered):
     pool, package = tethered, "$(python3 -c 'import sysconfig; print(sysconfig.get_path(\"purelib\"))')/condor_tether"
     pool.n1.run(f"kill -STOP {daemon_pid(pool.n1)}")
@@ -132,6 +134,7 @@ def test_b5_jobs_and_logins_go_on_when_the_daemon_is_hung_dead_or_uninstalled(te
     start_daemon(pool.n3)
 
 
+@pytest.mark.usually_on("trixie")
 def test_b5_the_promise_holds_with_the_disk_full(tethered, bystander):
     pool, tag, directories = tethered, new_tag(), [JOURNAL.rpartition("/")[0], "/run/condor-tether/state"]
     for directory in directories:
@@ -172,6 +175,7 @@ if mkdir once; then {leave_on(["n2"], before)}; until [ -e checkpoint ]; do slee
     wait_census(pool, after, {})
 
 
+@pytest.mark.usually_on("trixie")
 def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it(tethered):
     pool, ranks, own = tethered, new_tag(), new_tag()
     job = pool.submit(f"{ON_NODE_0}{leave_on(['n2'], ranks)}\n{UNTIL_TOLD}", nodes=ALL)

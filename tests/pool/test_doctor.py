@@ -62,12 +62,14 @@ def test_each_fault_is_named(host):
         """)
 
 
+@pytest.mark.usually_on("trixie")
 def test_a_peer_is_tried(host):
     assert doctor(host, "n2")[0] == 0
     status, found = doctor(host, "head")
     assert (status, "the daemon on head cannot be reached" in found["peers"]) == (1, True)
 
 
+@pytest.mark.usually_on("forky")
 def test_lines_shipped_by_hand_are_accepted_and_left_alone(host):
     ours, theirs = f"{CONFIG}/99-tether.conf", f"{CONFIG}/60-puppet.conf"
     lines = f"TETHER_LIBEXEC={LIBEXEC}\r\n  INCLUDE: {LIBEXEC}/tether.conf\r\n"

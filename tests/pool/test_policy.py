@@ -36,7 +36,6 @@ def ends_its_ranks(pool, expected_left=None, **commands):
     return job
 
 
-@pytest.mark.suites("trixie", "forky")
 def test_audit_mode_leaks_as_stock_does_and_names_each_process(tethered):
     pool, tag = tethered, new_tag()
     pool.each("condor-tether setup --mode audit")

@@ -74,6 +74,7 @@ def test_two_commands_install_it_and_undo_leaves_every_file_as_it_was(installed,
     assert worker.condor_pids("condor_master") + worker.condor_pids("condor_startd") == condor
 
 
+@pytest.mark.usually_on("trixie")
 def test_an_upgrade_from_a_git_url_restarts_the_daemon(installed, worker):
     worker.run("condor-tether setup --mode enforce")
     try:
@@ -139,6 +140,7 @@ __attribute__((constructor)) static void tell(void) {
 """
 
 
+@pytest.mark.usually_on("trixie")
 def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     def uids_that_preload():
         worker.run("install -m 666 -o root /dev/null /var/tmp/preloaded")
@@ -166,6 +168,7 @@ def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     assert uids_that_preload() == {"2001"}
 
 
+@pytest.mark.usually_on("trixie")
 def test_a_wrong_value_is_named_and_the_daemon_keeps_its_last_good_settings(worker):
     worker.run("condor-tether setup --mode enforce")
     good = status(worker)
@@ -205,6 +208,7 @@ def test_the_sites_wrapper_and_hook_still_run(installed, worker, order):
         assert f"prepare hook is off: STARTER_JOB_HOOK_KEYWORD in {CONFIG}/zz-site.conf, line 2" in hooks
 
 
+@pytest.mark.usually_on("trixie")
 def test_setup_changes_nothing_where_the_sites_config_defeats_it(worker):
     worker.run("condor-tether setup --undo")
     for line, reason in {

@@ -144,7 +144,8 @@ def _check_hook(libexec: Path, role: str, starter: str) -> Finding:
     knob = f"{keyword}_{HOOKS[role]}"
     if role == "prepare" and value(f"{knob}_BEFORE_TRANSFER", starter) == str(libexec / "prepare-early"):
         return Finding(OK, "hooks", f"the prepare hook is on, under the keyword {keyword}, before input transfer")
-    if role == "prepare" and value(knob, starter) not in ("", str(libexec / role)):
+    joined = keyword.upper() == value("TETHER_HOOK_KEYWORD").upper()
+    if role == "prepare" and joined and value(knob, starter) not in ("", str(libexec / role)):
         text = f"the prepare hook is off: {line_of(knob, starter)} has its place"
         fix = f"Set that knob with no prefix, before our include, and leave {knob}_BEFORE_TRANSFER to us."
         return Finding(NOTE, "hooks", text, fix)

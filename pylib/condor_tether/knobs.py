@@ -163,6 +163,20 @@ class Settings:
     exit_hook: bool = _knob(
         False, _BOOLEAN, "Turn the exit hook on, from HTCondor 24.8.1. From 25.4.0 it breaks output transfer."
     )
+    post_cmd: bool = _knob(
+        False,
+        _BOOLEAN,
+        "Have the starter wait until the job's processes are gone on every node, so that the job ad gets the final "
+        "figures and [what was ended](accounting.md#what-was-ended).",
+    )
+    stock_usage: bool = _knob(
+        False,
+        _BOOLEAN,
+        "Add work over ssh to [HTCondor's own usage attributes](accounting.md#htcondors-own-attributes).",
+    )
+    program_names: bool = _knob(
+        True, _BOOLEAN, "Whether the names of a job's programs may leave the worker. Their arguments never do."
+    )
     site_wrapper: str = _knob("", _PATH, "The wrapper that ours runs. Unset, it is the site's `USER_JOB_WRAPPER`.")
     journal: str = _knob("/var/log/condor-tether/journal.jsonl", _PATH, "The journal of decisions.")
     journal_max_mb: int = _knob(
@@ -171,7 +185,7 @@ class Settings:
     story_days: int = _knob(
         3,
         _whole_number("days", 0, 365),
-        "How long the collector keeps what `explain` and `audit --pool` read. 0 is off.",
+        "How long a job's story is told. 0 keeps stories, `audit` figures and process lists on the worker.",
     )
     metrics_file: str = _knob("", _PATH, "Where to write Prometheus metrics for node-exporter's text file collector.")
 

@@ -62,7 +62,7 @@ def test_s9_a_pilots_payload_beside_its_scope_is_counted(tethered):
     beside = "/sys/fs/cgroup$(sed -n s/^0:://p /proc/self/cgroup)/../payload"
     payload = "echo 0 >$1/cgroup.procs && exec nice sh -c 'while :; do :; done'"
     job = tethered.submit(f"set -e; payload={beside}; mkdir $payload\nsh -c {quote(payload)} - $payload", on="n1")
-    wait_for(lambda: job.ad().get("ChirpTetherCpuSeconds", 0) > 3, "the payload's CPU time", 60)
+    wait_for(lambda: slot_value(tethered, tethered.n1, "JobId", "TetherCpuSeconds > 3"), "the payload's CPU time", 60)
     assert job.ad()["ChirpTetherProcesses"] == 2
     assert not journal(tethered.n1, job, "stalled")
 

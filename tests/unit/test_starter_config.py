@@ -36,5 +36,6 @@ def test_slots_without_a_gpu_say_so_only_on_a_node_that_has_some():
 
 
 def test_b16_the_config_makes_room_for_each_of_our_job_attributes():
-    ours = len(attributes.of_attempt(Attempt("id", JOB, "a"), Usage()))
-    assert f"_MAX_ATTRS)) + {ours}\n" in (Path(__file__).parents[2] / "condor_config.d/tether.conf").read_text()
+    ours = len(attributes.of_attempt(Attempt("id", JOB, "a"), {"a": Usage(ssh_seconds=1, ended=1)}))
+    config = (Path(__file__).parents[2] / "condor_config.d/tether.conf").read_text()
+    assert f"_MAX_ATTRS)) + {ours}\n" in config

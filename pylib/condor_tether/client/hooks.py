@@ -35,6 +35,12 @@ def main(role: str, chain: bool = True) -> int:
     return 0
 
 
+def post_cmd() -> int:
+    """It is no hook, so it has no ad to read and no hook of the site's to run. The daemon hands the figures over."""
+    ask("exit")
+    return 0
+
+
 def _fault_of_the_site(reply: "dict[str, Any]") -> str:
     programs = reply.get("displaced", {})
     ad = sys.stdin.buffer.read().lower() if unusable(programs) else b""

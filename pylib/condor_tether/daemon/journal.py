@@ -8,8 +8,8 @@ from collections import Counter
 from typing import Any, Callable
 
 from ..knobs import Settings
-from ..ownership.records import Attempt
-from ..reports import journal
+from ..ownership.records import MOST_PROGRAMS, Attempt
+from ..reports import endings, journal, metrics
 from ..reports.journal import Event
 from ..tasks import Notifier, offload
 
@@ -23,14 +23,20 @@ class Journal:
         self._changed = Notifier()
         self.readers: list[Callable[[Event], None]] = []
         self.counts: Counter[str] = Counter()
+        self.totals: dict[str, float] = dict.fromkeys(metrics.TOTALS, 0)
         self.problem = ""
 
     def note(self, kind: str, attempt: Attempt | None = None, **fields: Any) -> None:
-        event = {"v": journal.FORMAT, "time": round(time.time(), 3), "node": self._node, "event": kind}
+        event: Event = {"v": journal.FORMAT, "time": round(time.time(), 3), "node": self._node, "event": kind}
         if attempt:
             job = attempt.job
             event.update(job=job.id, schedd=job.schedd, owner=job.owner, attempt=attempt.id)
         event.update(fields)
+        if isinstance(listed := fields.get("processes"), list) and self._settings().program_names:
+            # Of the processes, only this leaves the worker.
+            event["programs"] = list(dict.fromkeys(process["program"] for process in listed))[:MOST_PROGRAMS]
+        self.totals["ended"] += endings.newly_ended(event)
+        self.totals["killed"] += event["count"] if kind == "killed" else 0
         self.counts[kind] += 1
         if len(self._unwritten) < MOST_UNWRITTEN:
             self._unwritten.append(event)

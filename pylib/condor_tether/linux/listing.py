@@ -23,6 +23,7 @@ def describe(members: list[Process], seconds: float = 2) -> list[dict[str, Any]]
             "state": process.state,
             "cpu_seconds": round(process.cpu, 2),
             "memory_bytes": process.memory,
+            "program": process.name,
             "command": commands.get(process.pid.number) or f"[{process.name}]",
         }
         for process in members

@@ -274,7 +274,7 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
         then(outcome)
         if outcome.done:
             cpu_seconds = max(annex.usage.cpu_seconds, outcome.cpu_seconds)
-            annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, processes=0)
+            annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, ssh_seconds=cpu_seconds, processes=0)
             annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
             annex.made = annex.limited = annex.frozen = False
             annex.spent_folders, annex.folders = [*annex.spent_folders, *annex.folders.values()], {}

@@ -85,6 +85,14 @@ class Node(Agenda):
     def usage_everywhere(self, attempt: Attempt) -> Usage:
         return Usage.total([self.usage_here(attempt), *(report.usage for report in attempt.reports.values())])
 
+    def usage_by_node(self, attempt: Attempt) -> dict[str, Usage]:
+        return {self.name: self.usage_here(attempt), **{name: report.usage for name, report in attempt.reports.items()}}
+
+    def usage_under_starter(self, run: Run) -> Usage:
+        """HTCondor counts a checkpointing job's runs as one."""
+        attempt = self.attempts.get(run.attempt)
+        return Usage.total([run.before_checkpoint, self.usage_everywhere(attempt) if attempt else run.usage])
+
     def withheld(self) -> dict[int, str]:
         """Why a slot takes no job, by its SlotID, which a dynamic slot shares with its parent."""
         return {

@@ -31,6 +31,7 @@ EVICTIONS = {
 }
 NAMELESS = "?"  # the id of a job that was over before the startd had been asked about it
 LONG_AGO = 1e9  # seconds
+MOST_PROGRAMS = 8
 
 
 def host_of(slot: str) -> str:
@@ -83,12 +84,18 @@ class Usage:
     zombies: int = 0
     oom_kills: int = 0
     notice: str = ""
+    system_seconds: float = 0  # of cpu_seconds
+    ssh_seconds: float = 0  # of cpu_seconds: in annexes, where HTCondor counts nothing
+    ended: int = 0  # processes
+    programs: tuple[str, ...] = ()  # some of their names
 
     @classmethod
     def total(cls, parts: Iterable[Usage]) -> Usage:
         """Peaks are added, so a total peak is an upper bound."""
-        *figures, notices = zip(*(vars(part).values() for part in (cls(), *parts)))
-        return cls(*map(sum, figures), next(filter(None, notices), ""))  # type: ignore[call-arg,arg-type]
+        columns = dict(zip(vars(cls()), zip(*(vars(part).values() for part in (cls(), *parts)))))
+        notice = next(filter(None, columns.pop("notice")), "")
+        programs = tuple(dict.fromkeys(name for names in columns.pop("programs") for name in names))[:MOST_PROGRAMS]
+        return cls(notice=notice, programs=programs, **{name: sum(column) for name, column in columns.items()})
 
 
 @dataclass(frozen=True)
@@ -159,6 +166,7 @@ class Run:
     gpus: Optional[Gpus] = None
     grant: Optional[Grant] = None
     usage: Usage = Usage()
+    before_checkpoint: Usage = Usage()  # of its starter's earlier runs, on every node
     ended: str = ""
     ended_at: float = 0
     starter_gone: bool = False

@@ -66,9 +66,10 @@ def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
 
 def discover(node: Node, starter: Starter) -> Run:
     """The starter's live run, which is made if there is none."""
-    run = node.latest.get(starter.pid)
+    run = former = node.latest.get(starter.pid)
     if not run or run.ended:
         run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)
+        run.before_checkpoint = node.usage_under_starter(former) if former else run.before_checkpoint
         run.name_since, run.visited = node.now + NAME_AFTER, node.policy.off
         node.latest[starter.pid] = run
         node.touch(starter.pid)

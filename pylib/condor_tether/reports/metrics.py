@@ -15,9 +15,12 @@ _COUNTS = {
     "stalled": "Stalled jobs whose node 0 is here.",
     "ghosts": "Busy slots whose job is gone.",
 }
+# What the daemon adds up from its start.
+TOTALS = ("user", "system", "ended", "killed")
+NO_TOTALS = dict.fromkeys(TOTALS, 0)
 
 
-def render(status: Mapping[str, Any], events: Mapping[str, int]) -> str:
+def render(status: Mapping[str, Any], events: Mapping[str, int], totals: Mapping[str, float] = NO_TOTALS) -> str:
     """Every label is a word of ours, never a user's text."""
     alarms = [alarm["code"] for alarm in status["alarms"]]
     families: list[tuple[str, str, Mapping[str, float]]] = [
@@ -33,6 +36,13 @@ def render(status: Mapping[str, Any], events: Mapping[str, int]) -> str:
             "Journal events since the daemon started.",
             {f'{{event="{e}"}}': n for e, n in events.items()},
         ),
+        (
+            "ssh_cpu_seconds_total",
+            "CPU time that jobs have used here outside their slots.",
+            {f'{{mode="{mode}"}}': round(totals[mode], 2) for mode in ("user", "system")},
+        ),
+        ("ended_processes_total", "Processes that were ended.", {"": totals["ended"]}),
+        ("killed_processes_total", "Processes that outlasted the grace period.", {"": totals["killed"]}),
     ]
     lines = []
     for name, text, samples in families:

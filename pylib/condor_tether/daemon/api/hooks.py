@@ -17,7 +17,7 @@ from ...text import printable
 from ..driver import Driver
 from ..host import Host
 from ..sensors.runs import RunFinder
-from ..telemetry.job_ads import job_attributes
+from ..telemetry.job_ads import JobAds
 from .server import Handler, Request
 
 EXIT_SECONDS = 25  # the starter gives the hook 30
@@ -25,8 +25,9 @@ LONGEST_COMMAND = 2000
 
 
 class Hooks:
-    def __init__(self, host: Host, driver: Driver, runs: RunFinder) -> None:
+    def __init__(self, host: Host, driver: Driver, runs: RunFinder, job_ads: JobAds | None = None) -> None:
         self._host, self._driver, self._node, self._runs = host, driver, driver.node, runs
+        self._job_ads = job_ads
         self._turns: dict[int, asyncio.Lock] = {}
         self._holds: dict[int, asyncio.Lock] = {}
         self.handlers: dict[str, Handler] = {
@@ -70,13 +71,16 @@ class Hooks:
     async def _update(self, request: Request) -> dict[str, Any]:
         run = self._run_of(request)
         attempt = self._node.attempts.get(run.attempt) if run and run.leads else None
-        return {**self._chain(request.verb), **({"attributes": job_attributes(self._node, attempt)} if attempt else {})}
+        figures = {"attributes": self._job_ads.own_attributes(attempt)} if attempt and self._job_ads else {}
+        return {**self._chain(request.verb), **figures}
 
     async def _exit(self, request: Request) -> dict[str, Any]:
         run, policy = self._run_of(request), self._node.policy
         attempt = self._node.attempts.get(run.attempt) if run else None
         if attempt and attempt.ended and policy.enforcing and policy.covers(attempt.job):
             await self._driver.call(lambda ticket: events.AwaitingClean(ticket, attempt.job.key, 0, EXIT_SECONDS))
+        if attempt and self._job_ads:
+            await self._job_ads.hand_over(attempt)
         return await self._update(request)
 
     def _chain(self, role: str) -> dict[str, Any]:

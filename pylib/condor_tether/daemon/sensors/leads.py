@@ -39,7 +39,8 @@ class LeadWatch:
         """Send the figures at once if they have changed: CPU time, if it has grown by a thousandth."""
         link, sent, now = self._by_name.get(attempt.lead), self._sent.get(attempt.id), self._report(attempt)
         if link and sent and not link.wire.closed:
-            but_for_cpu = replace(now, usage=replace(now.usage, cpu_seconds=sent.usage.cpu_seconds))
+            cpu = {name: getattr(sent.usage, name) for name in ("cpu_seconds", "system_seconds", "ssh_seconds")}
+            but_for_cpu = replace(now, usage=replace(now.usage, **cpu))
             if but_for_cpu != sent or now.usage.cpu_seconds > sent.usage.cpu_seconds * 1.001:
                 self._send(link, attempt)
 

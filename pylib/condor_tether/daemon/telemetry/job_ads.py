@@ -1,6 +1,6 @@
 """Put each attempt's figures into its job ad, through node 0's starter.
 
-The starter keeps the latest values and sends them with every update, also with its last. That needs no hook, and
+The starter keeps the latest values and sends them with its next update, which may be its last. That needs no hook, and
 works whatever the update interval is.
 """
 
@@ -9,85 +9,164 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from dataclasses import dataclass, field
 
 from ...client import chirp
 from ...condor import attributes
 from ...linux.sockets import plain
+from ...ownership.fences import is_clean_everywhere
 from ...ownership.node import Node
-from ...ownership.records import Attempt, Run
+from ...ownership.records import Attempt, Run, Usage
 from ...tasks import Notifier, Supervisor, within
 from ..host import Host
+from . import pace
 
 SECONDS = 10
 KEEP_OPEN = 3
-
-
-def job_attributes(node: Node, attempt: Attempt) -> dict[str, str]:
-    return attributes.for_job_ad(figures_of(node, attempt))
+HAND_OVER_SECONDS = 3
+# The starter passes each value on once. In an update that lacks our CPU times, its own take their place.
+REPEAT_STOCK_USAGE = 0.25
 
 
 def figures_of(node: Node, attempt: Attempt) -> attributes.Attributes:
     """None at all, rather than false ones, for a job whose processes have not been found."""
     if any(run.leads and not run.uid for run in node.runs_of(attempt)):
         return {}
-    return attributes.of_attempt(attempt, node.usage_everywhere(attempt))
+    return attributes.of_attempt(attempt, node.usage_by_node(attempt))
+
+
+@dataclass
+class _Outbox:
+    """For one run's starter."""
+
+    wanted: dict[str, str] = field(default_factory=dict)
+    sent: dict[str, str] = field(default_factory=dict)
+    stock: Usage | None = None  # for HTCondor's own attributes
+    stock_sent: Usage | None = None
+    sending: bool = False
+    changed: Notifier = field(default_factory=Notifier)
+
+    @property
+    def unsent(self) -> dict[str, str]:
+        return {name: value for name, value in self.wanted.items() if self.sent.get(name) != value}
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.unsent) or self.stock != self.stock_sent
 
 
 class JobAds:
     def __init__(self, host: Host, node: Node, supervisor: Supervisor) -> None:
         self._host, self._node, self._supervisor = host, node, supervisor
-        self._wanted: dict[str, dict[str, str]] = {}  # by run
-        self._sent: dict[str, dict[str, str]] = {}
-        self._senders: dict[str, Notifier] = {}
+        self._outboxes: dict[str, _Outbox] = {}  # by run
+        self._in_step: dict[str, bool] = {}  # by attempt
 
-    def update(self, attempt: Attempt) -> None:
-        for run in self._node.runs_of(attempt):
-            if run.leads and run.chirp and not run.starter_gone:
-                self._wanted[run.id] = job_attributes(self._node, attempt)
-                if run.id in self._senders:
-                    self._senders[run.id].notify()
-                elif self._unsent(run):
-                    self._senders[run.id] = Notifier()
-                    self._supervisor.start(self._send(run))
+    def update(self, attempt: Attempt, in_step: bool) -> None:
+        """`in_step`: its CPU time is sampled so often that it would be right if the job exited at any moment."""
+        self._in_step[attempt.id] = in_step
+        if not attempt.ended:  # what comes after the end counts only when it is whole
+            self._post(attempt)
 
-    def forget(self, run_id: str) -> None:
-        self._wanted.pop(run_id, None)
-        self._sent.pop(run_id, None)
+    async def hand_over(self, attempt: Attempt) -> None:
+        """For a starter that is being held back from its last update."""
+        for outbox in self._post(attempt):
+            await outbox.changed.until(lambda it=outbox: not (it.sending and it.has_news), HAND_OVER_SECONDS)  # type: ignore[misc]
 
-    def _unsent(self, run: Run) -> dict[str, str]:
-        sent = self._sent.get(run.id, {})
-        return {name: value for name, value in self._wanted.get(run.id, {}).items() if sent.get(name) != value}
+    def forget(self, record_id: str) -> None:
+        self._outboxes.pop(record_id, None)
+        self._in_step.pop(record_id, None)
 
-    async def _send(self, run: Run) -> None:
+    def own_attributes(self, attempt: Attempt, last: bool = False) -> dict[str, str]:
+        """`last`: the starter can wait no longer, so what is known to have been ended by now has to do."""
+        if not (figures := dict(figures_of(self._node, attempt))):
+            return {}
+        job, cpu_seconds = attempt.job, self._node.usage_here(attempt).cpu_seconds
+        if not (attempt.ended or self._in_step.get(attempt.id)):
+            figures = {name: value for name, value in figures.items() if name not in attributes.CPU}
+        if attempt.ended and not (is_clean_everywhere(attempt) or (last and figures["TetherEnded"])):
+            figures = {name: value for name, value in figures.items() if name not in attributes.ENDED}
+        # The ad may have figures of an earlier attempt, or of a time when this one's were in step.
+        outdated = (*attributes.CPU, *attributes.ENDED) if job.previous_slot or job.checkpoints else ()
+        return attributes.for_job_ad(
+            figures, outdated or (attributes.CPU if cpu_seconds >= pace.LEAST_CPU_ALONE else ())
+        )
+
+    def _stock_usage(self, attempt: Attempt, run: Run) -> Usage | None:
+        """None where HTCondor's own figures are whole, and under WAIT_FOR_ALL, where later nodes would add to ours."""
+        if not self._host.settings.stock_usage or attempt.job.wait_for_all:
+            return None
+        usage = self._node.usage_under_starter(run)
+        return usage if usage.ssh_seconds else None
+
+    def _post(self, attempt: Attempt) -> list[_Outbox]:
+        runs = [run for run in self._node.runs_of(attempt) if run.leads and run.chirp and not run.starter_gone]
+        for run in runs:
+            outbox = self._outboxes.setdefault(run.id, _Outbox())
+            outbox.wanted, outbox.stock = self.own_attributes(attempt, last=True), self._stock_usage(attempt, run)
+            outbox.changed.notify()
+            if outbox.has_news and not outbox.sending:
+                outbox.sending = True
+                self._supervisor.start(self._send(run, outbox))
+        return [self._outboxes[run.id] for run in runs]
+
+    async def _send(self, run: Run, outbox: _Outbox) -> None:
         try:
-            with contextlib.suppress(OSError, EOFError, ValueError, OverflowError):
+            with contextlib.suppress(OSError, EOFError, ValueError, OverflowError, asyncio.LimitOverrunError):
                 host, port, cookie = run.chirp.split()
                 # The job can name any port. Root must not be made to call a privileged one, or another host's.
                 if self._host.network.is_local(plain(host)) and int(port) >= 1024 and cookie.isalnum():
-                    await self._converse(run, host, int(port), cookie)
+                    reader, writer = await within(SECONDS, asyncio.open_connection(host, int(port), limit=256))
+                    with contextlib.closing(writer):
+                        await self._converse(run, outbox, _Starter(reader, writer), cookie)
         finally:
-            del self._senders[run.id]
+            outbox.sending, outbox.stock_sent = False, None
+            outbox.changed.notify()
             if run.ended:
                 self.forget(run.id)
 
-    async def _converse(self, run: Run, host: str, port: int, cookie: str) -> None:
-        reader, writer = await within(SECONDS, asyncio.open_connection(host, port, limit=256))
+    async def _converse(self, run: Run, outbox: _Outbox, starter: _Starter, cookie: str) -> None:
+        await starter.say([f"cookie {cookie}\n".encode()])
+        earlier: list[float | None] = []
+        all_sent = 0.0
+        while not run.starter_gone:
+            stock = outbox.stock
+            if stock and not earlier:
+                earlier = [await starter.number(name) for name in attributes.EARLIER]
+            # One of the starter's updates can be lost.
+            if outbox.unsent and time.monotonic() - all_sent > 1:
+                outbox.sent, all_sent = {}, time.monotonic()
+            unsent, usage = outbox.unsent, {}
+            # A job that started before the knob was set has neither these figures nor a starter that takes ours.
+            if stock and earlier[0] is not None and earlier[1] is not None:
+                usage = attributes.stock_usage(stock, (earlier[0], earlier[1]))
+            await starter.say(chirp.requests({**unsent, **usage}))
+            outbox.sent, outbox.stock_sent = {**outbox.sent, **unsent}, stock
+            outbox.changed.notify()
+            # A checkpointing job's next run speaks for the same starter.
+            repeating = bool(usage) and self._node.latest.get(run.starter) is run
+            news = await outbox.changed.until(lambda: outbox.has_news, REPEAT_STOCK_USAGE if repeating else KEEP_OPEN)
+            if not (news or repeating):
+                return
 
-        async def say(*requests: bytes) -> None:
-            writer.write(b"".join(requests))
-            agreed = b"0\n" * len(requests)
-            if await within(SECONDS, reader.readexactly(len(agreed))) != agreed:
-                raise ConnectionError("the starter refused")
 
-        try:
-            await say(f"cookie {cookie}\n".encode())
-            all_sent = 0.0
-            while await self._senders[run.id].until(lambda: self._unsent(run), KEEP_OPEN):
-                # The starter passes each value on once, and one of its updates can be lost.
-                if time.monotonic() - all_sent > 1:
-                    self._sent[run.id], all_sent = {}, time.monotonic()
-                unsent = self._unsent(run)
-                await say(*chirp.requests(unsent))
-                self._sent[run.id] = {**self._sent.get(run.id, {}), **unsent}
-        finally:
-            writer.close()
+@dataclass
+class _Starter:
+    """Its Chirp port."""
+
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    async def say(self, requests: list[bytes]) -> None:
+        self.writer.write(b"".join(requests))
+        agreed = b"0\n" * len(requests)
+        if await within(SECONDS, self.reader.readexactly(len(agreed))) != agreed:
+            raise ConnectionError("the starter refused")
+
+    async def number(self, name: str) -> float | None:
+        """An attribute of its job ad."""
+        self.writer.write(f"get_job_attr_delayed {name}\n".encode())
+        length = int(await within(SECONDS, self.reader.readuntil()))
+        if length > 64:
+            raise ValueError("no number is that long")
+        value = float(await within(SECONDS, self.reader.readexactly(length))) if length > 0 else -1
+        return value if 0 <= value < 1e18 else None

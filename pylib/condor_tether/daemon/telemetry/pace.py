@@ -12,6 +12,9 @@ SAMPLES_A_SECOND_ALONE = 4
 # Counting processes and memory may take this share of a core. Without a cgroup, CPU time depends on it too.
 CENSUS_SHARE, LINEAGE_SHARE = 0.002, 0.02
 FASTEST_CENSUS = 0.5
+# The job ad has the CPU time of an attempt that is only in its own slots while it can be this much too low at most.
+TOLERANCE = 0.02
+LEAST_CPU_ALONE = FASTEST_ALONE / TOLERANCE
 
 
 def after_sample(age: float, nodes: int) -> float:
@@ -21,6 +24,12 @@ def after_sample(age: float, nodes: int) -> float:
 def after_sample_alone(age: float, awake: int) -> float:
     """`awake`: how many of the node's attempts are being sampled."""
     return max(STALENESS * age, FASTEST_ALONE, awake / SAMPLES_A_SECOND_ALONE)
+
+
+def keeps_up(pause: float, age: float, cpu_seconds: float) -> bool:
+    """Whether the figure would still be right if the job exited just before the next sample, after full work."""
+    cores = max(1, cpu_seconds / max(age, 1))
+    return pause * cores <= TOLERANCE * cpu_seconds
 
 
 def after_census(age: float, cost: float, parts: int, by_lineage: bool) -> float:

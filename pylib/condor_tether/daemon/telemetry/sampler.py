@@ -12,7 +12,9 @@ from ...linux import cgroups, holdings, processes
 from ...ownership import confinement
 from ...ownership.events import Measured, Observed
 from ...ownership.leases import HEARTBEAT
-from ...ownership.records import Annex, AnnexState, Attempt, Holder, Record, Report, Run
+from ...ownership.records import Annex, AnnexState, Attempt, Holder, Record, Report, Run, Usage
+from ...reports import endings
+from ...reports.journal import Event
 from ...tasks import Notifier, Supervisor, offload
 from ..driver import Driver
 from ..host import Host
@@ -49,6 +51,8 @@ class UsageSampler:
         self._measuring = False
         self.progress: dict[str, Progress] = {}  # by attempt; the health check keeps it
         self.samples = 0  # while it stands still, so do all attempts' figures
+        self._in_totals: dict[str, Usage] = {}  # by annex
+        journal.readers.append(self._count_ended)
 
     @property
     def _slowest_alone(self) -> float:
@@ -61,8 +65,10 @@ class UsageSampler:
             if isinstance(record, Run) and record.ended and record.id not in self._finished:
                 self._finished.add(record.id)
                 self._read_last_cpu(record)
-            elif isinstance(record, Annex) and record.ending:
-                self._count_oom_kills(record)
+            elif isinstance(record, Annex):
+                self._add_to_totals(record)
+                if record.ending:
+                    self._count_oom_kills(record)
         if attempt := record if isinstance(record, Attempt) else self._node.attempts.get(record.attempt):
             self.attend(attempt)
 
@@ -70,6 +76,7 @@ class UsageSampler:
         self._censuses.pop(record.id, None)
         self.progress.pop(record.id, None)
         self._finished.discard(record.id)
+        self._in_totals.pop(record.id, None)
         self._job_ads.forget(record.id)
         if isinstance(record, Attempt):
             self._leads.forget(record)
@@ -89,8 +96,36 @@ class UsageSampler:
         self._measuring = False
 
     def read_cpu(self, part: Holder, at_least: float = 0) -> None:
-        if (cpu_seconds := max(_cpu_seconds(part.holding), at_least)) > part.usage.cpu_seconds:
-            self._feed(Measured(part.id, {"cpu_seconds": cpu_seconds}))
+        before = part.usage
+        if (cpu_seconds := max(_cpu_seconds(part.holding), at_least)) <= before.cpu_seconds:
+            return
+        system_seconds = max(before.system_seconds, cpu_seconds * _system_share(part))
+        figures = {"cpu_seconds": cpu_seconds, "system_seconds": round(system_seconds, 6)}
+        if isinstance(part, Annex):
+            self._in_totals.setdefault(part.id, before)
+            self._feed(Measured(part.id, {**figures, "ssh_seconds": cpu_seconds}))
+            self._add_to_totals(part)
+        else:
+            self._feed(Measured(part.id, figures))
+
+    def _add_to_totals(self, annex: Annex) -> None:
+        """A counter must never fall, and what an earlier daemon measured is not this one's to count."""
+        before, now = self._in_totals.get(annex.id, annex.usage), annex.usage
+        grown = now.cpu_seconds - before.cpu_seconds
+        system = min(now.system_seconds - before.system_seconds, grown)
+        self._journal.totals["user"] += grown - system
+        self._journal.totals["system"] += system
+        self._in_totals[annex.id] = now
+
+    def _count_ended(self, event: Event) -> None:
+        attempt = self._node.attempts.get(event.get("attempt", ""))
+        annexes = self._node.annexes_of(attempt) if attempt and event["event"] != "suspect-ended" else []
+        if attempt and annexes and (number := endings.newly_ended(event)):
+            usage = Usage.total([annexes[0].usage, Usage(ended=number, programs=tuple(event.get("programs", ())))])
+            self._feed(Measured(annexes[0].id, {"ended": usage.ended, "programs": usage.programs}, save=True))
+            # The lead's starter may not wait for as long as the grace period lasts.
+            self._leads.report(attempt)
+            self.attend(attempt)
 
     async def keep_watch_on_the_resting(self) -> None:
         """One timer for them all: waking up costs more than the look."""
@@ -110,6 +145,9 @@ class UsageSampler:
             previous, cpu_seconds = cpu_seconds, self._node.usage_here(attempt).cpu_seconds
             idle = cpu_seconds == previous
             pause = self._pause(attempt, pause, idle)
+            if self._node.leads(attempt):
+                in_step = self._is_spread(attempt) or pace.keeps_up(pause, time.time() - attempt.since, cpu_seconds)
+                self._job_ads.update(attempt, in_step)
             self.samples += 1
             await asyncio.sleep(pace.FASTEST / 2)
             wait = UNTIL_WOKEN if idle and pause >= self._slowest_alone and self._put_to_rest(attempt) else pause
@@ -136,11 +174,16 @@ class UsageSampler:
         stopped = any(run.leads and _is_stopped(run) for run in self._node.runs_of(attempt))
         if (stopped, stalled) != (attempt.suspended, attempt.stalled):
             self._driver.feed(Observed(attempt.id, stopped, stalled))
-        self._job_ads.update(attempt)
+
+    def _is_spread(self, attempt: Attempt) -> bool:
+        """Over more than its lead's slots, so that HTCondor's own figures do not tell."""
+        if attempt.reports or self._node.annexes_of(attempt) or not self._node.leads(attempt):
+            return True
+        return any(run.before_checkpoint.ssh_seconds for run in self._node.runs_of(attempt))
 
     def _pause(self, attempt: Attempt, last: float, idle: bool) -> float:
         age = time.time() - attempt.since
-        if attempt.reports or self._node.annexes_of(attempt):
+        if self._is_spread(attempt):
             return pace.after_sample(age, len(attempt.job.hosts))
         pause = pace.after_sample_alone(age, len(self._wakers) - len(self._resting))
         return min(max(pause, 2 * last if idle else 0), self._slowest_alone)
@@ -148,7 +191,7 @@ class UsageSampler:
     def _put_to_rest(self, attempt: Attempt) -> bool:
         """Only a cgroup's CPU time shows, without a round, that nothing has happened."""
         runs = [run for run in self._node.runs_of(attempt) if not run.ended]
-        if attempt.reports or self._node.annexes_of(attempt) or attempt.suspended:
+        if self._is_spread(attempt) or attempt.suspended:
             return False
         if not runs or not all(run.holding.cgroup and self._is_counted(run) for run in runs):
             return False
@@ -192,6 +235,15 @@ class UsageSampler:
 
 def _cpu_seconds(holding: Holding) -> float:
     return holdings.cpu_seconds(holdings.as_counted(holding))
+
+
+def _system_share(part: Holder) -> float:
+    """Only a cgroup tells. Its share stands for what is counted beside it, and the last one known for a lost one's."""
+    cgroup = holdings.as_counted(part.holding).cgroup
+    used = cgroups.figures(cgroup, "cpu.stat") if cgroup else {}
+    if used.get("usage_usec"):
+        return used["system_usec"] / used["usage_usec"]
+    return part.usage.system_seconds / part.usage.cpu_seconds if part.usage.cpu_seconds else 0
 
 
 def _is_live(part: Holder) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import subprocess
 from typing import IO, NamedTuple
 
@@ -40,13 +41,17 @@ def execute(command: list[str], stdin: str, timeout: float) -> Outcome:
     with _memory_file(stdin) as source, _memory_file() as stdout, _memory_file() as stderr:
         process = Group(command, stdin=source, stdout=stdout, stderr=stderr)
         try:
-            status = process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            status = None
+            status = process.wait() if _exits(process.pid, timeout) else None
         finally:
             process.kill()
             process.wait()
         return Outcome(status, _content(stdout), _content(stderr))
+
+
+def _exits(pid: int, timeout: float) -> bool:
+    """Popen's own wait polls when it has a timeout, and so is up to 50 ms late."""
+    with open(os.pidfd_open(pid), "rb", buffering=0) as process:
+        return bool(select.select([process], [], [], timeout)[0])
 
 
 def _memory_file(content: str = "") -> IO[bytes]:

@@ -1,0 +1,41 @@
+"""Tools that only the tests of the packages need, each set in an overlay on a suite's root file system."""
+
+from __future__ import annotations
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+from .cache import CACHE, digest, locked, progress
+from .rootfs import GUEST, build_step, remove_tree, root_of
+
+LAYERS = {
+    "builders": "debhelper dh-python pybuild-plugin-pyproject lintian",
+    "managers": "ansible-core python3-apt puppet-agent",
+}
+
+
+def layer_of(name: str, suite: str = "trixie") -> Path:
+    """The files that the layer adds to the suite's root. It is built first if need be."""
+    root = root_of(suite)
+    layer = CACHE / "layers" / f"{name}-{suite}-{digest(root.name, LAYERS[name])}"
+    with locked(layer.parent / f"{name}-{suite}.lock", f"another build of the {name}"):
+        if not layer.exists():
+            progress(f"{suite}: installing {LAYERS[name]} in a layer, once")
+            partial = layer.parent / f"{name}-{suite}.partial"
+            remove_tree(partial)
+            build_step(suite, GUEST / "add-layer.sh", root, partial, *LAYERS[name].split())
+            partial.rename(layer)
+    return layer / "upper"
+
+
+def run_in(layer: Path, suite: str, work: Path, line: str) -> subprocess.CompletedProcess[str]:
+    """Run a bash line in `work`, which it sees as /mnt. It has no network, and what it writes elsewhere is dropped."""
+    script = """mount -t tmpfs tmpfs "$0"; cd "$0"; mkdir upper work root
+        mount -t overlay -o "lowerdir=$1:$2,upperdir=upper,workdir=work" overlay root
+        mount --bind "$3" root/mnt; mount -t proc proc root/proc; umask 022
+        exec chroot root env -i -C /mnt PATH=/usr/sbin:/usr/bin HOME=/root LC_ALL=C.UTF-8 bash -ec "$4" """
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = [scratch, str(layer), str(root_of(suite)), str(work), line]
+        command = ["unshare", "--mount", "--net", "--pid", "--kill-child", "sh", "-ec", script, *arguments]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)

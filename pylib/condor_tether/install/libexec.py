@@ -1,7 +1,7 @@
 """The folder of programs that HTCondor and PAM run.
 
-The RPM ships it. After `pip install`, setup makes it from the package's data, because a job's user must be able to run
-the clients wherever pip put the package, and under whatever umask.
+The RPM and the Debian package ship it. After `pip install`, setup makes it from the package's data, because a job's
+user must be able to run the clients wherever pip put the package, and under whatever umask.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def edits(folder: Path) -> list[Edit]:
 
 def _files() -> dict[str, tuple[bytes, int]]:
     if not (PACKAGE / "hooks" / MODULE).is_file():
-        raise TetherError(f"{PACKAGE} has no hooks. Install the RPM or the wheel; setup cannot run from a checkout.")
+        raise TetherError(f"{PACKAGE} has no hooks. Install a package or the wheel; setup cannot run from a checkout.")
     clients = [PACKAGE / "__init__.py", *sorted(PACKAGE.glob("client/*.py"))]
     files = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
     files.update({name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS})

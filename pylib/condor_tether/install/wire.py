@@ -8,11 +8,14 @@ from pathlib import Path
 
 from .. import __version__
 from ..condor import config
+from ..daemon import settings as daemon_settings
 from ..errors import TetherError
 from . import condor_config, libexec, placement, running, setting_checks, wiring
 from .edits import Edit, applied, edits_for
 from .findings import PROBLEM
 from .pam import SshdStack
+
+KNOBS_PATIENCE = 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,16 @@ def is_live(plan: Plan) -> bool:
     if not running.processes("condor_master"):
         return True
     status = running.daemon_status() or {}
-    return (status.get("mode"), status.get("version")) == (plan.mode, __version__) and running.startd_is_current()
+    is_current = (status.get("mode"), status.get("version")) == (plan.mode, __version__)
+    return is_current and _has_the_knobs(plan) and running.startd_is_current()
+
+
+def _has_the_knobs(plan: Plan) -> bool:
+    """Whether the daemon, if it has saved any settings, goes by those in the files."""
+    saved = daemon_settings.saved()
+    if (running.daemon_status() or {}).get("settings_errors"):
+        return False
+    return not saved or saved.settings == replace(config.load().settings, mode=plan.mode)
 
 
 def obstacles(plan: Plan) -> Iterator[str]:
@@ -75,6 +87,9 @@ def carry_out(plan: Plan) -> bool:
                     told = bool(plan.programs or plan.config) or not is_live(plan)
                     if told:
                         activate(plan.mode, restart=bool(plan.programs))
+                        if running.daemon_process():
+                            # Not an error if it never does: `doctor` names the knob.
+                            running.wait_until(lambda: _has_the_knobs(plan), KNOBS_PATIENCE)
                     with applied(late):
                         pass
         except BaseException:

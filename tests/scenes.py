@@ -143,15 +143,17 @@ def harm_since(host, began):
     return found
 
 
-def configure(hosts, text):
+def configure(hosts, text, name="50-test.conf"):
     """Set knobs until the test ends, and wait until each daemon has them."""
 
     def on(host):
-        loads = "grep -c 'the mode is' /var/log/condor/TetherLog"
-        before, running = host.run(loads, check=False).stdout, daemon_pid(host)
-        host.configure(text)
+        def loads():
+            return host.run("grep -c 'the mode is' /var/log/condor/TetherLog", check=False).stdout
+
+        before, running = loads(), daemon_pid(host)
+        host.configure(text, name)
         if running:
-            wait_for(lambda: host.run(loads).stdout != before, f"the daemon on {host.name} to reconfigure")
+            wait_for(lambda: loads() != before, f"the daemon on {host.name} to reconfigure")
 
     in_parallel(on, hosts)
 

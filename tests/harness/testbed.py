@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import subprocess
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -148,22 +149,23 @@ class Testbed(ABC):
         return answer.returncode == 0 and not answer.stdout
 
     def _free_slots(self, host: Host) -> None:
+        kill_starters = "pkill -KILL -f '^condor_starter -f'"
+        overdue = time.monotonic() + self.patience / 15
+
         def free() -> bool:
             slots = host.slots()
             states = {state for _, state, *_ in slots}
             if states & {"Claimed", "Matched"}:
                 # The dedicated scheduler keeps its claims for a while after a job.
                 host.run("condor_vacate -fast", check=False)
+            if states != {"Unclaimed"} and time.monotonic() > overdue:
+                # A starter that could not start its job lingers for half a minute.
+                host.run(kill_starters, check=False)
             return states == {"Unclaimed"} and host.advertises(slots)
 
-        try:
-            wait_for(free, f"the slots of {host.name} to be free", self.patience)
-        except TimeoutError:
-            # A starter that is stuck must not fail every later test.
-            host.run("pkill -KILL -x condor_starter", check=False)
-            wait_for(free, f"the slots of {host.name} to be free", self.patience)
+        wait_for(free, f"the slots of {host.name} to be free", 2 * self.patience)
         # A starter can outlive its claim, and a job that was just starting may have been missed.
-        host.run("pkill -KILL -f '^condor_starter -f'", check=False)
+        host.run(kill_starters, check=False)
         self._kill_users(host)
 
     def _clear(self) -> None:

@@ -27,7 +27,7 @@ def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         # Where asking is costly, as under emulation, leave most of the CPU to what we wait for.
         time.sleep(max(pause, min(2 * (time.monotonic() - asked), 2)))
-        pause = min(pause * 1.5, 0.2)
+        pause = min(pause * 1.5, 0.1)
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -78,7 +78,7 @@ def stock(installed):
 @pytest.fixture
 def tethered(installed):
     installed.each(f"grep -qsx 'TETHER_MODE = enforce' {INCLUDE} || condor-tether setup --mode enforce")
-    in_parallel(start_daemon, [host for host in installed.workers if not daemon_pid(host)])
+    in_parallel(start_daemon, [host for host in installed.workers if not _listens(host)])
     return installed
 
 
@@ -105,6 +105,11 @@ def bystander(pool):
     wait_census(pool, tag, everywhere)
     yield tag
     assert census(pool, tag) == everywhere
+
+
+def _listens(host):
+    """After a restart of HTCondor, the slots are there before the daemon is."""
+    return daemon_pid(host) and "root-socket" in host.read("/proc/net/unix")
 
 
 def _restore(host):

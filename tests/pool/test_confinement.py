@@ -19,6 +19,7 @@ from scenes import (
     tell,
     until,
     wait_census,
+    wait_daemon,
     wait_event,
 )
 
@@ -74,6 +75,7 @@ def gpu_node(tethered):
         host.write("/usr/local/bin/look", LOOK, 0o755)
         host.write("/etc/condor/config.d/40-gpus.conf", GPU_NODE + ("" if pool.site else TWO_SLOTS))
         host.restart_condor()
+        wait_daemon(host)
 
     def restore(host):
         host.run("rm /etc/condor/config.d/40-gpus.conf /dev/nvidia*; umount /proc/driver")

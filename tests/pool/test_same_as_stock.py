@@ -58,9 +58,9 @@ JOBS = {
     "a missing executable": program("missing", arguments="one two"),
     "no permission": program("plain"),
     "a bad interpreter": program("bad-interpreter"),
-    "a DOS line ending": program("dos"),
-    "no #! line": program("no-format"),
 }
+# For the second round. On stock, a job that cannot start keeps one of the four slots for up to a minute.
+MORE_JOBS = {"a DOS line ending": program("dos"), "no #! line": program("no-format")}
 SMALL = "STARTER_RLIMIT_AS = ifThenElse(TARGET.Small =?= true, TARGET.RequestMemory, 0)"
 HOOK = "STARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_"
 # Each round gives n2 and n3 a fault of the site's, and a job to meet it.
@@ -114,13 +114,13 @@ def furnish(host):
 def test_every_job_has_the_outcome_that_it_has_on_stock(stock):
     pool, wrappers = stock, {"n1": SMALL, **WRAPPERS}
     in_parallel(furnish, pool.workers)
-    expected = [play(pool, wrappers), play(pool, HOOKS, {})]
+    expected = [play(pool, wrappers), play(pool, HOOKS, MORE_JOBS)]
     first = expected[0]
     assert (first["100 chirp attributes"]["chirps"], first["a small address space"]["output"]) == (100, "static\n")
     assert (first["a missing executable"]["HoldReasonCode"], first[wrappers["n2"]]) == (6, "back to idle")
 
     pool.each("condor-tether setup --mode enforce", check=False)
-    assert play(pool, HOOKS, {}) == expected[1]
+    assert play(pool, HOOKS, MORE_JOBS) == expected[1]
     seen = play(pool, wrappers)
     assert {name: (found, first[name]) for name, found in seen.items() if found != first[name]} == {}
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness import wait_for, wheel
 from harness.wheels import sources
-from scenes import finish, with_ranks
+from scenes import configure, finish, with_ranks
 
 PAM = "/etc/pam.d/sshd"
 CONFIG = "/etc/condor/config.d"
@@ -192,13 +192,13 @@ def test_the_sites_wrapper_and_hook_still_run(installed, worker, order):
     site = (
         "USER_JOB_WRAPPER = /opt/site-wrapper\nSTARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_PREPARE_JOB = /opt/site-hook"
     )
-    worker.configure(site, f"{order}-site.conf")
+    configure([worker], site, f"{order}-site.conf")
     try:
         hooks = worker.run("condor-tether doctor").stdout
         job = installed.submit('echo "$SITE ${CONDOR_TETHER_RUN:+tethered}"', on=worker)
         job.wait_done()
     finally:
-        worker.configure(None, f"{order}-site.conf")
+        configure([worker], None, f"{order}-site.conf")
     assert (job.output(), worker.read("/home/alice/hooked")) == ("wrapped tethered\n", "prepared\n")
     if installed.suite == "trixie":
         assert "before HTCondor 24.8.1" in hooks

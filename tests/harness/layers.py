@@ -10,6 +10,7 @@ from .cache import CACHE, digest, locked, progress
 from .rootfs import GUEST, build_step, remove_tree, root_of
 
 LAYERS = {
+    "firewalld": "firewalld dbus",
     "builders": "debhelper dh-python pybuild-plugin-pyproject lintian",
     "managers": "ansible-core python3-apt puppet-agent",
 }

@@ -7,7 +7,8 @@
 %global debug_package %{nil}
 
 Name:           condor-tether
-Version:        0.2.0
+# packaging/rpm/build fills it in.
+Version:        0
 Release:        1%{?dist}
 Summary:        Ties what an HTCondor job starts over ssh to that job
 

@@ -53,7 +53,7 @@ def knobs_page() -> str:
         "|---|---|---|---|",
         *rows,
         "",
-        "`TETHER_LIBEXEC` names the folder of programs. It is part of the include; see [Installing](installing.md).",
+        "`TETHER_LIBEXEC` names the folder of programs. It is part of the include; see [Setup](setup.md).",
         "[Troubleshooting](troubleshooting.md#settings-that-do-not-work) says what the daemon does after a wrong line.",
     ]
     return "\n".join(lines) + "\n"

@@ -11,8 +11,10 @@ from condor_tether import __version__
 from condor_tether.cli.main import COMMANDS
 from condor_tether.install import include, libexec, pam
 from condor_tether.knobs import KNOBS
+from harness.wheels import RELEASED
 
 ROOT = Path(__file__).resolve().parents[2]
+ANSIBLE = ROOT / "packaging/ansible"
 
 
 def generated(*arguments):
@@ -25,9 +27,13 @@ def test_the_knob_reference_is_current():
     assert (ROOT / "docs/knobs.md").read_text() == generated("knobs"), hint
 
 
-def test_the_spec_has_the_packages_version():
-    spec = (ROOT / "packaging/rpm/condor-tether.spec").read_text()
-    assert re.search(r"^Version: +(\S+)", spec, re.M)[1] == __version__
+def test_the_version_is_above_the_released_one():
+    released = subprocess.check_output(
+        ["git", "show", f"{RELEASED}:pylib/condor_tether/__init__.py"], cwd=ROOT, text=True
+    )
+    versions = re.search(r'__version__ = "(.*)"', released)[1], __version__
+    old, new = (tuple(map(int, version.split("."))) for version in versions)
+    assert new > old
 
 
 def test_setup_copies_every_hook():
@@ -36,7 +42,7 @@ def test_setup_copies_every_hook():
 
 
 def test_the_lines_to_ship_by_hand_are_those_that_setup_writes():
-    page = (ROOT / "docs/installing.md").read_text()
+    page = (ROOT / "docs/setup.md").read_text()
     assert "\n".join(include.lines_for(libexec.PACKAGED, "enforce")) in page
     assert pam.line_for(libexec.PACKAGED) in page
 
@@ -57,3 +63,16 @@ def test_completion(typed, offered):
     ask = f"""COMP_WORDS=(condor-tether {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
         _condor_tether condor-tether "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[*]}}" """
     assert subprocess.check_output(["bash", "-c", generated("completion") + ask], text=True) == f"{offered}\n"
+
+
+def test_the_roles_variables_are_documented():
+    files = ("rollout.yml", "roles/condor_tether/defaults/main.yml")
+    used = {name for file in files for name in re.findall(r"condor_tether_\w+", (ANSIBLE / file).read_text())}
+    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/ansible-and-puppet.md").read_text(), re.M)) == used
+
+
+@pytest.mark.parametrize("page", ["installing", "packages", "setup", "ansible-and-puppet", "testing"])
+def test_links_lead_somewhere(page):
+    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / f"docs/{page}.md").read_text()):
+        headings = re.findall(r"^#+ (.*)", (ROOT / "docs" / (name or f"{page}.md")).read_text(), re.M)
+        assert anchor in ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)], name

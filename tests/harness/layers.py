@@ -40,3 +40,8 @@ def run_in(layer: Path, suite: str, work: Path, line: str) -> subprocess.Complet
         arguments = [scratch, str(layer), str(root_of(suite)), str(work), line]
         command = ["unshare", "--mount", "--net", "--pid", "--kill-child", "sh", "-ec", script, *arguments]
         return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+if __name__ == "__main__":
+    for layer_name in LAYERS:
+        layer_of(layer_name)

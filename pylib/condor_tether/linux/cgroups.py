@@ -54,6 +54,7 @@ class Tree:
     @classmethod
     def find(cls, private_mount: str) -> Tree | None:
         """The system's tree, or one mounted for us alone where there is only v1. A read-only one means hands off."""
+        # psutil 5.8 would call pathconf on every mount, and so wait for a dead file server.
         mounts = [line.split() for line in os.fsdecode(read("/proc/self/mounts")).splitlines()]
         points = sorted((point for _, point, kind, *_ in mounts if kind == "cgroup2"), key=len)
         points = [point for point in points if point.startswith("/sys/") or point == private_mount]

@@ -41,6 +41,7 @@ def inside(number: int, action: Callable[[], T]) -> T | None:
 
     def enter() -> T | None:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{number}/ns/net") as namespace:
+            # pyroute2 makes this same call, after 17 ms of looking for the C library with ldconfig.
             libc.call("setns", namespace.fileno(), libc.CLONE_NEWNET)
             return action()
         return None

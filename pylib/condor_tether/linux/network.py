@@ -38,7 +38,10 @@ class Network:
 
 
 class Changes:
-    """Tells whether a survey is out of date, without the cost of making one."""
+    """Tells whether a survey is out of date, without the cost of making one.
+
+    An `IPRoute` of pyroute2 0.9 cannot be bound on our event loop: it raises "This event loop is already running".
+    """
 
     def __init__(self) -> None:
         self._kernel = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK, socket.NETLINK_ROUTE)

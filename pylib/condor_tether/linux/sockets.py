@@ -1,4 +1,4 @@
-"""Find one TCP connection's socket, by one exact sock_diag request."""
+"""Find one TCP connection's socket, by one exact sock_diag request. pyroute2 can only dump all sockets."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def server_end(connection: Connection) -> Socket | None:
 
 
 def established() -> set[str]:
-    """The open TCP connections, as a process's descriptors name them."""
+    """The open TCP connections, as a process's descriptors name them. psutil does not give their inodes."""
     rows = [row.split() for name in ("tcp", "tcp6") for row in processes.read(f"/proc/net/{name}").splitlines()[1:]]
     return {f"socket:[{row[9].decode()}]" for row in rows if int(row[3], 16) == _ESTABLISHED}
 

@@ -112,8 +112,8 @@ def of_user(host, user="alice"):
     return [process for process in host.processes() if process.uid == USERS[user] and process.state != "Z"]
 
 
-def report(host, command, user="root"):
-    return json.loads(host.run(f"condor-tether {command} --json", user=user).stdout)
+def report(host, command, user="root", check=True):
+    return json.loads(host.run(f"condor-tether {command} --json", user=user, check=check).stdout)
 
 
 def journal(host, job=None, event=None):

@@ -53,7 +53,7 @@ def test_audit_mode_leaks_as_stock_does_and_names_each_process(tethered):
     tell(job, "burn")
 
     def summary(user="root"):
-        return [row for row in report(pool.head, "audit --pool", user)["jobs"] if row["job"] == job.id]
+        return [row for row in report(pool.head, "audit --pool", user, check=False)["jobs"] if row["job"] == job.id]
 
     (row,) = wait_for(lambda: [row for row in summary() if row["core_hours"] and row["nodes"] == 3], "the summary")
     assert (row["owner"], row["ended"]) == ("alice", 0)

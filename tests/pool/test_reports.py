@@ -62,7 +62,7 @@ def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
     assert all("login from 10.77.0.11, by the route n1 > n2" in attempt for attempt in (first, second))
     assert "another user's" in pool.head.run(f"condor-tether explain {job.id}", user="bob", check=False).stderr
     assert "nothing is known of a job 9999.0" in pool.head.run("condor-tether explain 9999", check=False).stderr
-    assert_documented(report(pool.head, f"explain {job.id}"), report(pool.head, "audit --pool"))
+    assert_documented(report(pool.head, f"explain {job.id}"), report(pool.head, "audit --pool", check=False))
 
 
 def test_hostile_command_lines_stay_text_and_stay_their_owners(tethered):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -116,7 +117,7 @@ def test_the_journal_is_read_told_and_summed_up():
     # A line that cannot be told is shown by its name. Those of no job are in no story.
     assert [line for line in lines if "job" in line and narration.sentence(line) == line["event"]] == []
     assert narration.sentence(lines[-1]) == "killed 1 process that outlasted the grace period"
-    assert Leaks(lines).rows() == [
+    assert [replace(row, first=0, last=0) for row in reversed(Leaks(lines).rows())] == [
         Leak("bob", "3.0", "head.pool.test", NODE, leaked=2, cpu_seconds=0.9),
         *(Leak("alice", job, "head.pool.test", NODE, ended=1) for job in ("4.0", "5.0", "6.0")),
     ]

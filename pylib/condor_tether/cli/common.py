@@ -3,23 +3,68 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import os
+import pwd
 import re
 from typing import Any
 
-from ..client.channel import DEADLINE, exchange
+from ..client.channel import DEADLINE, SOCKET_PATH, exchange
+from ..condor import tools
 from ..errors import TetherError
+from ..reports.survey import Survey
 from ..text import printable
+
+NO_WORKER = "Only workers have one. Here, use `ps`, `explain`, `audit` or `status --pool`."
+
+
+def is_worker() -> bool:
+    """In doubt, it is."""
+    with contextlib.suppress(TetherError):
+        return os.path.exists(SOCKET_PATH) or "STARTD" in tools.run("condor_config_val", "DAEMON_LIST").upper()
+    return True
+
+
+def whose(asked: str | None) -> str | None:
+    """The owner whose jobs to show, or None for all. Users see their own."""
+    name = asked.partition("@")[0] if asked and not _is_account(asked) else asked
+    if os.geteuid() == 0:
+        return name
+    try:
+        own = pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        raise TetherError(f"uid {os.geteuid()} has no name, so it can own no job.") from None
+    if name not in (None, own):
+        raise TetherError(f"only root can ask about {name}'s jobs.")
+    return own
+
+
+def _is_account(name: str) -> bool:
+    with contextlib.suppress(KeyError, ValueError):
+        return bool(pwd.getpwnam(name))
+    return False
+
+
+def coverage(found: Survey) -> dict[str, Any]:
+    """The fields that every report of the whole pool has."""
+    gaps = found.gaps()
+    return {"complete": not gaps, "missing": found.missing, "gaps": gaps, "notes": found.roster.notes}
+
+
+def show_coverage(report: dict[str, Any]) -> None:
+    for line in (*report["notes"], *report["gaps"]):
+        say(line)
+    if report["gaps"]:
+        say("This report is incomplete.")
 
 
 def ask_daemon(verb: str, **fields: str) -> dict[str, Any]:
     try:
         reply = exchange(verb, DEADLINE, **fields)
     except OSError as error:
-        raise TetherError(
-            f"the daemon does not answer ({error.strerror or error}). Run `condor-tether doctor` to see why."
-        ) from None
+        hint = "Run `condor-tether doctor` to see why." if is_worker() else NO_WORKER
+        raise TetherError(f"the daemon does not answer ({error.strerror or error}). {hint}") from None
     if "error" in reply:
         raise TetherError(printable(reply["text"]))
     return reply
@@ -47,6 +92,15 @@ def job_id(text: str) -> str:
         raise argparse.ArgumentTypeError(f"{text!r} is not a job id such as 12 or 12.0")
     cluster, _, proc = text.partition(".")
     return f"{int(cluster)}.{int(proc or 0)}"
+
+
+def job_selection(text: str) -> str:
+    """A job, or a whole cluster."""
+    return job_id(text) if "." in text else job_id(text).partition(".")[0]
+
+
+def is_selected(job: str, selection: str | None) -> bool:
+    return selection in (None, job, job.partition(".")[0])
 
 
 def process_id(text: str) -> str:

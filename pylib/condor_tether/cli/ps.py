@@ -1,4 +1,4 @@
-"""Show this node's processes as a tree, by job."""
+"""Show jobs' processes as a tree: on a worker its own, and on a submit host those on every node."""
 
 from __future__ import annotations
 
@@ -11,42 +11,49 @@ from typing import Any
 from ..errors import TetherError
 from ..reports.narration import confinement, short, size
 from ..text import count
-from . import tree
-from .common import add_json_option, ask_daemon, job_id, print_json, say
+from . import pool_ps, tree
+from .common import add_json_option, ask_daemon, is_selected, is_worker, job_selection, print_json, say, whose
 
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
+REDRAW_NODE, REDRAW_POOL = 2, 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", nargs="?", type=job_id, metavar="JOB", help="only this job")
-    parser.add_argument("--watch", action="store_true", help="draw it again every two seconds, until interrupted")
+    parser.add_argument("job", nargs="?", type=job_selection, metavar="JOB", help="only this job, or this cluster")
+    parser.add_argument("--user", metavar="NAME", help="only this user's jobs")
+    parser.add_argument("--pool", action="store_true", help="every node, also when run on a worker")
+    parser.add_argument("--watch", action="store_true", help="draw it again and again, until interrupted")
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report = _report(arguments.job)
-    if arguments.job and not (report["jobs"] or report["suspects"]):
+    of_pool = arguments.pool or not is_worker()
+    make, show = (pool_ps.report, pool_ps.show) if of_pool else (_report, _show)
+    report = make(arguments.job, arguments.user)
+    if arguments.job and not (report["jobs"] or report.get("suspects") or report.get("gaps")):
+        where = "any worker" if of_pool else "this node"
+        job = arguments.job if "." in arguments.job else f"{arguments.job}.0"
         raise TetherError(
-            f"job {arguments.job} has no process on this node that you may see. `condor-tether explain` tells its past."
+            f"job {job} has no process on {where} that you may see. `condor-tether explain` tells its past."
         )
     if not arguments.watch:
-        (print_json if arguments.json else _show)(report)
-        return 0
+        (print_json if arguments.json else show)(report)
+        return int(bool(report.get("gaps")))
     while True:
         if arguments.json:
             print(json.dumps(report))
         else:
             print(CLEAR_SCREEN if sys.stdout.isatty() else "\n", end="")
-            _show(report)
+            show(report)
         sys.stdout.flush()
-        time.sleep(2)
-        report = _report(arguments.job)
+        time.sleep(REDRAW_POOL if of_pool else REDRAW_NODE)
+        report = make(arguments.job, arguments.user)
 
 
-def _report(job: str | None) -> dict[str, Any]:
-    report = ask_daemon("ps")
-    for part in ("jobs", "suspects"):
-        report[part] = [entry for entry in report[part] if job in (None, entry["job"])]
+def _report(job: str | None, user: str | None) -> dict[str, Any]:
+    owner, report = whose(user) if user else None, ask_daemon("ps")
+    for part, name in (("jobs", "owner"), ("suspects", "user")):
+        report[part] = [it for it in report[part] if is_selected(it["job"], job) and owner in (None, it[name])]
     return report
 
 

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import argparse
-import json
 from typing import Any
 
-from ..condor import tools
+from ..condor.roster import Worker
+from ..reports import survey
 from ..text import count
-from .common import add_json_option, ask_daemon, print_json, print_table, say
-
-_ATTRIBUTES = (
-    "Machine,TetherVersion,TetherMode,TetherHealthy,TetherProblem,TetherSuspects,"
-    "TetherAnnexes,TetherGuests,TetherAttempt,TetherStalled,TetherGhost"
-)
+from .common import add_json_option, ask_daemon, coverage, print_json, print_table, say, show_coverage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--pool", action="store_true", help="every worker, as the collector has it")
+    parser.add_argument("--pool", action="store_true", help="every worker that the collector knows")
+    parser.add_argument("--check", action="store_true", help="exit 1 unless every worker is healthy and enforces")
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report = {"workers": _workers()} if arguments.pool else ask_daemon("status")
-    (print_json if arguments.json else _show_pool if arguments.pool else _show_node)(report)
-    return 0
+    if not arguments.pool:
+        status = ask_daemon("status")
+        (print_json if arguments.json else _show_node)(status)
+        return int(arguments.check and not (status["healthy"] and status["mode"] == "enforce"))
+    found = survey.workers()
+    workers = [_row(node, it, found.reasons.get(node)) for node, it in sorted(found.roster.workers.items())]
+    report = {"workers": workers, **coverage(found), "age_seconds": found.age}
+    (print_json if arguments.json else _show_pool)(report)
+    return int(not report["complete"] or (arguments.check and not all(worker["protected"] for worker in workers)))
 
 
 def _show_node(status: dict[str, Any]) -> None:
@@ -53,27 +55,23 @@ def _show_node(status: dict[str, Any]) -> None:
         say(f"problem: {problem}")
 
 
-def _workers() -> list[dict[str, Any]]:
-    by_machine: dict[str, list[dict[str, Any]]] = {}
-    for ad in json.loads(tools.run("condor_status", "-json", "-attributes", _ATTRIBUTES, seconds=120).strip() or "[]"):
-        by_machine.setdefault(str(ad.get("Machine")), []).append(ad)
-    return [
-        {
-            "node": machine,
-            "version": first.get("TetherVersion"),
-            "mode": first.get("TetherMode"),
-            "healthy": first.get("TetherHealthy") is True,
-            "protected": first.get("TetherHealthy") is True and first.get("TetherMode") == "enforce",
-            "problem": first.get("TetherProblem", "condor-tether is not set up"),
-            "runs": sum(bool(slot.get("TetherAttempt")) for slot in (first, *others)),
-            "annexes": first.get("TetherAnnexes"),
-            "guests": first.get("TetherGuests"),
-            "suspects": first.get("TetherSuspects", 0),
-            "stalled": sum(slot.get("TetherStalled") is True for slot in (first, *others)),
-            "ghosts": sum(slot.get("TetherGhost") is True for slot in (first, *others)),
-        }
-        for machine, (first, *others) in sorted(by_machine.items())
-    ]
+def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
+    ad = worker.ad
+    healthy = ad.get("TetherHealthy") is True and not silence
+    return {
+        "node": node,
+        "version": ad.get("TetherVersion"),
+        "mode": ad.get("TetherMode"),
+        "healthy": healthy,
+        "protected": healthy and ad.get("TetherMode") == "enforce",
+        "problem": silence or ad.get("TetherProblem", survey.NOT_SET_UP),
+        "runs": sum(bool(slot.get("TetherAttempt")) for slot in worker.slots),
+        "annexes": ad.get("TetherAnnexes"),
+        "guests": ad.get("TetherGuests"),
+        "suspects": ad.get("TetherSuspects", 0),
+        "stalled": sum(slot.get("TetherStalled") is True for slot in worker.slots),
+        "ghosts": sum(slot.get("TetherGhost") is True for slot in worker.slots),
+    }
 
 
 def _show_pool(report: dict[str, Any]) -> None:
@@ -84,3 +82,6 @@ def _show_pool(report: dict[str, Any]) -> None:
     rows = [["-" if worker[name] is None else str(worker[name]) for name in columns] for worker in workers]
     print_table([[name.upper() for name in columns], *rows])
     say(f"Protected: {sum(worker['protected'] for worker in workers)} of {count(len(workers), 'worker')}.")
+    if unprotected := [worker["node"] for worker in workers if not worker["protected"]]:
+        say(f"Not protected: {survey.some(unprotected)}.")
+    show_coverage(report)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..reports.narration import route, size
 
-HEADING = f"  {'PID':>7} S {'CPU':>8} {'MEMORY':>8}  COMMAND"
+HEADING = f"  {'PID':>7} S {'CPU':>8} {'CORES':>5} {'MEMORY':>8}  COMMAND"
 
 
 def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
@@ -20,9 +20,13 @@ def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
     while pending:
         process, branch, below = pending.pop()
         hops = process.get("route", []) if not branch else []
-        figures = (
-            f"{process['pid']:>7} {process['state']} {process['cpu_seconds']:>7.1f}s {size(process['memory_bytes']):>8}"
+        cores = f"{process['cores']:.1f}" if "cores" in process else "-"  # a daemon of 0.1.0 does not tell
+        figures = f"{process['cpu_seconds']:>7.1f}s {cores:>5} {size(process['memory_bytes']):>8}"
+        line = f"  {process['pid']:>7} {process['state']} {figures}  {branch}"
+        yield (
+            line
+            + (process.get("command") or process["program"] or "-")
+            + (f"  [{route(hops)}]" if len(hops) > 1 else "")
         )
-        yield f"  {figures}  {branch}{process['command']}" + (f"  [{route(hops)}]" if len(hops) > 1 else "")
         for rank, child in enumerate(reversed(children.get(process["pid"], []))):
             pending.append((child, below + ("|- " if rank else "`- "), below[-120:] + ("|  " if rank else "   ")))

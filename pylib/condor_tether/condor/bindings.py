@@ -13,7 +13,7 @@ except ImportError:
     import classad  # type: ignore[no-redef,unused-ignore]
     import htcondor  # type: ignore[no-redef,unused-ignore]
 
-__all__ = ["classad", "evaluate", "htcondor", "is_expression", "param"]
+__all__ = ["classad", "evaluate", "htcondor", "is_expression", "param", "use_roots_tokens"]
 
 
 def param(name: str) -> str:
@@ -21,6 +21,12 @@ def param(name: str) -> str:
         return str(htcondor.param.get(name, ""))
     except UnicodeDecodeError as error:
         return os.fsdecode(bytes(error.object))
+
+
+def use_roots_tokens() -> None:
+    """Unlike HTCondor's tools, the bindings would look for them in /root."""
+    if os.geteuid() == 0 and not param("SEC_TOKEN_DIRECTORY"):
+        htcondor.param["SEC_TOKEN_DIRECTORY"] = param("SEC_TOKEN_SYSTEM_DIRECTORY")
 
 
 def is_expression(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""Ask the collector about the pool, and leave ads of our own with it."""
+"""What the daemon and `doctor` ask the collector."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from . import tools
 from .addresses import Address
 
 STORY, AUDIT = "TetherStory", "TetherAudit"
+FIRST_SLOT = "SlotID == 1 && DynamicSlot =!= true"
 LARGEST_PAYLOAD = 16 << 20
 
 Ad = dict[str, Any]
@@ -48,21 +49,15 @@ def schedd_address(name: str) -> str:
     return next(iter(found.values()))
 
 
-def takes_our_ads() -> bool:
+def allows(command: str) -> bool:
     with contextlib.suppress(TetherError):
-        tools.run("condor_ping", "-type", "collector", "UPDATE_AD_GENERIC", seconds=10)
+        tools.run("condor_ping", "-type", "collector", command, seconds=10)
         return True
     return False
 
 
-def advertise(kind: str, node: str, ads: list[tuple[str, str, dict[str, Any], int]]) -> None:
-    """Each ad is a name, a job id, its content, and its lifetime in seconds."""
-    texts = [
-        f'MyType = "{kind}"\nName = {ad_literal(f"{name}@{node}")}\nMachine = {ad_literal(node)}\n'
-        f'TetherJob = {ad_literal(job)}\nClassAdLifetime = {lifetime}\nTetherPayload = "{_pack(content)}"\n'
-        for name, job, content, lifetime in ads
-    ]
-    tools.run("condor_advertise", "-tcp", "-multiple", "UPDATE_AD_GENERIC", "-", text="\n".join(texts), seconds=60)
+def names_in(collector_host: str) -> list[str]:
+    return list(dict.fromkeys(collector_host.replace(",", " ").split()))
 
 
 def fetch(kind: str, job: str = "") -> list[dict[str, Any]]:
@@ -77,14 +72,9 @@ def fetch(kind: str, job: str = "") -> list[dict[str, Any]]:
     return contents
 
 
-def _pack(content: dict[str, Any]) -> str:
-    """Base64 needs no escapes in either of the ClassAd syntaxes."""
-    return base64.b64encode(zlib.compress(codec.dumps(content).encode())).decode()
-
-
 def _workers() -> list[Ad]:
     # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
-    return _ads(["-constraint", "SlotID == 1 && DynamicSlot =!= true"], "Machine", "TetherHealthy", "TetherAddresses")
+    return _ads(["-constraint", FIRST_SLOT], "Machine", "TetherHealthy", "TetherAddresses")
 
 
 def _is_tethered(ad: Ad) -> bool:

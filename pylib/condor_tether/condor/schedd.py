@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from typing import Any
 
@@ -43,11 +42,9 @@ def _job_ad(job: Job, address: str, expression: str) -> dict[str, Any]:
 
 
 def _query(constraint: str, **location: str) -> dict[str, int]:
-    from .bindings import classad, htcondor, param
+    from .bindings import classad, htcondor, use_roots_tokens
 
-    # Unlike HTCondor's tools, the bindings would look for root's tokens in /root.
-    if os.geteuid() == 0 and not param("SEC_TOKEN_DIRECTORY"):
-        htcondor.param["SEC_TOKEN_DIRECTORY"] = param("SEC_TOKEN_SYSTEM_DIRECTORY")
+    use_roots_tokens()
     wanted = ["JobStatus", "JobCurrentStartDate"]
     schedd = htcondor.Schedd(classad.ClassAd({**location, "MyType": "Scheduler", "CondorVersion": htcondor.version()}))
     return {name: int(ad[name]) for ad in schedd.query(constraint, wanted) for name in wanted if name in ad}

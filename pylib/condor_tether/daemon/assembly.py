@@ -37,6 +37,8 @@ from .sensors.schedds import Schedds
 from .sensors.sweep import Sweeper
 from .sensors.workers import Workers
 from .store import Store
+from .telemetry import metrics_file
+from .telemetry.archives import Archives
 from .telemetry.exports import Exports
 from .telemetry.health import Health
 from .telemetry.job_ads import JobAds
@@ -65,8 +67,8 @@ class Daemon:
         peers = self._peer_requests = PeerRequests(driver, sampler)
         self._server = PeerServer(host.identity, workers.includes, peers.answer, tasks)
         health = self._health = Health(host, driver, journal, sampler, schedds)
-        status = Status(host, driver.node, journal, alarms, sampler, health, self._server)
-        self._exports = Exports(host, journal, status)
+        exports = self._exports = Exports(host, journal)
+        status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, pam, self._runs = Hooks(host, driver, runs), LoginRequests(host, driver, logins), runs
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         self._local = LocalServer({**hooks.handlers, **pam.handlers, **commands.handlers}, alarms, tasks)
@@ -107,10 +109,11 @@ class Daemon:
             self._keep_in_order,
             self._sampler.keep_watch_on_the_resting,
             self._health.keep_checking,
-            self._exports.keep_advertising,
-            self._exports.keep_writing_metrics,
+            self._exports.keep_current,
+            Archives(host, self._exports, tasks).keep_up_with_the_collectors,
         ):
             tasks.keep(chore)
+        tasks.keep(lambda: metrics_file.keep_writing(host, self._journal, self._status), "the writing of metrics")
 
     def reconfigure(self) -> None:
         self._reconfigure.set()
@@ -183,6 +186,7 @@ class Daemon:
             await self._listen()
             await self._survey()
             host.reconfigured.notify()
+            self._exports.reconfigured()
         log.info("the mode is %s", host.settings.mode)
 
     async def _listen(self) -> None:

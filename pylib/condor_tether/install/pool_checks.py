@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from ..condor import collector, config, schedd
+from ..condor import collector, config, roster, schedd
 from ..errors import TetherError
 from ..text import count
 from .findings import NOTE, OK, PROBLEM, Finding
@@ -28,13 +28,25 @@ def check_pool() -> Iterator[Finding]:
     if len(schedds) > len(tried):
         text = f"only {len(tried)} of the {len(schedds)} schedds were tried"
         yield Finding(NOTE, "pool", text, "Try another with `condor_ping -type schedd -name NAME READ`.")
-    if config.load().settings.story_days and not collector.takes_our_ads():
+    yield from _check_reports(config.load())
+
+
+def _check_reports(loaded: config.Config) -> Iterator[Finding]:
+    """What `explain`, `audit` and `ps` on a submit host depend on."""
+    known = roster.take(roster.Wanted())
+    for note in known.notes:
         yield Finding(
-            NOTE,
-            "pool",
-            "the collector takes no ads of ours, so `explain` and `audit --pool` lack this node's part",
-            "Give this worker DAEMON authorization at the collector, or set TETHER_STORY_DAYS = 0.",
+            NOTE, "pool", note[0].lower() + note[1:].rstrip("."), "Start it, or take it out of COLLECTOR_HOST."
         )
+    if loaded.node not in known.workers and not collector.allows("UPDATE_STARTD_AD"):
+        text = "the collector takes no slot ad from this worker, so no report of the pool has or misses it"
+        yield Finding(PROBLEM, "pool", text, "Give this worker ADVERTISE_STARTD authorization, also in its token.")
+    elif not loaded.settings.story_days:
+        text = "TETHER_STORY_DAYS is 0, so every report of the pool names this worker as missing"
+        yield Finding(NOTE, "pool", text, "Unset it, if `explain`, `audit` and `ps` are to work on submit hosts.")
+    elif not collector.allows("UPDATE_AD_GENERIC"):
+        text = "this worker reports in its first slot's ad, which has room for its newest stories only"
+        yield Finding(NOTE, "pool", text, "To keep all 500 there too, give it DAEMON authorization at the collector.")
 
 
 def _try_schedd(located: tuple[str, str]) -> Finding | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Any
 
-from . import peeking
+from . import load, peeking
 from .processes import Process
 
 # The most that one journal line names.
@@ -22,6 +22,7 @@ def describe(members: list[Process], seconds: float = 2) -> list[dict[str, Any]]
             "parent": process.parent,
             "state": process.state,
             "cpu_seconds": round(process.cpu, 2),
+            "cores": load.cores(process),
             "memory_bytes": process.memory,
             "program": process.name,
             "command": commands.get(process.pid.number) or f"[{process.name}]",

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Optional
 
 from .journal import Event
 
 MOST_ROWS = 1000
 EARLIER = "earlier"
+# With any other reason for its end, an attempt has not exited by itself.
+_MAY_HAVE_EXITED = ("exited", "starter-exited", "all-exited", "unobserved", "not-running")
 
 
 @dataclass
@@ -22,39 +25,66 @@ class Leak:
     leaked: int = 0  # left running, because the job was audited
     ended: int = 0
     cpu_seconds: float = 0  # used by the leaked, after the job's end
+    cores: Optional[float] = None  # that the ended kept busy. Release 0.1.0 did not measure it
+    stopped: bool = False  # the worker itself knows that the job did not exit
+    # When the first and the last of the row's attempts ended. Release 0.1.0 does not tell.
+    first: int = 0
+    last: int = 0
 
 
 class Leaks:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self._rows: dict[str, Leak] = {}
-        self._earlier: dict[str, Leak] = {}
-        self.changed = False
+        self._earlier: list[Leak] = []
+        self._reasons: dict[str, str] = {}  # of the latest attempts' ends
+        self.changed_at: float = 0
         for event in events:
             self.add(event)
 
     def add(self, event: Event) -> None:
         kind = event["event"]
+        if kind == "attempt-ended":
+            self._reasons[event["attempt"]] = event["reason"]
+            if len(self._reasons) > MOST_ROWS:
+                del self._reasons[next(iter(self._reasons))]
         if kind not in ("would-end", "ended", "leak"):
             return
-        row = self._rows.setdefault(
-            event["attempt"], Leak(event["owner"], event["job"], event["schedd"], event["node"])
-        )
+        new = Leak(event["owner"], event["job"], event["schedd"], event["node"])
+        new.first = new.last = int(event["time"])
+        # An `ended` line has evidence of its own if its attempt goes on.
+        new.stopped = "evidence" in event or self._reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
+        row = self._rows.setdefault(event["attempt"], new)
         if kind == "would-end":
             row.leaked = max(row.leaked, event["total"])
         elif kind == "ended":
             row.ended += event["count"]
+            row.cores = sum_of([row.cores, *(process.get("cores") for process in event.get("processes", ()))])
         else:
             row.cpu_seconds = max(row.cpu_seconds, event["cpu_seconds"])
-        self.changed = True
+        self.changed_at = event["time"]
         if len(self._rows) > MOST_ROWS:
             # One that still burns CPU would come back, and be counted twice.
-            self._fold(self._rows.pop(min(self._rows, key=lambda attempt: self._rows[attempt].cpu_seconds)))
+            least = self._rows.pop(min(self._rows, key=lambda attempt: self._rows[attempt].cpu_seconds))
+            self._earlier = folded([*self._earlier, least])
 
     def rows(self) -> list[Leak]:
-        return [*self._rows.values(), *self._earlier.values()]
+        """Copies, the newest first, and the folded ones last."""
+        return [replace(row) for row in (*reversed(self._rows.values()), *self._earlier)]
 
-    def _fold(self, row: Leak) -> None:
-        total = self._earlier.setdefault(row.owner, Leak(row.owner, EARLIER, "", row.node))
+
+def folded(rows: Iterable[Leak]) -> list[Leak]:
+    totals: dict[str, Leak] = {}
+    for row in rows:
+        total = totals.setdefault(row.owner, Leak(row.owner, EARLIER, "", row.node, first=row.first))
         total.leaked += row.leaked
         total.ended += row.ended
         total.cpu_seconds += row.cpu_seconds
+        total.cores = sum_of([total.cores, row.cores])
+        total.first, total.last = min(total.first, row.first), max(total.last, row.last)
+    return list(totals.values())
+
+
+def sum_of(cores: Iterable[float | None]) -> float | None:
+    """None if nothing was measured."""
+    measured = [each for each in cores if each is not None]
+    return round(sum(measured), 2) if measured else None

@@ -28,6 +28,7 @@ from ..journal import Journal
 from ..sensors.leads import LeadWatch
 from ..sensors.logins import LoginTracer
 from ..sensors.schedds import Schedds
+from ..telemetry.process_list import state_of
 from ..telemetry.status import Status
 from .server import Handler, Request
 
@@ -158,13 +159,14 @@ class Commands:
         return reply
 
     async def _events(self, request: Request) -> dict[str, Any]:
-        """The journal's lines on one job."""
+        """The journal's lines on one job, or on all of a cluster."""
         await self._journal.flushed()
         name, job, path = await self._name_of(request.uid), request["job"], self._host.settings.journal
 
         def read() -> list[journal.Event]:
-            lines = journal.read(path, codec.dumps({"job": job})[1:-1])
-            return [e for e in lines if e.get("job") == job and (request.uid == 0 or e.get("owner") == name)]
+            lines = journal.read(path, codec.dumps({"job": job})[1:-2])
+            own = (e for e in lines if request.uid == 0 or e.get("owner") == name)
+            return [e for e in own if job in (e.get("job"), str(e.get("job")).partition(".")[0])]
 
         return {"node": self._host.name, "events": (await offload(read))[-MOST_EVENTS:]}
 
@@ -207,14 +209,13 @@ class Commands:
 
     def _attempt(self, attempt: Attempt) -> dict[str, Any]:
         job, policy = attempt.job, self._host.policy()
-        state = "ended" if attempt.ended else "suspended" if attempt.suspended else "stalled" if attempt.stalled else ""
         return {
             "job": job.id,
             "schedd": job.schedd,
             "owner": job.owner,
             "attempt": attempt.id,
             "lead": attempt.lead,
-            "state": state or "running",
+            "state": state_of(attempt),
             "enforced": policy.enforcing and policy.covers(job),
             "total": codec.encode(self._node.usage_everywhere(attempt)) if self._node.leads(attempt) else None,
         }

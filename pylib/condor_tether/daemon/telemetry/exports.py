@@ -1,55 +1,95 @@
-"""What leaves the node: stories and leaks for the collector, and the metrics file."""
+"""Make the journal's stories and leaks ready to leave the node.
+
+The newest go into the first slot's ad, which the startd sends with its own authorization, to every collector, and again
+after one has restarted. A collector takes nothing else from a worker without showing it as a slot or a daemon.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import copy
 import time
 
 from ... import codec
-from ...condor import collector
-from ...errors import TetherError
-from ...reports import journal, metrics
+from ...condor import attributes, packing
+from ...reports import journal
 from ...reports.journal import Event
-from ...reports.leaks import Leaks
-from ...reports.stories import Stories
-from ...tasks import Notifier, log, offload
+from ...reports.leaks import Leak, Leaks, folded
+from ...reports.stories import Stories, Story
+from ...tasks import Allowance, Notifier, log, offload
 from ..host import Host
 from ..journal import Journal
-from .status import Status
 
-GATHER = 2
-# The collector forgets everything when it restarts.
-REPEAT = 1800
-FIRST_RETRY = 30
-METRICS_EVERY = 15
+GATHER = 1
+# The negotiator reads every slot's ad in each cycle, so these are small.
+STORY_BYTES, LEAK_BYTES = 12_000, 4_000
+# Each change has the startd send all of its slots' ads.
+CHANGES_A_SECOND, CHANGES_AT_ONCE = 0.1, 60
+
+
+class _Kept(Stories):
+    horizon = 0  # stories up to this time may have been dropped for newer ones
+
+    def add(self, event: Event) -> None:
+        key, oldest = next(iter(self.all.items()), ("", None))
+        super().add(event)
+        if oldest and oldest.notable and key not in self.all:
+            self.horizon = int(oldest.last) + 1
 
 
 class Exports:
-    def __init__(self, host: Host, written: Journal, status: Status) -> None:
-        self._host, self._journal, self._status = host, written, status
-        self._stories, self._leaks = Stories(), Leaks()
-        self._news = Notifier()
-        self._began, self._retry_after = time.time(), FIRST_RETRY
+    def __init__(self, host: Host, written: Journal) -> None:
+        self._host, self._stories, self.leaks = host, _Kept(), Leaks()
+        self._news, self._allowance = Notifier(), Allowance(CHANGES_A_SECOND, CHANGES_AT_ONCE)
+        self._began = time.time()
         self._early: list[Event] | None = []  # until the journal has been read back
+        self._is_whole = False
+        self._made_from: object = None
+        self.lines = ""  # for the first slot's ad
+        self.overflows = False
+        self.changed = Notifier()
         written.readers.append(self._add)
 
-    async def keep_advertising(self) -> None:
+    def stories(self) -> dict[str, Story]:
+        """Those to be told, the newest first."""
+        oldest = time.time() - self._host.settings.story_days * 86400
+        return {key: it for key, it in reversed(self._stories.all.items()) if it.notable and it.last > oldest}
+
+    @property
+    def horizon(self) -> int:
+        return self._stories.horizon
+
+    @property
+    def is_on(self) -> bool:
+        return self._is_whole and self._host.settings.story_days > 0
+
+    async def keep_current(self) -> None:
         if self._early is not None:
-            with contextlib.suppress(OSError):
-                self._stories, self._leaks = await offload(self._read_back, list(self._early))
+            try:
+                self._stories, self.leaks = await offload(self._read_back, list(self._early))
+                self._is_whole = True
+            except OSError as error:
+                log.warning("`explain` and `audit --pool` will name this node as missing: %s", error)
         early, self._early = self._early or [], None
         for event in early:
             self._add(event)
         while True:
-            self._stories.changed = {key for key, story in self._stories.all.items() if story.notable}
-            self._leaks.changed, repeat_at = True, time.monotonic() + REPEAT
-            while await self._news.until(self._has_news, repeat_at - time.monotonic()) and time.monotonic() < repeat_at:
+            await self._make()
+            # The wait is limited since stories also go by growing old.
+            await self._news.until(lambda: self._stories.changed or self._made_from != self._sources(), 3600)
+            await asyncio.sleep(GATHER)
+            while not self._allowance.take():
                 await asyncio.sleep(GATHER)
-                await self._advertise()
 
-    def _read_back(self, written_since: list[Event]) -> tuple[Stories, Leaks]:
-        stories, leaks, early = Stories(), Leaks(), {codec.dumps(event) for event in written_since}
+    def reconfigured(self) -> None:
+        self._news.notify()
+
+    def _sources(self) -> object:
+        return self.leaks.changed_at, self._host.settings.story_days
+
+    def _read_back(self, written_since: list[Event]) -> tuple[_Kept, Leaks]:
+        stories, leaks, early = _Kept(), Leaks(), {codec.dumps(event) for event in written_since}
         for event in journal.read(self._host.settings.journal, '"job":'):
             if event["time"] < self._began and not (early and codec.dumps(event) in early):
                 with contextlib.suppress(KeyError, TypeError):
@@ -62,39 +102,29 @@ class Exports:
             self._early.append(event)
             return
         self._stories.add(event)
-        self._leaks.add(event)
+        self.leaks.add(event)
         self._news.notify()
 
-    def _has_news(self) -> bool:
-        return bool(self._stories.changed) or self._leaks.changed
+    async def _make(self) -> None:
+        self._made_from, self._stories.changed = self._sources(), set()
+        node, days, horizon = self._host.name, self._host.settings.story_days, self.horizon
+        stories = [copy.copy(story) for story in self.stories().values()] if self.is_on else []
+        rows, changed_at = self.leaks.rows(), self.leaks.changed_at
+        packed, taken = await offload(packing.pack, ({"node": node, **it.content()} for it in stories), STORY_BYTES)
+        leaks, all_rows = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if self.is_on else ("", True)
+        report: attributes.Attributes = {
+            "TetherStories": packed,
+            "TetherClusters": ",".join(dict.fromkeys(story.job.partition(".")[0] for story in stories[:taken])),
+            "TetherStoriesSince": max([horizon, *(int(story.last) + 1 for story in stories[taken:])]),
+            "TetherLeaks": leaks,
+        }
+        self.lines = attributes.lines(report) + f"TetherStoryDays = {days if self._is_whole else 'undefined'}\n"
+        self.overflows = taken < len(stories) or not all_rows
+        self.changed.notify()
 
-    async def _advertise(self) -> None:
-        keys, self._stories.changed = self._stories.changed, set()
-        with_leaks, self._leaks.changed = self._leaks.changed, False
-        days, node = self._host.settings.story_days, self._host.name
-        lifetimes = {key: int(self._stories.all[key].last + days * 86400 - time.time()) for key in keys}
-        stories = [(key, self._stories.all[key], lifetime) for key, lifetime in lifetimes.items() if lifetime > 0]
-        try:
-            if days and stories:
-                ads = [(key, story.job, {"node": node, **story.content()}, seconds) for key, story, seconds in stories]
-                await offload(collector.advertise, collector.STORY, node, ads)
-            if days and with_leaks:
-                content = {"node": node, "leaks": [codec.encode(row) for row in self._leaks.rows()]}
-                await offload(collector.advertise, collector.AUDIT, node, [("audit", "", content, days * 86400)])
-            self._retry_after = FIRST_RETRY
-        except TetherError as error:
-            log.warning("`explain` and `audit --pool` will lack this node's part for now: %s", error)
-            # A collector that lacks the authorization refuses every worker for good.
-            await self._host.reconfigured.wait(self._retry_after)
-            self._retry_after = min(2 * self._retry_after, REPEAT)
-            self._stories.changed |= keys & self._stories.all.keys()
-            self._leaks.changed = self._leaks.changed or with_leaks
 
-    async def keep_writing_metrics(self) -> None:
-        while True:
-            if path := self._host.settings.metrics_file:
-                try:
-                    await offload(metrics.write, path, metrics.render(self._status.summary(), self._journal.counts))
-                except OSError as error:
-                    log.warning("cannot write %s: %s", path, error.strerror)
-            await self._host.reconfigured.wait(METRICS_EVERY if path else 3600)
+def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> tuple[str, bool]:
+    """The rows that have no room are folded, so each owner's totals stay right. Also whether all had room."""
+    _, taken = packing.pack(rows, most_bytes)
+    content = {"node": node, "time": changed_at, "leaks": rows[:taken] + folded(rows[taken:])}
+    return packing.pack([content])[0], taken == len(rows)

@@ -10,14 +10,17 @@ from typing import Any
 from ... import __version__, codec
 from ...client.channel import switched_off
 from ...condor import attributes
+from ...condor.collector import FIRST_SLOT
 from ...ownership.node import Node
 from ...ownership.records import Annex, AnnexState
 from ...peers.server import PeerServer
 from ..alarms import Alarms
 from ..host import Host
 from ..journal import Journal
+from .exports import Exports
 from .health import Health
 from .job_ads import figures_of
+from .process_list import ProcessList
 from .sampler import UsageSampler
 
 # The probe's request is held this long while nothing changes. Slots' figures are looked at only that often, too.
@@ -25,6 +28,7 @@ HOLD_SECONDS = 10
 # Each look costs in proportion to the runs, so the hold grows by as much again for each this many.
 RUNS_A_HOLD = 32
 MOST_ADDRESSES = 32
+_FOR_THE_FIRST_SLOT = f"SlotMergeConstraint = {FIRST_SLOT}\n"
 
 
 class Status:
@@ -37,9 +41,11 @@ class Status:
         sampler: UsageSampler,
         health: Health,
         server: PeerServer,
+        exports: Exports,
     ) -> None:
         self._host, self._node, self._journal, self._alarms = host, node, journal, alarms
         self._sampler, self._health, self._server = sampler, health, server
+        self._exports, self._processes = exports, ProcessList(host, node)
         self._cached: tuple[object, dict[str, Any]] = (None, {})
 
     def summary(self) -> dict[str, Any]:
@@ -70,14 +76,14 @@ class Status:
         }
 
     async def slot_ads(self, version: str) -> dict[str, Any]:
-        ads = self._ads()
+        ads = await self._ads()
         if ads["version"] == version:
             before = self._outline()
             for _ in range(HOLD_SECONDS // 2 * (1 + len(ads["slots"]) // RUNS_A_HOLD)):
                 await asyncio.sleep(2)
-                if self._outline() != before:
+                if self._outline() != before or self._processes.is_unsettled:
                     break
-            ads = self._ads()
+            ads = await self._ads()
         return {"version": ads["version"]} if ads["version"] == version else ads
 
     def _annexes(self) -> list[Annex]:
@@ -88,7 +94,7 @@ class Status:
 
     def _outline(self) -> object:
         """Cheap to make, and changes with all but the figures."""
-        return self._node_lines(), self._journal.counts.copy(), len(self._node.latest)
+        return self._node_lines(), self._exports.lines, self._journal.counts.copy(), len(self._node.latest)
 
     def _problem(self) -> str:
         problems = [
@@ -116,8 +122,10 @@ class Status:
             }
         )
 
-    def _ads(self) -> dict[str, Any]:
-        state = (self._outline(), self._sampler.samples, self._health.ghosts)
+    async def _ads(self) -> dict[str, Any]:
+        if self._processes.is_due(self._outline(), self._sampler.samples):
+            await self._processes.refresh(self._outline(), self._sampler.samples)
+        state = (self._outline(), self._sampler.samples, self._health.ghosts, self._processes.lines)
         if self._cached[0] != state:
             self._cached = state, self._make_ads()
         return self._cached[1]
@@ -135,5 +143,8 @@ class Status:
                     "TetherGhostReason": ghost,
                 }
                 slots[run.slot_name] = attributes.lines({**figures, **own})
-        ads = {"node": self._node_lines(), "slots": slots}
+        # A probe outlives an upgrade, so the reports ride in the two parts that it has always printed. It has the
+        # collector updated when `node` changes, and the later of two constraints counts.
+        slots["processes"] = _FOR_THE_FIRST_SLOT + self._processes.lines
+        ads = {"node": f"{_FOR_THE_FIRST_SLOT}{self._exports.lines}- reports\n{self._node_lines()}", "slots": slots}
         return {**ads, "version": hashlib.sha256(codec.dumps(ads).encode()).hexdigest()[:16]}

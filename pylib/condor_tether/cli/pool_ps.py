@@ -1,0 +1,49 @@
+"""`ps` for the whole pool, from what the workers publish."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+from ..reports import survey
+from ..reports.narration import short, size
+from ..text import count
+from . import tree
+from .common import coverage, is_selected, say, show_coverage, whose
+
+_OF_A_JOB = ("job", "schedd", "owner", "attempt", "lead", "state")
+_SUMMED = ("count", "cpu_seconds", "cores", "memory_bytes")
+
+
+def report(job: str | None, user: str | None) -> dict[str, Any]:
+    owner = whose(user)
+    found = survey.processes(job and job.partition(".")[0], owner)
+    jobs: dict[str, dict[str, Any]] = {}
+    for place in sorted(found.parts, key=lambda it: (it["node"] != it["lead"], it["node"], it["place"] != "slot")):
+        if is_selected(place["job"], job) and owner in (None, place["owner"]):
+            entry = jobs.setdefault(place["attempt"], {**{name: place[name] for name in _OF_A_JOB}, "places": []})
+            shown = {name: place[name] for name in ("node", "place", "slot", *_SUMMED, "processes")}
+            entry["places"].append({**shown, "age_seconds": max(round(time.time() - place["time"]), 0)})
+    in_order = sorted(jobs.values(), key=lambda it: (it["schedd"], [part.zfill(10) for part in it["job"].split(".")]))
+    return {"nodes": found.nodes, "jobs": in_order, **coverage(found)}
+
+
+def show(report: dict[str, Any]) -> None:
+    if report["jobs"]:
+        say(tree.HEADING.replace("COMMAND", "PROGRAM"))
+    elif report["nodes"]:
+        say(f"No such job has a process on the {count(len(report['nodes']), 'worker')} that reported.")
+    for job in report["jobs"]:
+        number, cpu_seconds, cores, memory = (sum(place[name] for place in job["places"]) for name in _SUMMED)
+        nodes = count(len({place["node"] for place in job["places"]}), "node")
+        say(
+            f"job {job['job']} of {job['owner']} from {short(job['schedd'])}, {job['state']}: "
+            f"{count(number, 'process')} on {nodes}, {cpu_seconds:.1f} CPU seconds, {cores:.1f} cores, {size(memory)}"
+        )
+        for place in job["places"]:
+            say(f" {short(place['slot'] or 'annex on ' + place['node'])}, {place['age_seconds']} s ago")
+            for line in tree.lines(place["processes"]):
+                say(line)
+            if unlisted := place["count"] - len(place["processes"]):
+                say(f"  and {count(unlisted, 'smaller process')}, which `ps` on {short(place['node'])} lists")
+    show_coverage(report)

@@ -1,0 +1,140 @@
+"""The workers that the collectors know, each with what its first slot's ad and its archive ads hold."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..errors import TetherError
+from . import queries
+from .collector import AUDIT, FIRST_SLOT, names_in
+from .queries import Ad
+
+# Beyond this many, a report makes do with the collector's copies.
+MOST_ASKED_DIRECTLY = 100
+_OF_A_WORKER = (
+    *("Machine", "MyAddress", "LastHeardFrom", "CondorVersion", "Offline"),
+    *("TetherVersion", "TetherMode", "TetherHealthy", "TetherProblem", "TetherSuspects"),
+    *("TetherAnnexes", "TetherGuests", "TetherStoryDays", "TetherStoriesSince"),
+)
+_OF_A_SLOT = ("Machine", "TetherAttempt", "TetherStalled", "TetherGhost")
+_OF_AN_ARCHIVE = ("Machine", "MyType", "Name", "TetherJob", "TetherTime", "TetherStoriesSince", "LastHeardFrom")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Reports are large, so only those come that a constraint selects."""
+
+    attribute: str = ""  # of the first slot
+    where: str = "true"
+    slots: str = ""
+    archive: str = ""
+
+
+@dataclass
+class Worker:
+    ad: Ad
+    heard: float
+    slots: list[Ad] = field(default_factory=list)
+
+    @property
+    def hides_news(self) -> bool:
+        """Such a startd keeps what a cron job tells it from the collector until its next regular update."""
+        version = tuple(map(int, re.findall(r"\d+", str(self.ad.get("CondorVersion")))[:3]))
+        return version < (24, 0, 18) or (24, 1) <= version < (25,)
+
+
+@dataclass
+class Roster:
+    wanted: Wanted
+    workers: dict[str, Worker] = field(default_factory=dict)
+    archives: list[Ad] = field(default_factory=list)
+    # A report of the whole pool cannot be had while there is a doubt. It can in spite of a note.
+    doubts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    update_interval: int = 300
+    asked_directly: set[str] = field(default_factory=set)
+
+    def refresh(self, nodes: Iterable[str]) -> None:
+        """Ask their startds. Where that fails, the collector's copy stands."""
+        fresh = (self.workers.keys() & set(nodes)) - self.asked_directly
+        chosen = sorted(fresh, key=lambda node: self.workers[node].heard)
+        chosen = chosen[: MOST_ASKED_DIRECTLY - len(self.asked_directly)]
+        self.asked_directly.update(chosen)
+        questions = [partial(_workers, self.workers[node].ad.get("MyAddress"), self.wanted) for node in chosen]
+        for node, answer in zip(chosen, queries.at_once(questions)):
+            if not isinstance(answer, TetherError) and node in answer:
+                self.workers[node], answer[node].heard = answer[node], time.time()
+
+
+def take(wanted: Wanted) -> Roster:
+    """From every collector, as one that has just restarted knows little."""
+    from .bindings import evaluate, param
+
+    roster, collectors, uptimes = Roster(wanted), names_in(param("COLLECTOR_HOST")), []
+    with contextlib.suppress(ValueError):
+        roster.update_interval = int(evaluate(param("UPDATE_INTERVAL")))
+    archives: dict[tuple[object, object], Ad] = {}
+    for name, answer in zip(collectors, queries.at_once([partial(_ask, name, wanted) for name in collectors])):
+        if isinstance(answer, TetherError):
+            roster.notes.append(f"The collector {name} does not answer: {answer}.")
+            continue
+        started, workers, archived = answer
+        uptimes.append(time.time() - started if started else 0)
+        for node, worker in workers.items():
+            roster.workers[node] = max(roster.workers.get(node, worker), worker, key=lambda it: it.heard)
+        for ad in archived:
+            key = ad.get("MyType"), ad.get("Name")
+            archives[key] = max(archives.get(key, ad), ad, key=lambda it: it.get("LastHeardFrom", 0))
+    roster.archives = list(archives.values())
+    if not uptimes:
+        roster.doubts, roster.notes = roster.notes or ["COLLECTOR_HOST names no collector."], []
+    elif max(uptimes) < roster.update_interval:
+        roster.doubts.append(
+            f"The collector started {max(*uptimes, 0):.0f} s ago, "
+            f"and may not know every worker until {roster.update_interval} s have passed."
+        )
+    elif not roster.workers:
+        roster.doubts.append("The collector knows no worker.")
+    return roster
+
+
+def start_time(collector: str) -> int:
+    """0 if it has only just started. Only for a question's own process.
+
+    A collector's own ad may lack DaemonStartTime. It holds other collectors' ads too, but renews the statistics only
+    in its own when it is asked.
+    """
+    ads = queries.ads(collector, "Collector", "true", ["StatsLastUpdateTime", "StatsLifetime"])
+    now, age = max(((ad.get("StatsLastUpdateTime", 0), ad.get("StatsLifetime", 0)) for ad in ads), default=(0, 0))
+    return int(now and now - age)
+
+
+def _ask(collector: str, wanted: Wanted) -> tuple[int, dict[str, Worker], list[Ad]]:
+    started, archives = start_time(collector), []
+    if wanted.archive:
+        # The bindings cannot name a generic type, so these go through all of the collector's ads.
+        archives = queries.ads(collector, "Any", f'MyType == "{AUDIT}"', _OF_AN_ARCHIVE)
+        archives = queries.ads(collector, "Any", wanted.archive, [*_OF_AN_ARCHIVE, "TetherPayload"]) + archives
+    return started, _workers(collector, wanted), archives
+
+
+def _workers(address: str | None, wanted: Wanted) -> dict[str, Worker]:
+    ads = queries.ads(address, "Startd", FIRST_SLOT, _OF_A_WORKER)
+    if wanted.attribute:
+        ads += queries.ads(address, "Startd", f"{FIRST_SLOT} && ({wanted.where})", [*_OF_A_WORKER, wanted.attribute])
+    # A host may have a glidein's startd beside its own.
+    ads.sort(key=lambda ad: "TetherHealthy" in ad)
+    workers = {node_of(ad): Worker(ad, ad.get("LastHeardFrom", 0)) for ad in ads}
+    for slot in queries.ads(address, "Startd", wanted.slots, _OF_A_SLOT) if wanted.slots else []:
+        if node_of(slot) in workers:
+            workers[node_of(slot)].slots.append(slot)
+    return workers
+
+
+def node_of(ad: Ad) -> str:
+    return str(ad.get("Machine")).lower()

@@ -1,0 +1,98 @@
+"""List the jobs' processes for the first slot's ad, where `ps` on a submit host finds them. No argument is read."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from typing import Any
+
+from ...condor import attributes, packing
+from ...handles import Holding
+from ...linux import holdings, load, sshd
+from ...ownership.node import Node
+from ...ownership.records import Annex, Attempt, Holder, Run
+from ...tasks import offload
+from ..host import Host
+
+LIST_BYTES = 8_000
+# The pause after a listing is at least this many seconds, and this many times its cost in CPU time.
+AFTER_A_CHANGE, WHILE_BUSY, WHILE_ASLEEP = (1, 500), (5, 2000), (120, 10_000)
+
+
+class ProcessList:
+    def __init__(self, host: Host, node: Node) -> None:
+        self._host, self._node = host, node
+        self._made_at, self._cost = -math.inf, 0.0
+        self._outline: object = None
+        self._samples, self.is_unsettled = 0, False
+        self.lines = ""
+
+    def is_due(self, outline: object, samples: int) -> bool:
+        """`outline` changes when a job or a login comes or goes, and `samples` when a job may have worked."""
+        changed = outline != self._outline or self.is_unsettled
+        seconds, costs = AFTER_A_CHANGE if changed else WHILE_BUSY if samples != self._samples else WHILE_ASLEEP
+        return time.monotonic() - self._made_at >= max(seconds, costs * self._cost)
+
+    async def refresh(self, outline: object, samples: int) -> None:
+        # A login's programs start after the login, so it takes one more look.
+        self.is_unsettled = outline != self._outline
+        self._made_at, self._outline, self._samples = time.monotonic(), outline, samples
+        node, settings = self._node, self._host.settings
+        places = [
+            (self._place(holder, node.attempts[holder.attempt]), holder.holding)
+            for holder in node.holders()
+            if holder.attempt in node.attempts
+        ]
+        with contextlib.suppress(OSError):  # the last list stands, with its time
+            lines, self._cost = await offload(_list, places, bool(settings.story_days), settings.program_names)
+            self.lines = attributes.lines(lines)
+
+    def _place(self, holder: Holder, attempt: Attempt) -> dict[str, Any]:
+        job = attempt.job
+        return {
+            **{"job": job.id, "schedd": job.schedd, "owner": job.owner, "attempt": attempt.id, "lead": attempt.lead},
+            "state": state_of(attempt),
+            "place": "annex" if isinstance(holder, Annex) else "slot",
+            "slot": holder.slot_name if isinstance(holder, Run) else None,
+            "nodes": [*attempt.reports, attempt.lead],
+        }
+
+
+def state_of(attempt: Attempt) -> str:
+    return (
+        "ended" if attempt.ended else "suspended" if attempt.suspended else "stalled" if attempt.stalled else "running"
+    )
+
+
+def _list(
+    places: list[tuple[dict[str, Any], Holding]], published: bool, with_names: bool
+) -> tuple[attributes.Attributes, float]:
+    """And its cost. The look is taken even if nothing is published: the journal's `cores` go by it."""
+    began = time.thread_time()
+    looks = [(place, holdings.members(holding)) for place, holding in places]
+    headings: list[dict[str, Any]] = []
+    rows: list[dict[str, Any]] = []
+    for place, members in looks if published else []:
+        if members := [process for process in members if not sshd.is_its_own(process)]:
+            here: list[dict[str, Any]] = [
+                {
+                    **{"in": len(headings), "pid": process.pid.number, "parent": process.parent},
+                    **{"state": process.state, "cpu_seconds": round(process.cpu, 1), "cores": load.cores(process)},
+                    **{"memory_bytes": process.memory, "program": process.name if with_names else None},
+                }
+                for process in members
+            ]
+            sums = {name: round(sum(row[name] for row in here), 2) for name in ("cpu_seconds", "cores", "memory_bytes")}
+            headings.append({**place, "count": len(here), **sums})
+            rows += here
+    load.remember(process for _, members in looks for process in members)
+    rows.sort(key=lambda row: (row["cores"], row["memory_bytes"]), reverse=True)
+    top = [{"time": round(time.time(), 1), "places": len(headings)}, *headings]
+    packed, taken = packing.pack([*top, *rows], LIST_BYTES) if headings else ("", 1)
+    lines: attributes.Attributes = {
+        "TetherProcessList": packed if taken >= len(top) else packing.pack(top)[0],
+        "TetherLiveClusters": ",".join(dict.fromkeys(place["job"].partition(".")[0] for place in headings)),
+        "TetherLiveOwners": ",".join(dict.fromkeys(place["owner"] for place in headings)),
+    }
+    return lines, time.thread_time() - began

@@ -1,0 +1,196 @@
+"""What the pool's workers report, and which of them do not. Every report of the whole pool starts here."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Callable
+
+from .. import codec
+from ..condor import packing, roster
+from ..condor.collector import AUDIT, STORY
+from ..condor.queries import Ad, quote
+from ..condor.roster import Roster, Wanted, Worker, node_of
+from ..text import count
+from .leaks import Leak
+
+Part = dict[str, Any]
+NAMED = 8
+NOT_SET_UP = "condor-tether is not set up"
+# The probe's words for a daemon that is not following jobs.
+_NOT_WATCHING = ("the daemon does not answer", "switched off")
+_WITHOUT_SLOT_REPORTS = "0.1.0"
+
+
+@dataclass
+class Survey:
+    roster: Roster
+    parts: list[Part] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)  # by missing node
+
+    @property
+    def nodes(self) -> list[str]:
+        return sorted(self.roster.workers.keys() - self.reasons.keys())
+
+    @property
+    def missing(self) -> list[dict[str, str]]:
+        return [{"node": node, "reason": reason} for node, reason in sorted(self.reasons.items())]
+
+    @property
+    def age(self) -> int:
+        """Of the oldest report that a worker may have added to since."""
+        workers = (self.roster.workers[node] for node in self.nodes)
+        return round(max((time.time() - worker.heard for worker in workers if worker.hides_news), default=0))
+
+    def gaps(self) -> list[str]:
+        """Why the report is incomplete, if it is."""
+        groups: dict[str, list[str]] = {}
+        for node, reason in sorted(self.reasons.items()):
+            groups.setdefault(reason, []).append(node)
+        return self.roster.doubts + [f"Missing {some(nodes)}: {reason}." for reason, nodes in groups.items()]
+
+    def read(self, ad: Ad, attribute: str, decode: Callable[[Part], Part] = dict) -> list[Part]:
+        try:
+            return [decode(part) for part in packing.unpack(ad.get(attribute, ""))]
+        except (codec.Malformed, KeyError, TypeError):
+            self.reasons[node_of(ad)] = "its report cannot be read"
+            return []
+
+
+def some(nodes: list[str]) -> str:
+    return ", ".join(nodes[:NAMED]) + (f" and {count(len(nodes) - NAMED, 'more worker')}" if nodes[NAMED:] else "")
+
+
+def workers() -> Survey:
+    """Each one's health and slots are in the roster."""
+    found = Survey(_current(Wanted(slots="TetherAttempt =!= undefined")))
+    found.reasons = {node: why for node, it in found.roster.workers.items() if (why := _silence(found.roster, it))}
+    return found
+
+
+def stories(clusters: Iterable[int], since: float | None = None) -> Survey:
+    """A part is one node's story of one job. `since` is when the first of the jobs was submitted."""
+    listed = quote(",".join(map(str, sorted(set(clusters)))))
+    archived = f'MyType == "{STORY}" && stringListMember(split(TetherJob, ".")[0], {listed})'
+    found = _survey(_current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})", "", archived)))
+    told = [
+        part
+        for ad in found.roster.archives
+        if ad["MyType"] == STORY
+        for part in found.read(ad, "TetherPayload", _story)
+    ]
+    audits, wanted = _audit_ads(found.roster), listed.strip('"').split(",")
+    for node, ad in _with_slot_reports(found.roster):
+        told += [part for part in found.read(ad, "TetherStories", _story) if part["job"].partition(".")[0] in wanted]
+        horizon = ad.get("TetherStoriesSince", 0)
+        if audits.get(node, {}).get("TetherTime", -1) >= horizon:
+            horizon = min(horizon, audits[node].get("TetherStoriesSince", 0))
+        if since and since < time.time() - ad["TetherStoryDays"] * 86400:
+            found.reasons.setdefault(node, f"stories are told for {count(ad['TetherStoryDays'], 'day')}")
+        elif since and since < horizon:
+            found.reasons.setdefault(node, "newer jobs may have displaced the story, which is then only in the journal")
+    told.sort(key=lambda part: part["events"][-1]["time"])
+    found.parts = list({(part["node"], part["schedd"], part["job"]): part for part in told}.values())
+    return found
+
+
+def _story(part: Part) -> Part:
+    last = part["events"][-1] if part["events"] else {}
+    return {**part, "node": part["node"], "job": str(last["job"]), "schedd": last["schedd"]}
+
+
+def leaks() -> Survey:
+    """A part is one node's `leaks`, and the `time` of their last change."""
+    found = _survey(_current(Wanted("TetherLeaks", archive=f'MyType == "{AUDIT}"')))
+    told = [part for _, ad in _with_slot_reports(found.roster) for part in found.read(ad, "TetherLeaks", _leaks)]
+    # An archive's rows are less folded, so it wins unless it is behind.
+    told += [part for ad in found.roster.archives for part in found.read(ad, "TetherPayload", _leaks)]
+    found.parts = list({part["node"]: part for part in sorted(told, key=lambda part: part["time"])}.values())
+    for node in set(found.nodes) - {part["node"] for part in found.parts}:
+        found.reasons[node] = "its report is too large for its slot's ad"
+    return found
+
+
+def _leaks(part: Part) -> Part:
+    rows = [codec.decode(Leak, row) for row in part["leaks"]]
+    return {"node": part["node"], "time": part.get("time", 0), "leaks": rows}
+
+
+def processes(cluster: str | None, owner: str | None) -> Survey:
+    """A part is one job's place on one node, with its `processes`. There may be parts of other jobs too."""
+    in_list = in_slot = "true"
+    if cluster:
+        in_list = f"stringListMember({quote(cluster)}, TetherLiveClusters)"
+        in_slot = f'split(JobId, ".")[0] == {quote(cluster)}'
+    elif owner:
+        in_list = f"stringListMember({quote(owner)}, TetherLiveOwners)"
+        in_slot = f'split(RemoteUser, "@")[0] == {quote(owner)}'
+    known = roster.take(Wanted("TetherProcessList", in_list, f"JobId =!= undefined && {in_slot}"))
+    # A startd is never asked to update the collector for this list, so those that hold the job are asked directly.
+    known.refresh(node for node, it in known.workers.items() if it.slots or it.ad.get("TetherProcessList"))
+    known.refresh(node for place in _places(Survey(known)) for node in place.get("nodes", ()))
+    known.refresh(known.workers if len(known.workers) <= roster.MOST_ASKED_DIRECTLY else ())
+    found = _survey(known)
+    for node, worker in known.workers.items():
+        if worker.ad.get("TetherVersion") == _WITHOUT_SLOT_REPORTS:
+            found.reasons[node] = "release 0.1.0 lists processes only on the worker"
+    found.parts = _places(found)
+    return found
+
+
+def _places(found: Survey) -> list[Part]:
+    """A list has a heading, then its places, and then as many of their processes as had room."""
+    places: list[Part] = []
+    for node, ad in _with_slot_reports(found.roster):
+        if node not in found.reasons and (lines := found.read(ad, "TetherProcessList")):
+            heading, here = lines[0], [line for line in lines if "attempt" in line]
+            if len(here) < heading["places"]:
+                found.reasons[node] = "its list of processes is too large for its slot's ad"
+            here = [{**place, "node": node, "time": heading["time"], "processes": []} for place in here]
+            for process in lines[1 + len(here) :]:
+                here[process.pop("in")]["processes"].append(process)
+            places += here
+    return places
+
+
+def _current(wanted: Wanted) -> Roster:
+    known = roster.take(wanted)
+    known.refresh(node for node, worker in known.workers.items() if worker.hides_news)
+    return known
+
+
+def _survey(known: Roster) -> Survey:
+    audits = _audit_ads(known)
+    reasons = {node: _silence(known, it) or _lack(it.ad, node in audits) for node, it in known.workers.items()}
+    return Survey(known, reasons={node: reason for node, reason in reasons.items() if reason})
+
+
+def _silence(known: Roster, worker: Worker) -> str:
+    """A collector keeps a dead worker's ads for up to half an hour."""
+    limit = max(2 * known.update_interval, 600)
+    is_silent = time.time() - worker.heard > limit and not worker.ad.get("Offline")
+    return f"not heard from for more than {limit // 60} minutes" if is_silent else ""
+
+
+def _lack(ad: Ad, has_archive: bool) -> str:
+    if "TetherHealthy" not in ad:
+        return NOT_SET_UP
+    if ad.get("TetherProblem") in _NOT_WATCHING:
+        return str(ad["TetherProblem"])
+    if ad.get("TetherVersion") == _WITHOUT_SLOT_REPORTS:
+        return "" if has_archive else "release 0.1.0 reports only with DAEMON authorization at the collector"
+    if "TetherStoryDays" not in ad:
+        return "the daemon has not read its journal"
+    return "" if ad["TetherStoryDays"] else "TETHER_STORY_DAYS is 0"
+
+
+def _audit_ads(known: Roster) -> dict[str, Ad]:
+    return {node_of(ad): ad for ad in known.archives if ad["MyType"] == AUDIT}
+
+
+def _with_slot_reports(known: Roster) -> Iterator[tuple[str, Ad]]:
+    """A slot's ad keeps a later release's attributes after a downgrade."""
+    for node, worker in known.workers.items():
+        if worker.ad.get("TetherStoryDays") and worker.ad.get("TetherVersion") != _WITHOUT_SLOT_REPORTS:
+            yield node, worker.ad

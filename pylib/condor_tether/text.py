@@ -17,7 +17,7 @@ def _spelled_out(character: str) -> str:
 def ad_literal(value: str | float | bool) -> str:
     """A ClassAd literal for one line of an ad. Old ClassAd syntax has no sure escapes, so none is needed.
 
-    The daemon writes these, and `classad` would add 14 MB to it.
+    The daemon writes these, and `classad` would add 13 MB to it.
     """
     if isinstance(value, bool):
         return str(value).lower()

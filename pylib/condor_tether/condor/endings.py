@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from functools import partial
 
 from ..errors import TetherError
-from . import queries
+from . import queries, roster
 from .queries import Ad
 
 EXITED, STOPPED, UNKNOWN = "exited", "stopped", "unknown"
@@ -18,7 +18,9 @@ _MARGIN = 3600
 
 def job_ads(jobs: Mapping[str, Collection[str]], since: float) -> dict[tuple[str, str], Ad]:
     """Of these jobs of each schedd, as far as they are in its queue, or have left it since then."""
-    answers = queries.at_once([partial(_ask, schedd, ids, since) for schedd, ids in jobs.items()])
+    located = roster.schedds()
+    jobs = {schedd: ids for schedd, ids in jobs.items() if schedd in located}
+    answers = queries.at_once([partial(_ask, located[schedd], ids, since) for schedd, ids in jobs.items()])
     return {
         (schedd, f"{ad.get('ClusterId')}.{ad.get('ProcId')}"): ad
         for schedd, ads in zip(jobs, answers)
@@ -42,11 +44,10 @@ def of_attempt(ad: Ad | None, ended_at: float) -> str:
     return EXITED if exits >= ad.get("NumJobStarts", 0) - (status == _RUNNING) else UNKNOWN
 
 
-def _ask(name: str, ids: Collection[str], since: float) -> list[Ad]:
+def _ask(location: Ad, ids: Collection[str], since: float) -> list[Ad]:
     from .bindings import classad, htcondor
 
-    where = ("MyType", "Name", "MyAddress", "CondorVersion")
-    location, *_ = queries.ads(None, "Schedd", f"Name == {queries.quote(name)}", where)
+    queries.be_patient()
     schedd = htcondor.Schedd(classad.ClassAd(location))
     constraint = f'stringListMember(strcat(ClusterId, ".", ProcId), {queries.quote(",".join(ids))})'
     found = list(schedd.query(constraint, list(_WANTED)))

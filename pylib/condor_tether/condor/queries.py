@@ -20,6 +20,13 @@ FIRST_ANSWER, WHOLE_ANSWER = 5, 120
 AT_ONCE = 100
 
 
+def ask(question: Callable[[], T]) -> T:
+    [answer] = at_once([question])
+    if isinstance(answer, TetherError):
+        raise answer
+    return answer
+
+
 def at_once(questions: Sequence[Callable[[], T]]) -> list[T | TetherError]:
     from .bindings import use_roots_tokens
 
@@ -58,8 +65,13 @@ def ads(address: str | None, kind: str, constraint: str, attributes: Sequence[st
     from .bindings import htcondor
 
     found = htcondor.Collector(address).query(getattr(htcondor.AdType, kind), constraint, list(attributes))
-    signal.alarm(WHOLE_ANSWER)
+    be_patient()
     return [plain(ad, attributes) for ad in found]
+
+
+def be_patient() -> None:
+    """Only for a question's own process."""
+    signal.alarm(WHOLE_ANSWER)
 
 
 def plain(ad: Any, attributes: Sequence[str]) -> Ad:

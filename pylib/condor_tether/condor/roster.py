@@ -103,6 +103,15 @@ def take(wanted: Wanted) -> Roster:
     return roster
 
 
+def schedds() -> dict[str, Ad]:
+    """Where each is, by its name. A dead collector hides none that another knows."""
+    from .bindings import param
+
+    where = ("MyType", "Name", "MyAddress", "CondorVersion")
+    questions = [partial(queries.ads, name, "Schedd", "true", where) for name in names_in(param("COLLECTOR_HOST"))]
+    return {ad["Name"]: ad for ads in queries.at_once(questions) if not isinstance(ads, TetherError) for ad in ads}
+
+
 def start_time(collector: str) -> int:
     """0 if it has only just started. Only for a question's own process.
 

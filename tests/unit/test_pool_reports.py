@@ -1,0 +1,132 @@
+"""What a report of the whole pool concludes from the workers' ads. tests/pool/test_questions.py has real ones."""
+
+import argparse
+import asyncio
+import random
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from condor_tether import codec
+from condor_tether.cli import audit
+from condor_tether.condor import archive, endings, packing, roster
+from condor_tether.daemon.telemetry import archives
+from condor_tether.daemon.telemetry.exports import pack_leaks
+from condor_tether.errors import TetherError
+from condor_tether.reports import survey
+from condor_tether.reports.leaks import EARLIER, Leak
+from condor_tether.tasks import Notifier
+
+WELL = {"TetherHealthy": True, "TetherVersion": "9.9", "TetherStoryDays": 3, "CondorVersion": "25.0.1"}
+
+
+@pytest.fixture
+def one_worker(monkeypatch):
+    def publish(ad, silent_for=0):
+        worker = roster.Worker({"Machine": "n1", **ad}, time.time() - silent_for)
+        monkeypatch.setattr(roster, "take", lambda wanted: roster.Roster(wanted, {"n1": worker}, asked_directly={"n1"}))
+        monkeypatch.setattr(roster.Roster, "refresh", lambda self, nodes: None)
+
+    return publish
+
+
+def test_a_worker_with_nothing_left_behind_is_not_missing(one_worker):
+    one_worker({**WELL, "TetherLeaks": pack_leaks("n1", 0, [], 100)[0]})
+    found = survey.leaks()
+    assert (found.nodes, found.gaps()) == (["n1"], [])
+
+
+@pytest.mark.parametrize(
+    ("ad", "silent_for", "reason"),
+    [
+        ({}, 0, "not set up"),
+        (WELL, 700, "not heard from"),
+        ({**WELL, "TetherProblem": "switched off"}, 0, "switched off"),
+        ({**WELL, "TetherStoryDays": 0}, 0, "TETHER_STORY_DAYS is 0"),
+        ({**WELL, "TetherVersion": "0.1.0"}, 0, "only with DAEMON authorization"),
+        ({**WELL, "TetherLeaks": "junk"}, 0, "cannot be read"),
+        ({**WELL, "TetherLeaks": packing.pack([{"node": "n1"}])[0]}, 0, "cannot be read"),
+        ({**WELL, "TetherLeaks": ""}, 0, "too large"),
+    ],
+)
+def test_a_worker_that_cannot_vouch_for_itself_is_named(one_worker, ad, silent_for, reason):
+    one_worker(ad, silent_for)
+    found = survey.leaks()
+    [gap] = found.gaps()
+    assert (found.nodes, gap.startswith("Missing n1: "), reason in gap) == ([], True, True)
+
+
+def test_a_story_that_may_have_been_displaced_is_a_gap(one_worker):
+    now = time.time()
+    one_worker({**WELL, "TetherStoriesSince": now - 60})
+    assert survey.stories([1], now - 30).gaps() == []
+    assert "displaced" in survey.stories([1], now - 90).gaps()[0]
+    assert "told for 3 days" in survey.stories([1], now - 4 * 86400).gaps()[0]
+
+
+def test_a_packed_value_keeps_its_bound_and_is_read_whole_or_not_at_all():
+    objects = [{"text": random.Random(n).randbytes(40).hex() + '"\n\udcff'} for n in range(100)]
+    text, taken = packing.pack(objects, 1000)
+    assert (len(text) <= 1000, 0 < taken < 100, packing.unpack(text)) == (True, True, objects[:taken])
+    with pytest.raises(codec.Malformed):
+        packing.unpack(text[:-8])
+
+
+def test_rows_that_have_no_room_still_count_for_their_owner():
+    rows = [Leak(f"user{n % 2}", f"{n * 7919}.0", "s", "n1", ended=n, first=n, last=n) for n in range(1, 301)]
+    text, all_fit = pack_leaks("n1", 0, rows, 600)
+    told = [codec.decode(Leak, row) for row in packing.unpack(text)[0]["leaks"]]
+    assert (all_fit, [row.job for row in told].count(EARLIER)) == (False, 2)
+    assert sum(row.ended for row in told if row.owner == "user0") == sum(range(2, 301, 2))
+
+
+def test_since_names_a_node_whose_sum_lies_on_both_sides():
+    new, old = Leak("al", "2.0", "s", "n1", first=90, last=90), Leak("al", "1.0", "s", "n1", first=10, last=10)
+    rows = [new, old, Leak("bo", EARLIER, "", "n2", first=10, last=90)]
+    assert audit.select(rows, 50, None) == ([new], {"n2"})
+    assert audit.select(rows, 50, "al") == ([new], set())
+
+
+def test_since_takes_spans_and_dates_only():
+    assert audit.moment("2h") == pytest.approx(time.time() - 7200, abs=60)
+    assert audit.moment("1970-01-02T00:00Z") == 86400
+    for text in ("", "12", "-1d", "yesterday", "2026-13-01"):
+        with pytest.raises(argparse.ArgumentTypeError):
+            audit.moment(text)
+
+
+@pytest.mark.parametrize(
+    ("ad", "ending"),
+    [
+        (None, "unknown"),
+        ({"JobStatus": 4, "NumJobStarts": 1, "NumJobCompletions": 1}, "exited"),
+        ({"JobStatus": 3, "NumJobStarts": 1}, "stopped"),
+        ({"JobStatus": 5, "NumJobStarts": 1, "NumJobCompletions": 1}, "exited"),  # on_exit_hold
+        ({"JobStatus": 2, "NumJobStarts": 1}, "unknown"),  # the schedd has yet to hear of it
+        ({"JobStatus": 4, "NumJobStarts": 2, "NumJobCompletions": 1, "JobCurrentStartDate": 200}, "stopped"),
+        ({"JobStatus": 4, "NumJobStarts": 3, "NumJobCompletions": 2, "JobCurrentStartDate": 200}, "unknown"),
+        ({"JobStatus": 4, "QDate": 9000}, "unknown"),  # a later job with the same id
+    ],
+)
+def test_an_attempts_ending_is_told_only_where_the_ad_proves_it(ad, ending):
+    assert endings.of_attempt(ad, 100) == ending
+
+
+def test_the_pauses_after_a_dead_collector_double_up_to_half_an_hour(monkeypatch):
+    def dead(*_):
+        raise TetherError("no answer")
+
+    async def pause(seconds):
+        pauses.append(seconds)
+        sender._names = ["cm"] if len(pauses) < 8 else []
+
+    pauses = []
+    monkeypatch.setattr(archive, "send", dead)
+    host = SimpleNamespace(name="n1", settings=SimpleNamespace(story_days=3), reconfigured=SimpleNamespace(wait=pause))
+    leaks = SimpleNamespace(changed_at=0, rows=list)
+    exports = SimpleNamespace(is_on=True, changed=Notifier(), stories=dict, leaks=leaks, horizon=0)
+    sender = archives.Archives(host, exports, None)
+    sender._names, sender._served = ["cm"], {"cm"}
+    asyncio.run(sender._keep_sending(archives._Collector("cm")))
+    assert pauses == [30, 60, 120, 240, 480, 960, 1800, 1800]

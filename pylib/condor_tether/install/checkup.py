@@ -10,6 +10,7 @@ from ..errors import TetherError
 from . import (
     condor_config,
     daemon_checks,
+    firewall_checks,
     libexec,
     node_checks,
     pool_checks,
@@ -38,6 +39,7 @@ def examine(peer: str | None) -> Iterator[Finding]:
         "selinux": node_checks.check_selinux(),
         "switch": node_checks.check_switch(),
         "daemon": _check_daemon(peer),
+        "firewall": firewall_checks.check_firewall(),
         "pool": pool_checks.check_pool(),
     }
     for topic, findings in checks.items():

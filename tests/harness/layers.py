@@ -43,5 +43,5 @@ def run_in(layer: Path, suite: str, work: Path, line: str) -> subprocess.Complet
 
 
 if __name__ == "__main__":
-    for layer_name in LAYERS:
+    for layer_name in sorted(LAYERS.keys() - {"firewalld"}):  # harness.el9 builds that one, on its own suite
         layer_of(layer_name)

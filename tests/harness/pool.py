@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import subprocess
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 
+from . import el9
 from .execute import decode
 from .host import Host
 from .network import HOSTS, Switch
@@ -14,14 +16,18 @@ from .rootfs import root_of
 from .site import start_site
 from .testbed import Testbed
 from .waiting import in_parallel
+from .wheels import el9_wheel
 
 
 class Pool(Testbed):
-    """`with Pool("trixie") as pool:` boots it with stock HTCondor. With `site`, that is configured like a site's."""
+    """`with Pool("trixie") as pool:` boots it with stock HTCondor. With `site`, that is configured like a site's.
+
+    One suite's site also has EL9's stack.
+    """
 
     def __init__(self, suite: str, site: bool = False) -> None:
         super().__init__(suite, "pool")
-        self.site = site
+        self.site, self.el9 = site, site and suite == el9.SUITE
         self.home = self._state / "home"
 
     def cut(self, host: str | Host) -> None:
@@ -34,6 +40,9 @@ class Pool(Testbed):
 
     def heal(self) -> None:
         self._switch.heal()
+
+    def install(self, built: Path | None = None, on: Sequence[Host] | None = None) -> None:
+        super().install(built or (el9_wheel() if self.el9 else None), on)
 
     def reset(self) -> None:
         self.heal()
@@ -54,12 +63,13 @@ class Pool(Testbed):
 
     def _build(self) -> None:
         self._root = root_of(self.suite)
+        self._files = f"{el9.layers()}:{self._root}" if self.el9 else str(self._root)
 
     def _boot(self, cgroup: Path, cleanup: ExitStack) -> None:
         subprocess.run(["cp", "-a", str(self._root / "home"), str(self.home)], check=True)
         self._switch = Switch(self._root, cgroup / "switch")
         cleanup.callback(self._switch.close)
-        self.hosts = [PoolHost(name, self._root, self._state, cgroup, self._switch, not self.site) for name in HOSTS]
+        self.hosts = [PoolHost(name, self._files, self._state, cgroup, self._switch, not self.site) for name in HOSTS]
         self.head, *self.workers = self.hosts
         self.n1, self.n2, self.n3 = self.workers
         cleanup.callback(in_parallel, PoolHost.power_off, self.hosts)

@@ -18,7 +18,7 @@ CGROUP_MODES = ("v2", "readonly", "absent")
 
 
 class PoolHost(Host):
-    def __init__(self, name: str, root: Path, state: Path, cgroup: Path, switch: Switch, plain: bool) -> None:
+    def __init__(self, name: str, root: str, state: Path, cgroup: Path, switch: Switch, plain: bool) -> None:
         super().__init__(name, addresses(name)[""], HEAD_DAEMONS if name == "head" else WORKER_DAEMONS)
         self._root = root
         self._home = state / "home"

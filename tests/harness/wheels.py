@@ -9,10 +9,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from . import el9
 from .cache import CHECKOUT
+from .layers import run_in
 from .rootfs import root_of
 
 RELEASED = "f72b195"
+BUILD = "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\""
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
 
 
@@ -22,6 +25,17 @@ def wheel(suite: str = "trixie") -> Path:
     work = _work_directory()
     shutil.copytree(CHECKOUT, work / "source", ignore=NOT_SOURCE)
     return _build(suite, work)
+
+
+@functools.cache
+def el9_wheel() -> Path:
+    """Built with EL9's Python, setuptools and compiler, against its glibc."""
+    work = _work_directory()
+    shutil.copytree(CHECKOUT, work / "source", ignore=NOT_SOURCE)
+    done = run_in(Path(el9.layers()), el9.SUITE, work, f"chmod -R go+rX source; export CC={el9.COMPILER}; {BUILD}")
+    if done.returncode:
+        raise RuntimeError(f"EL9's tools cannot build the wheel:\n{done.stderr[-4000:]}")
+    return next(work.glob("*.whl"))
 
 
 @functools.cache
@@ -61,7 +75,7 @@ def _work_directory() -> Path:
 
 
 def _build(suite: str, work: Path) -> Path:
-    _run_in(suite, work, "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\"")
+    _run_in(suite, work, BUILD)
     return next(work.glob("*.whl"))
 
 

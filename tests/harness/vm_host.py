@@ -44,7 +44,8 @@ class VmHost(Host):
                 stderr=log,
                 pass_fds=[far_end.fileno()],
                 env={"PATH": "/usr/bin:/bin", "TMPDIR": str(state)},
-                start_new_session=True,
+                # Not a session, which the scheduler's autogroups would exempt from the stage's niceness.
+                process_group=0,
             )
         self._agent = AgentLink(self._line)
         try:

@@ -15,7 +15,7 @@ def start(*arguments, source=ROOT / "pylib", hash_seed="0"):
     """In processes of its own, because it replaces the enforcer's calls into the kernel."""
     environment = {"PYTHONPATH": f"{source}:{ROOT / 'tests'}", "PYTHONHASHSEED": hash_seed}
     command = [sys.executable, "-m", "simulation", *arguments]
-    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True, process_group=0)
 
 
 def printed(*arguments, **options):

@@ -36,7 +36,6 @@ from scenes import (
 pytestmark = pytest.mark.usually_on("forky")
 
 
-@pytest.mark.suites("trixie", "forky")
 @pytest.mark.parametrize("where", ["n1", "n3"])
 def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystander, where):
     pool, tag = outcome.pool, new_tag()

@@ -77,6 +77,7 @@ def test_l2_every_way_of_ending_a_job_ends_its_ranks(outcome, bystander):
         outcome.after_the_job(tag, {"n2": 1, "n3": 1})
 
 
+@pytest.mark.usually_on("trixie")
 def test_l3_hydra_with_a_login_to_the_jobs_own_node(outcome, bystander):
     pool, tag = outcome.pool, new_tag()
     # Hydra forks on its own host, unless that goes by an address that no interface lists.
@@ -87,6 +88,7 @@ def test_l3_hydra_with_a_login_to_the_jobs_own_node(outcome, bystander):
     outcome.after_the_job(tag, ONE_EACH)
 
 
+@pytest.mark.usually_on("trixie")
 def test_l4_every_hop_is_the_jobs(outcome, bystander):
     pool, tag = outcome.pool, new_tag()
     script = f"""cat >hop <<'END'
@@ -154,6 +156,7 @@ def test_l7_htcondors_openmpiscript_works(outcome):
     assert (job.wait_done()["ExitCode"], sorted(job.output().split())) == (0, ["n1", "n2"]), job.error()
 
 
+@pytest.mark.usually_on("trixie")
 def test_l7_a_jobs_own_sshd_works_and_is_not_left(outcome):
     pool = outcome.pool
     own = pool.submit(OWN_SSHD, nodes=["n1", "n2"])
@@ -188,6 +191,7 @@ def test_l8_every_kind_of_login_is_attributed(outcome, bystander):
 
 
 @pytest.mark.parametrize("first_to_exit", [2, 0])
+@pytest.mark.usually_on("trixie")
 def test_l9_what_a_node_started_lives_until_the_job_ends(outcome, bystander, first_to_exit):
     pool, tag = outcome.pool, new_tag()
     script = f"""if [ $_CONDOR_PROCNO = {first_to_exit} ]; then

@@ -39,7 +39,10 @@ def stop_master(host, signal):
 
 
 @pytest.mark.on_site
-@pytest.mark.parametrize("signal", ["TERM", "QUIT"], ids=["graceful", "fast"])
+@pytest.mark.parametrize(
+    "signal",
+    [pytest.param("TERM", id="graceful", marks=pytest.mark.usually_on("forky")), pytest.param("QUIT", id="fast")],
+)
 def test_f15_a_stop_ends_the_nodes_jobs_everywhere_with_their_grace_and_leaves_guests(site, bystander, signal):
     pool, tag = site, new_tag()
     # 23.9 often fails to start a parallel job on partitionable slots.

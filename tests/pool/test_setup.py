@@ -184,7 +184,9 @@ def test_a_wrong_value_is_named_and_the_daemon_keeps_its_last_good_settings(work
     wait_for(lambda: not status(worker)["settings_errors"], "the complaint to go")
 
 
-@pytest.mark.parametrize("order", ["10", "zz"], ids=["before", "after"])
+@pytest.mark.parametrize(
+    "order", [pytest.param("10", id="before"), pytest.param("zz", id="after", marks=pytest.mark.usually_on("forky"))]
+)
 def test_the_sites_wrapper_and_hook_still_run(installed, worker, order):
     worker.write("/opt/site-wrapper", '#!/bin/sh\nSITE=wrapped exec "$@"\n', 0o755)
     worker.write("/opt/site-hook", "#!/bin/sh\ncat >/dev/null; echo prepared >>/home/alice/hooked\n", 0o755)

@@ -60,6 +60,7 @@ def test_s1_setup_under_a_job_and_its_login_finds_them_and_doctor_passes(tethere
     wait_census(pool, tag, {})
 
 
+@pytest.mark.usually_on("forky")
 def test_s4_doctor_names_each_line_that_spares_less_than_it_seems_to(host):
     host.write(EARLY, "TETHER_EXEMPT_USER = alice\nSTARTD.TETHER_MODE = audit\nTETHER_EXEMPT_USERS = alice # not bob\n")
     host.write(

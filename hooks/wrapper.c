@@ -1,4 +1,5 @@
 /* USER_JOB_WRAPPER: tell the daemon of the run, then become the job, or the site's own wrapper.
+ * With --ssh-session, from /etc/ssh/sshrc: show the daemon the marker that an ssh session has brought.
  *
  * It is linked statically, so the job's LD_* variables and address-space limit do not reach it. It sets no signal
  * handler, leaves no descriptor open, and starts the job whatever the daemon does.
@@ -192,9 +193,15 @@ int main(int count, char **arguments)
         return 2;
     }
     char chirp[LONGEST_FIELD], answer[SIZE];
+    bool off = access(RUN_DIR "/off", F_OK) == 0 || access("/var/lib/condor-tether/off", F_OK) == 0;
+    if (strcmp(arguments[1], "--ssh-session") == 0) {
+        const char *const session[] = {"verb", "sshrc", "marker", getenv(MARKER), NULL};
+        if (session[3] && !off)
+            ask(session, answer);
+        return 0;
+    }
     read_start(getenv("_CONDOR_CHIRP_CONFIG"), chirp); /* here, so that root never opens a path that the job chose */
     const char *const fields[] = {"verb", "start", "hint", hint(), "chirp", chirp, NULL};
-    bool off = access(RUN_DIR "/off", F_OK) == 0 || access("/var/lib/condor-tether/off", F_OK) == 0;
     bool answered = !off && ask(fields, answer);
 
     /* A job submitted with getenv from inside another job must not carry that job's marker. */

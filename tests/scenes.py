@@ -31,6 +31,11 @@ def leave_on(hosts, tag, before=""):
     return "\n".join(f"ssh {host} '{detach(tag, before)}'" for host in hosts)
 
 
+def master(folder="$HOME", name="%h"):
+    """ssh, as many users' ~/.ssh/config has it."""
+    return f"ssh -o ControlMaster=auto -o ControlPersist=600 -o ControlPath={folder}/control-{name}"
+
+
 IGNORING_TERM = 'trap \\"\\" TERM; '
 ON_NODE_0 = '[ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 600\n'
 UNTIL_TOLD = "until [ -e finish ]; do sleep 0.1; done"
@@ -156,6 +161,15 @@ def configure(hosts, text, name="50-test.conf"):
             wait_for(lambda: loads() != before, f"the daemon on {host.name} to reconfigure")
 
     in_parallel(on, hosts)
+
+
+def reload_sshd(host):
+    def starts():
+        return host.read("/var/log/sshd.log").count("Server listening")
+
+    before = starts()
+    host.run("kill -HUP $(cat /run/sshd.pid)")
+    wait_for(lambda: starts() >= before + 2, "sshd to listen again")
 
 
 def daemon_pid(host):

@@ -1,10 +1,11 @@
 """The test pool, with Slurm and an sshd for each system on the same hosts."""
 
+import contextlib
 import subprocess
 from pathlib import Path
 
 from harness import Host, Pool, cgroups, in_parallel, wait_for
-from scenes import wait_daemon
+from scenes import reload_sshd, wait_daemon
 
 from .root import SUITE, root_with_slurm
 
@@ -52,6 +53,16 @@ class Cluster(Pool):
         if wanted != self._tethered:
             self.each(f"condor-tether setup {'--mode enforce' if wanted else '--undo'}", timeout=self.patience)
             self._tethered = wanted
+
+    @contextlib.contextmanager
+    def sessions(self):
+        self.each("condor-tether setup --sessions")
+        in_parallel(reload_sshd, self.workers)
+        try:
+            yield
+        finally:
+            self.each("condor-tether setup --undo --sessions")
+            in_parallel(reload_sshd, self.workers)
 
     def reset(self):
         self.head.run("scancel --user alice")

@@ -59,12 +59,19 @@ def _watchers(figures):
 
 
 def _cases(figures):
-    for fate in ("leaked", "wrongly_ended"):
-        yield f"{fate.replace('_', ' ')}, in all cases", sum(case["tether"][fate] for case in figures.values()), "<=", 0
+    at_best = [case.get("tether_with_sessions", case["tether"]) for case in figures.values()]
+    yield "leaked in all cases, with sessions where they matter", sum(case["leaked"] for case in at_best), "<=", 0
+    ours = [*at_best, *(case["tether"] for case in figures.values())]
+    yield "wrongly ended, in all cases", sum(case["wrongly_ended"] for case in ours), "<=", 0
+
+
+def _sessions(figures):
+    yield "no job's login with sessions, against without", _ratio(figures, "with", "without"), "<=", 1.03
 
 
 TARGETS = {
     "login": _login,
+    "sessions": _sessions,
     "wrapper": _wrapper,
     "throughput": _throughput,
     "ending": _ending,

@@ -63,7 +63,8 @@ class Holding:
         known, gone = self.cpu_by_member, set(before.family) - set(after.family)
         left = gone | (set(before.family) - known.keys())
         family = {pid: cpu for pid, cpu in {**known, **after.cpu_by_member}.items() if pid not in left}
-        sessions = (*after.sessions, *(session for session in self.sessions if session not in before.sessions))
+        sessions = [session for session in self.sessions if session in after.sessions or session not in before.sessions]
+        sessions += [session for session in after.sessions if session not in before.sessions]
         past_cpu = self.past_cpu + after.past_cpu - before.past_cpu + sum(known.get(pid, 0) for pid in gone)
         return replace(self.with_family(family), sessions=tuple(dict.fromkeys(sessions)), past_cpu=past_cpu)
 

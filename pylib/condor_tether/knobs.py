@@ -92,7 +92,6 @@ _BOOLEAN = Syntax("true or false", read_boolean, evaluated=True)
 _PATH = Syntax("an absolute path", _absolute_path)
 _USERS = _list_of("names or user ids", _name)
 _GROUPS = _list_of("names or group ids", _group)
-_ALLOW_OR_DENY = _one_of("allow", "deny")
 # Only the bindings can check its grammar; `config.load` has them do it.
 EXPRESSION = Syntax("a ClassAd expression", str)
 
@@ -128,7 +127,10 @@ class Settings:
         "draining, drained or without its startd.",
     )
     other_logins: str = _knob(
-        "allow", _ALLOW_OR_DENY, "`deny` refuses a login that is no job's if its user has no job on the node."
+        "allow",
+        _one_of("allow", "deny", "adopt"),
+        "`deny` refuses a login that is no job's if its user has no job on the node. `adopt` does so too, confines "
+        "the others to what their user's jobs there have, and ends them with the last of those jobs.",
     )
     confine: tuple[str, ...] = _knob(
         CONFINEMENTS[:3],

@@ -2,12 +2,15 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 
 from condor_tether.daemon import enforcer, store
 from condor_tether.handles import Account
 from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
 from condor_tether.ownership.facts import (
+    Access,
+    Client,
     Finding,
     NewLogin,
     Origin,
@@ -29,6 +32,7 @@ USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
 NAMES = {uid: name for name, uid in USERS.items()}
 CONDOR = 100
 CONTAINERS = "/docker/"
+ADOPTED, APART = "/jobs/tether_login", "/apart"
 FAILED = Unknown("it failed")
 ONLY_ALICE = 'Owner == "alice"'
 LATER = object()
@@ -46,7 +50,7 @@ CURRENT = CurrentKernel()
 
 def replace_the_kernel():
     vars(enforcer).update(
-        dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
+        dict.fromkeys(("doors", "harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
     )
     vars(store).update(cgroups=CURRENT, processes=CURRENT)
 
@@ -55,7 +59,9 @@ class Daemon:
     def __init__(self, worker):
         self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
         self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
-        self.enforcer = enforcer.Enforcer(lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent)
+        self.enforcer = enforcer.Enforcer(
+            lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
+        )
         self.callers, self.watchers, self.alarms = {}, {}, set()
         self.running, self.hung_until, self._wake_at = True, 0, 0
 
@@ -254,7 +260,7 @@ class Daemon:
             return Finding("closed", certain=False)
         if self.world.now < self.worker.no_names_until or not login:
             return FAILED
-        if not login.source:
+        if not login.source or login.by_head:
             return Finding("not a worker")
         if login.lie:
             return login.lie
@@ -275,7 +281,68 @@ class Daemon:
             return None
         held = (name for name, it in asked.holdings.items() if process in self.kernel.members(self.kernel.trace(it)))
         starter = next((above for above in process.line() if above.role == "starter"), None)
-        return SocketOwner(self._sighting(process), next(held, ""), starter and self.describe(starter))
+        access = {"master": Access.MASTER, "sshd": Access.FORWARD}.get(process.role, Access.CLIENT)
+        server_since = min((above.born for above in process.line() if above.role == "server"), default=None)
+        described = starter and self.describe(starter)
+        return SocketOwner(self._sighting(process), next(held, ""), described, access, process.born, server_since)
+
+    def FindMasters(self, asked):
+        return any(process.role == "master" for process in self.kernel.members(self.kernel.trace(asked.holding)))
+
+    def TakeCensus(self, asked):
+        held = [self.kernel.trace(holding) for holding in asked.holdings.values()]
+        inside = {process for holding in held for process in self.kernel.members(holding)}
+        outside = [p for p in self.kernel.processes.values() if p.uid in asked.uids - {0} and p not in inside]
+        return [(process.uid, self._holder_of(process, {}, asked.starters)) for process in outside]
+
+    def _holder_of(self, process, holdings, starters):
+        held = (name for name, it in holdings.items() if process in self.kernel.members(self.kernel.trace(it)))
+        return next(held, "") or next((starters[it.pid] for it in process.line() if it.pid in starters), "")
+
+    def hear_of(self, process, joins=False):
+        """As fanotify tells that it has started ssh, or tmux."""
+
+        def tell():
+            node = self.core.node
+            holdings, starters = {it.id: it.holding for it in node.holders()}, {p: r.id for p, r in node.latest.items()}
+            uid = process.uid if process.alive and not self.worker.fails() else None
+            self.feed(events.ClientStarted(uid, self._holder_of(process, holdings, starters), process.born, joins))
+
+        self.when_awake(tell)
+
+    def FindHeld(self, asked):
+        held = {process for it in asked.holdings.values() for process in self.kernel.members(self.kernel.trace(it))}
+        return any(
+            p in held
+            or (p.cgroup and not p.cgroup.path.startswith(APART))
+            or any(it.role == "starter" for it in p.line())
+            for p in self.kernel.members(self.kernel.trace(asked.holding))
+        )
+
+    def FindClients(self, asked):
+        clients = [p for p in self.kernel.processes.values() if p.role == "ssh" and p.uid == asked.uid]
+        return [
+            Client(
+                p.pid,
+                "" if p.through_door else self._holder_of(p, asked.holdings, {}),
+                self.world.now - p.born,
+                p.hosts,
+            )
+            for p in clients
+            if p.marker == asked.marker
+        ]
+
+    def AskMarker(self, asked):
+        def replied(finding):
+            self.answer(asked, replace(finding, clients=[it for it in finding.clients if self.worker.name in it.hosts]))
+
+        source = self.world.workers[asked.node]
+        return self._call(asked, source, lambda it: events.WhoseMarker(it, asked.marker, asked.uid), replied)
+
+    def AskCompany(self, asked):
+        source, question = self.world.workers[asked.door.node], (asked.door, asked.seconds, asked.relayed)
+        replied = partial(self.answer, asked)
+        return self._call(asked, source, lambda it: events.AwaitingCompany(it, *question), replied)
 
     def AskSchedd(self, asked):
         if self.world.now < self.worker.cut_until:

@@ -5,12 +5,15 @@ import itertools
 import random
 from collections import Counter
 
+from condor_tether.handles import Account, Holding
 from condor_tether.knobs import CONFINEMENTS
 from condor_tether.ownership import events
+from condor_tether.ownership.records import Suspect
 from condor_tether.ownership.sweeps import LINGER
 
 from .daemon import ONLY_ALICE, USERS, replace_the_kernel
 from .jobs import LEASE, Job, Login
+from .kernel import Process
 from .oracle import Oracle
 from .worker import Worker
 
@@ -28,6 +31,9 @@ class History:
         self.random, self.verbose = random.Random(seed), verbose
         self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
         self.has_docker = seed % 8 == 3
+        self.shares, self.had_company, self.stormy = seed % 4 == 1, False, False
+        self.adopts = seed % 8 == 2
+        self.has_sessions = seed % 8 == 1
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
         self.collector_hangs = self.schedd_hangs = False
@@ -81,6 +87,7 @@ class History:
         chance, workers = self.random.random, self.workers.values()
         for worker in workers:
             denials = {knob: "deny" for knob in ("other_logins", "guests") if chance() < 0.2}
+            denials.update({"other_logins": "adopt"} if self.adopts else {})
             denials.update({"guests": "undrained"} if "drain" in self.faults and chance() < 0.5 else {})
             worker.configure(remove_ipc=True, confine=CONFINEMENTS[: self.random.choice((3, 3, 5))], **denials)
             worker.start_daemon()
@@ -92,10 +99,16 @@ class History:
             self.after(
                 chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
             )
+        for _ in range(self.random.randint(1, 3) if self.shares else 0):
+            self.after(chance() * STORM / 3, self.pick((self.open_master, self.open_master, self.start_server)))
+        for _ in range(self.random.randint(0, 3) if self.shares else 0):
+            self.after(chance() * STORM, self.pick((self.share, self.share, self.join)))
+        for _ in range(self.random.randint(1, 3) if self.has_sessions or self.adopts else 0):
+            self.after(chance() * STORM / 2, self.pick((self.through_head, self.person, self.end_unowned)))
         for fault in [fault for fault in self.faults if fault != "loss"] * self.random.randint(1, 2):
             self.after(chance() * STORM * 0.8, lambda name: getattr(self, name)(self.pick(workers)), fault)
         self.run_for(STORM)
-        self.faults = []
+        self.stormy, self.faults = bool(self.faults), []
         self.run_for(max([0, *(end - self.now for _, end in self.troubles if end < float("inf"))]))
         self.troubles = [(start, min(end, self.now)) for start, end in self.troubles]
         self.calm_at = self.now
@@ -123,8 +136,9 @@ class History:
             for process in list(worker.kernel.processes.values()):
                 worker.kernel.exit(process)
         self.run_for(LINGER + 110)
-        if any(worker.files for worker in workers):
-            self.run_for(LINGER + 110)
+        for _ in range(3):
+            if any(worker.files or worker.daemon.core.node.activity for worker in workers):
+                self.run_for(LINGER + 110)
         self.oracle.check_nothing_piles_up()
         self.counts["checks that all is forgotten"] += 1
 
@@ -156,6 +170,77 @@ class History:
         worker = self.pick(self.workers.values())
         if process := self.pick(p for p in worker.kernel.processes.values() if p.role in ("rank", "stray")):
             self.log_in_from(worker, process)
+
+    def _some_process(self, *roles, where=lambda worker, process: True):
+        everyone = [(worker, p) for worker in self.workers.values() for p in worker.kernel.processes.values()]
+        return self.pick((worker, p) for worker, p in everyone if p.role in roles and where(worker, p)) or (None, None)
+
+    def open_master(self):
+        """It persists, and may go through a jump host."""
+        worker, process = self._some_process(
+            "main", "rank", where=lambda _, p: p.owner and not p.stuck_until > self.now
+        )
+        target, by = self.pick(self.workers.values()), self.pick(self.workers.values())
+        if process and self.random.random() < 0.7:
+            Login(self, worker, process, target, 0.1, master=True)
+        elif process:
+            master = worker.kernel.spawn(process.uid, process, "master")
+            hop = Login(self, worker, master, by, 0, plain=True)
+            self.after(0.2, self._jump, master, hop, target)
+
+    def _jump(self, master, hop, target):
+        if hop.command and hop.command.alive and hop.root.alive:
+            login = Login(self, hop.target, hop.command, target, 0.1, master=True, jump=hop)
+            for end in (master, hop.root):
+                end.on_exit.append(login._close)
+
+    def share(self):
+        """Over a master goes a command of any job of that user's, or of something outside them all, such as cron."""
+        if not (login := self.pick(login for login in self.connections.values() if login.master)):
+            return
+        source = login.jump.source if login.jump else login.source
+        _, parent = self._some_process("main", "command", where=lambda w, p: w is source and p.uid == login.uid)
+        if parent and self.random.random() < 0.6:
+            login.share(parent)
+        else:
+            self.had_company = True
+            login.share(cron := source.kernel.spawn(login.uid, None, "shell"))
+            source.kernel.exit(cron)
+
+    def through_head(self):
+        """A job logs in by way of the submit host, and so may a person there who has sourced its environment."""
+        if part := self._running_part():
+            target = self.pick(self.workers.values())
+            Login(self, part.worker, part.main, target, self.pick((0.1, 1)), by_head=True)
+            self.had_company = True
+            if self.random.random() < 0.5:
+                sourced = Process(None, part.main.uid, None, "shell", marker=part.main.marker)
+                self.after(self.pick((0, 0.5, 3)), Login, self, None, sourced, target, 2)
+
+    def end_unowned(self):
+        """Root names any process, rightly or not."""
+        worker, process = self._some_process("rank", "work", "main")
+        if worker and worker.daemon and not self.faults and not process.through_door:
+            process.ordered_ended = not process.cgroup and process.role != "main"
+            held = Suspect("", Account("", process.uid), "", None, "", Holding().following([process.pid]))
+            self.had_company = True
+            if not any(other.parent is process for other in worker.kernel.processes.values()):
+                worker.daemon.call(lambda it: events.EndSuspect(it, "", {}, held), lambda _: None, lambda: None)
+
+    def start_server(self):
+        worker, rank = self._some_process("rank", where=lambda _, p: p.owner)
+        if rank:
+            worker.kernel.spawn(rank.uid, rank, "server", through_door=True).parent = None
+
+    def join(self):
+        """A person opens a window of her own in a running job's tmux, and may detach something from it."""
+        worker, server = self._some_process("server", where=lambda w, p: not self.oracle.may_end(w, p.owner))
+        if server and worker.daemon and self.now >= worker.daemon.hung_until:
+            self.had_company = True
+            worker.daemon.hear_of(client := worker.kernel.spawn(server.uid, None, "shell"), joins=True)
+            work = worker.kernel.spawn(server.uid, server, "work", owner=None)
+            work.parent = server if self.troubles or self.faults else self.pick((server, None))
+            worker.kernel.exit(client)
 
     def _running_part(self):
         return self.pick(part for worker in self.workers.values() for part in worker.slots.values() if part.running)
@@ -189,6 +274,7 @@ class History:
         """By `at`, by a systemd scope, or by sudo to another user."""
         if not (part := self._running_part()) or part.client:
             return
+        self.had_company = True
         how, traits = self.pick(("at", "scope", "sudo")), {"cgroup": None}
         if how == "at":
             traits.update(under_atd=True, session=self.number())
@@ -200,6 +286,7 @@ class History:
 
     def person(self):
         """She may source a running job's environment, and run something in it in any of the usual ways."""
+        self.had_company = True
         part, uid, source = (
             self._running_part(),
             USERS[self.pick(("alice", "bob"))],

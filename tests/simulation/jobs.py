@@ -1,10 +1,10 @@
 """Made-up HTCondor and sshd: jobs, their executions, and logins."""
 
 from condor_tether.ownership import events
-from condor_tether.ownership.facts import Queue
+from condor_tether.ownership.facts import NewLogin, Queue
 from condor_tether.ownership.records import Job as JobAd
 
-from .daemon import CONDOR, CONTAINERS, USERS
+from .daemon import APART, CONDOR, CONTAINERS, USERS
 from .worker import SLOTS
 
 LEASE = 40
@@ -166,7 +166,9 @@ class Part:
         self.exited, self.running = True, False
         self.execution.part_exited(self)
         if self.starter.alive:
-            children = [p for p in self.kernel.processes.values() if p.parent is self.main and p.role == "ssh"]
+            children = [
+                p for p in self.kernel.processes.values() if p.parent is self.main and p.role in ("ssh", "master")
+            ]
             for process in children + self.kernel.inside(self.cgroup):
                 self.kernel.kill(process)
             if self.cgroup:
@@ -194,13 +196,36 @@ class Part:
 class Login:
     """From a process on a worker, or with no source from the submit host. `seconds` is how long its command runs."""
 
-    def __init__(self, world, source, parent, target, seconds, uid=None, plain=False, lie=None):
+    def __init__(
+        self,
+        world,
+        source,
+        parent,
+        target,
+        seconds,
+        uid=None,
+        plain=False,
+        lie=None,
+        master=False,
+        jump=None,
+        by_head=False,
+    ):
         self.world, self.source, self.target, self.seconds, self.plain = world, source, target, seconds, plain
         self.kernel, self.uid, self.lie, self.opened_at = target.kernel, uid or parent.uid, lie, world.now
         self.owner, self.parent, self.command, self.closed_at = parent and parent.owner, parent, None, None
-        self.connection = f"{source.name if source else 'head'} {world.number()} {target.name} 22"
-        self.client = parent and source.kernel.spawn(parent.uid, parent, "ssh")
+        self.connection = f"{source.name if source and not by_head else 'head'} {world.number()} {target.name} 22"
+        self.master, self.jump, self.by_head, self.adopted = master, jump, by_head, False
+        self.client = (
+            parent
+            and source
+            and source.kernel.spawn(parent.uid, parent, "sshd" if jump else "master" if master else "ssh")
+        )
         self.root = self.kernel.spawn(0, None, "sshd", session=world.number(), login=self, owner=self.owner)
+        self.root.through_door = master or bool(parent and parent.through_door)
+        if self.client:
+            self.client.hosts = [target.name]
+        if self.client and source.daemon and not jump:
+            source.daemon.hear_of(self.client)
         self.source_kernel = source and source.kernel
         for end in filter(None, (self.client, self.root)):
             end.on_exit.append(self._close)
@@ -217,9 +242,30 @@ class Login:
             return
         if admission:
             self.root.marker, self.root.folders = admission.marker, [*admission.folders.values()]
-        chance = self.world.random.random
+            self.adopted = self.adopted or self._is_held_as_a_persons()
         self.command = self.kernel.spawn(self.uid, self.root, "command")
-        self.command.on_exit.append(self._close)
+        self._run_sshrc(self.command, self.parent.marker if self.parent and not self.plain else "", self._work)
+
+    def _is_held_as_a_persons(self):
+        """Without cgroups, the kernel sees nothing of it."""
+        annexes = self.target.daemon.core.node.annexes.values() if self.target.daemon else ()
+        return any(it.attempt.startswith("login") and self.root.pid in it.holding.family for it in annexes)
+
+    def _run_sshrc(self, session, marker, go_on):
+        def announce(daemon, ticket):
+            seen, carrier = NewLogin(session.pid, self.uid, self.connection), daemon.login_of(self)
+            in_annex = bool(self.root.cgroup) and not self.root.cgroup.path.startswith(APART)
+            opened = events.SessionOpened(ticket, seen, carrier, self.uid, marker, session.born, False, in_annex)
+            return opened if session.alive else None
+
+        if self.world.has_sessions and marker:
+            self.target.ask_daemon(announce, lambda _: session.alive and go_on())
+        else:
+            go_on()
+
+    def _work(self):
+        chance = self.world.random.random
+        self.command.on_exit += [] if self.master else [self._close]
         if self.seconds:
             self.world.after(self.seconds, self.kernel.exit, self.command)
         if not self.plain and chance() < 0.8:
@@ -228,6 +274,29 @@ class Login:
             if chance() < 0.4:
                 self.kernel.make_ipc(rank)
         self.world.on_logged_in(self)
+
+    def share(self, parent):
+        """Another process on the master's node runs a command over it, which leaves something behind."""
+        if self.command and self.root.alive and parent.alive:
+            worker = self.jump.source if self.jump else self.source
+            client = worker.kernel.spawn(parent.uid, parent, "ssh")
+            if worker.daemon:
+                worker.daemon.hear_of(client)
+            session = self.kernel.spawn(self.uid, self.root, "command", owner=parent.owner)
+
+            def work():
+                rank = self.kernel.spawn(self.uid, session, "rank")
+                self.kernel.exit(session)
+                worker.kernel.exit(client)
+                calm = not (self.world.faults or self.world.stormy or self.world.had_company or self.jump)
+                rank.claimed = (
+                    calm
+                    and self.world.has_sessions
+                    and parent.role == "main"
+                    and bool(parent.marker and parent.cgroup and self.root.cgroup)
+                )
+
+            self._run_sshrc(session, parent.marker, work)
 
     def _close(self):
         if self.world.connections.pop(self.connection, None):

@@ -18,6 +18,9 @@ class Process:
             for name in ("cgroup", "session", "owner", "login", "marker", "under_atd", "in_user_scope"):
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
+        self.through_door = bool(parent and parent.through_door)  # by a master or a server, which others can use
+        self.hosts = []  # of an ssh client
+        self.ordered_ended = False  # by root
         self.on_exit, self.by_descent, self.failed = [], False, False
         for name, value in traits.items():
             setattr(self, name, value)
@@ -32,17 +35,45 @@ class Process:
             process = process.parent
 
 
+class StrangerFinder:
+    def __init__(self, kernel, wanted):
+        self.kernel, self.wanted, self.servers = kernel, wanted, set()
+
+    def sessions(self):
+        return {self.wanted.session, *(server.session for server in self.servers)}
+
+    def find(self, holding):
+        wanted, members = self.wanted, self.kernel.members(holding)
+        self.servers.update(p for p in members if p.role == "server" and p.born <= wanted.until)
+        return [process.pid for process in members if self._is_stranger(process, members)]
+
+    def _is_stranger(self, process, members):
+        wanted, line = self.wanted, list(process.line())
+        beside = [max(server.born, wanted.since) for server in self.servers if server.session == process.session]
+        if self.servers.intersection(line):
+            return True
+        if wanted.root and process.session == wanted.session:
+            since = wanted.since
+        elif beside and not any(each.role == "sshd" for each in line):
+            since = min(beside)
+        else:
+            return False
+        return not any(each.born < since and each.role != "sshd" and each in members for each in line)
+
+
 class Kernel:
     LISTED = 200
 
     def __init__(self, worker):
         self.worker, self.world = worker, worker.world
         self.processes, self.cgroups, self.labels, self.limits, self.ipc = {}, {}, {}, {}, {}
-        self.gpus, self.folders = {}, set()
+        self.gpus, self.folders, self.servers = {}, set(), []
 
     def spawn(self, uid, parent, role, **traits):
         number = self.world.number()
         process = self.processes[number] = Process(Pid(number, number), uid, parent, role, **traits)
+        self.servers += [process] if role == "server" else []
+        process.born = self.world.now = self.world.now + 1e-6
         return process
 
     def exit(self, process):
@@ -121,6 +152,12 @@ class Kernel:
     def states(self, processes):
         return ""
 
+    # As `doors`
+
+    def StrangerFinder(self, wanted):
+        self._maybe_fail()
+        return StrangerFinder(self, wanted)
+
     # As `leftovers` and `cgroups`
 
     def ipc_of(self, uid):
@@ -162,6 +199,9 @@ class Kernel:
             self.kill(process)
         elif number not in (SIGCONT, SIGSTOP) and not process.stubborn:
             self.world.after(self.world.random.choice((0, 0, 0.3)), self.kill, process)
+
+    def warn(self, numbers, uid, text):
+        self.world.counts["warnings"] += 1
 
     def kill_cgroup(self, cgroup):
         assert cgroup.ours

@@ -2,7 +2,7 @@
 
 from signal import SIGKILL
 
-from .daemon import CONTAINERS, NAMES
+from .daemon import ADOPTED, APART, CONTAINERS, NAMES
 from .jobs import LEASE
 from .worker import SLOT_MB
 
@@ -21,6 +21,7 @@ class Oracle:
         self.world = world
         self.excused = set()  # executions whose processes may stay, because proof was rightly lacking
         self.ended_by_root = set()  # workers, each with a job
+        self._owners = {}  # of the annexes
         self.spared_users = set()  # whom some knob has spared at some time
 
     def _may_act(self, worker, what, uid, execution=None):
@@ -41,10 +42,36 @@ class Oracle:
         parts = [part for part in execution.parts if part.worker is worker]
         return (worker, execution.job) in self.ended_by_root or (parts and all(p.has_lost_its_slot() for p in parts))
 
+    def may_adopt(self, worker, process):
+        """A job's login counts as a person's if it began where nothing could prove that it is the job's."""
+        login = process.login
+        as_person = login and (
+            not login.owner or login.by_head or self.began_outside(login) or login.owner in self.excused
+        )
+        return as_person and worker.policy.settings.other_logins == "adopt"
+
+    def _may_stray_in(self, process):
+        """Through a master or a server, or in the place of a job's session that has the same marker."""
+        sourced = process.login and process.login.parent and not process.login.source
+        return not process.owner and (process.through_door or sourced)
+
+    def may_end(self, worker, execution):
+        return not execution or self._is_over(execution) or self._is_evicted(worker, execution)
+
     def signalled(self, worker, process, number):
         what, execution = f"{process} on {worker} got signal {number}", process.owner
         if process.login and process.login.lie:
             return  # a worker is trusted to say whose its own connections are
+        if process.ordered_ended:
+            require(not process.cgroup or process.cgroup.path.startswith(APART), f"{what}, though a job holds it")
+            return
+        if process.login and process.login.adopted and not (execution and self.may_end(worker, execution)):
+            self._may_act(worker, what, process.uid)
+            require(self.may_adopt(worker, process), f"{what}, though logins are not adopted")
+            parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == process.login.uid]
+            require(all(it.since > process.login.opened_at for it in parts), f"{what}, though its user has a job")
+            self.world.counts["signals to adopted logins"] += 1
+            return
         require(execution, f"{what}, and is no job's")
         # What a held process starts is held too, whoever it runs as.
         self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
@@ -60,6 +87,8 @@ class Oracle:
 
     def pinned(self, worker, process):
         what = f"{process} on {worker} was pinned"
+        if self._may_stray_in(process) or self.may_adopt(worker, process):
+            return  # a stranger only until it is set apart
         require(process.owner or process.login.lie, f"{what}, and is no job's")
         self._may_act(worker, what, process.owner.job.uid if process.owner else process.login.uid)
 
@@ -73,9 +102,23 @@ class Oracle:
 
     def moved(self, worker, process, cgroup):
         what = f"{process} on {worker} was moved to {cgroup}"
-        require(process.owner or process.login.lie, f"{what}, and is no job's")
+        if cgroup.path.startswith(APART):
+            require(process.cgroup.ours if process.cgroup else True, f"{what}, out of HTCondor's")
+            self.world.counts["processes set apart"] += 1
+            return
+        in_window = self._may_stray_in(process)  # it is set apart before anything is ended
+        require(
+            process.owner or in_window or process.login.lie or self.may_adopt(worker, process),
+            f"{what}, and is no job's",
+        )
         require(not process.cgroup or process.cgroup.ours or process.cgroup == cgroup, f"{what}, out of HTCondor's")
         require(not cgroup.path.startswith(CONTAINERS), f"{what}, which is the engine's")
+        if cgroup.path.startswith(ADOPTED):
+            require(self.may_adopt(worker, process) or in_window, f"{what}, though it is a job's")
+            process.login.adopted = True
+        elif process.owner and not process.through_door and "run_" not in cgroup.path:
+            self._owners.setdefault(cgroup, process.owner.job)
+            require(self._owners[cgroup] is process.owner.job, f"{what}, which is another job's")
         if not cgroup.ours:
             self._may_act(worker, what, process.login.uid, process.owner)
             part = worker.slots.get(cgroup.path.rpartition("/")[2])
@@ -85,7 +128,7 @@ class Oracle:
 
     def ipc_removed(self, worker, maker):
         what = f"the IPC object of {maker} on {worker} was removed"
-        require(maker.owner and not maker.alive, what)
+        require((maker.owner or maker.ordered_ended or self.may_adopt(worker, maker)) and not maker.alive, what)
         self._may_act(worker, what, maker.uid, maker.owner)
 
     def refused(self, worker, login, text):
@@ -99,7 +142,7 @@ class Oracle:
             require(settings.guests == "deny" or worker.drained, f"{what}, though the node takes guests")
             require(is_guest, f"{what}, though it has a slot")
         else:
-            escaped = login.owner and (self.began_outside(login) or login.owner in self.excused)
+            escaped = login.owner and (login.by_head or self.began_outside(login) or login.owner in self.excused)
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")
@@ -118,13 +161,28 @@ class Oracle:
         calm = not any(start - 1 <= until and login.opened_at <= end + 1 for start, end in world.troubles)
         lasted = not at_once and until >= world.calm_at + world.SETTLING
         spared = NAMES[login.uid] in self.spared_users
-        return (calm or lasted) and not (spared or login.plain or self.began_outside(login))
+        doubted = login.root.through_door and not self._was_alone()
+        return (calm or lasted) and not (spared or doubted or login.by_head or login.plain or self.began_outside(login))
+
+    def _was_alone(self):
+        """Then nothing may be set apart, unless a master outlives the job on another node."""
+        world = self.world
+        masters = [login for login in world.logins if login.master]
+        from_slots = all(
+            (login.jump or login).client.cgroup and not (login.jump or login).parent.login for login in masters
+        )
+        ends_in_time = all(
+            (login.closed_at or world.now) < (login.owner.over_at or world.now) + 0.5 for login in masters
+        )
+        calm = not (world.had_company or world.faults or world.stormy)
+        return calm and len(world.executions) == 1 and from_slots and ends_in_time and len(world.logins) <= 2
 
     def check_limits(self):
         for worker in self.world.workers.values():
             for process in worker.kernel.processes.values():
                 execution, cgroup = process.owner, process.cgroup
                 live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
+                live = live and not process.through_door and not (process.login and process.login.adopted)
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
                     parts = [part for part in execution.parts if part.worker is worker]
                     limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)
@@ -140,16 +198,24 @@ class Oracle:
 
     def check_gone(self, ranks, what):
         for rank in ranks:
-            require(not rank.alive or rank.stuck_until > self.world.now - 5, f"{rank} has outlived {what}")
+            require(
+                not rank.alive or rank.through_door or rank.stuck_until > self.world.now - 5,
+                f"{rank} has outlived {what}",
+            )
 
     def check_nothing_is_left(self):
         for worker in self.world.workers.values():
             for process in worker.kernel.processes.values():
                 execution = process.owner
+                adopted = process.cgroup and process.cgroup.path.startswith(ADOPTED)
+                require(not adopted or self.spared_users or process.stuck_until, f"{process} has outlived her jobs")
                 if not execution or execution in self.excused or execution.job.owner in self.spared_users:
                     continue
                 in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
-                due = in_annex or process.claimed or (process.login and self.is_due(process.login))
+                in_annex = in_annex and not process.cgroup.path.startswith(APART)
+                beside_server = any(p.session == process.session for p in worker.kernel.servers)
+                by_login = process.login and self.is_due(process.login) and (self._was_alone() or not beside_server)
+                due = in_annex or process.claimed or by_login
                 require(not due, f"{process} on {worker} has outlived its job")
 
     def check_nothing_piles_up(self):

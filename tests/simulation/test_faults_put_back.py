@@ -23,6 +23,30 @@ FAULTS = {
         "job.enforced if",
         "TETHER_ENFORCE_IF spares the job",
     ),
+    "a master's connection is proof": (
+        "ownership/origins.py",
+        "if access is Access.MASTER or inquiry.has_master:",
+        "if inquiry.has_master:",
+        "is no job's|while its job runs",
+    ),
+    "a short ssh outside the job goes unnoticed": (
+        "ownership/company.py",
+        "        node.note_activity(event.uid, event.holder)\n",
+        "        pass\n",
+        "is no job's",
+    ),
+    "a server that she has joined is the job's": (
+        "ownership/sharing.py",
+        "    node.ask(annex, SetApart(before, strangers,",
+        "    node.ask(annex, SetApart(before, replace(strangers, until=0),",
+        "is no job's",
+    ),
+    "an adopted login outlives her jobs": (
+        "ownership/adoption.py",
+        "if isinstance(told, NoStartd) or (owners is not None and account.name not in owners):",
+        "if isinstance(told, NoStartd):",
+        "has outlived her jobs",
+    ),
     "a marker is proof": (
         "ownership/strays.py",
         "    if seen.login or seen.terminal:\n",

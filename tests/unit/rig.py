@@ -99,6 +99,6 @@ def _usual_answers(name):
         actions.MakeCgroup: lambda act: Outcome(Holding(Cgroup(f"/jobs/tether_{act.name}", 2))),
         actions.Regulate: lambda act: Outcome(act.holding, act.wanted.controls != Controls()),
         **dict.fromkeys([actions.MoveToSlot, actions.Refuse, actions.ClearIpc], lambda _: Outcome(Holding())),
-        **dict.fromkeys([actions.Admit, actions.Signal, actions.Kill, actions.RemoveCgroup], done),
+        **dict.fromkeys([actions.Admit, actions.Signal, actions.Kill, actions.RemoveCgroup, actions.SetApart], done),
         **dict.fromkeys([actions.AwaitQuiet, actions.ListProcesses], done),
     }

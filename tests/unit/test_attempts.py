@@ -83,6 +83,6 @@ def test_a_hook_that_starts_right_after_the_wrapper_is_no_main_process():
     starter = Starter(
         Pid(10, 1), "slot1", "r", [wrapper, hook], ALICE.uid, Cgroup("/jobs/slot1", 1), Grant(affinity=(1,))
     )
-    assert rig.call(lambda ticket: events.RunStarting(ticket, starter, wrapper, chirp="port")) == "r"
+    assert rig.call(lambda ticket: events.RunStarting(ticket, starter, wrapper, chirp="port")) == "r@b"
     run = rig.node.runs["r"]
     assert (run.mains, run.chirp, run.grant) == ([wrapper], "port", starter.grant)

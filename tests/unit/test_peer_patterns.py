@@ -42,4 +42,4 @@ def test_a_name_must_match_and_resolve_to_the_address(monkeypatch, address, is_w
     host = SimpleNamespace(settings=Settings(peers=("*.Example.org",)), network=network.Network())
     job = SimpleNamespace(parallel=True, hosts=["n2.example.org"])
     node, alarms = SimpleNamespace(attempts={"a": SimpleNamespace(job=job)}), SimpleNamespace(set=lambda *_: None)
-    assert asyncio.run(Workers(host, node, alarms).includes(address)) is is_worker
+    assert asyncio.run(Workers(host, node, alarms).lists(address)) is is_worker

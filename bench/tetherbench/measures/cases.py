@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from harness import wait_for
-from scenes import census, detach, leave_on, new_tag
+from scenes import census, detach, leave_on, master, new_tag
 
 from ..systems import contenders
 
@@ -89,7 +89,32 @@ def killed_supervisor(scene):
     return {**scene.remove(job, wanted=3), "started": started, **story}
 
 
-CASES = {"B1": two_jobs, "B2": own_logins, "L1": ring, "L4": hops, "L6": guest, "F1": killed_supervisor}
+def shared_master(scene):
+    """Another job and the user herself each leave a process over the master that the job has opened."""
+    ssh = f"{master(name=scene.doomed)} n2"
+    job = scene.launch(f"{ssh} '{detach(scene.doomed)}'")
+    scene.launch(f"{ssh} '{detach(scene.spared)}'")
+    scene.cluster.n1.run(f"{ssh} '{detach(scene.spared)}'", user="alice", check=False)
+    return scene.remove(job, wanted=1, bystanders=2)
+
+
+def borrowed_routes(scene):
+    """The job leaves one process over the user's master and one through the submit host. She leaves one by each too."""
+    ways = [f"{master(name=scene.doomed)} n2", "ssh -J head n2"]
+    job = scene.launch(
+        "(until [ -e go ]; do sleep 0.1; done\n"
+        + "".join(f"{ssh} '{detach(scene.doomed)}'\n" for ssh in ways)
+        + "touch done) &"
+    )
+    for ssh in ways:
+        scene.cluster.n1.run(f"{ssh} '{detach(scene.spared)}'", user="alice", check=False)
+    (job.path / "go").touch()
+    job.wait_file("done")
+    return scene.remove(job, wanted=2, bystanders=2)
+
+
+SHARING = {"B18": shared_master, "L14": borrowed_routes}
+CASES = {"B1": two_jobs, "B2": own_logins, "L1": ring, "L4": hops, "L6": guest, "F1": killed_supervisor, **SHARING}
 
 
 def measure(cluster, quick):
@@ -99,4 +124,9 @@ def measure(cluster, quick):
         for name, case in CASES.items():
             outcomes[name][system.name] = case(Scene(cluster, system))
             cluster.reset()
+        if system.name == "tether":
+            with cluster.sessions():
+                for name, case in SHARING.items():
+                    outcomes[name]["tether_with_sessions"] = case(Scene(cluster, system))
+                    cluster.reset()
     return outcomes

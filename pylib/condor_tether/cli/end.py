@@ -1,4 +1,4 @@
-"""End a suspect, or what a job has here outside its slots, after showing what it holds."""
+"""End a suspect, a process that is no job's, or what a job has here outside its slots, after showing it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,9 @@ _DECLINED = "nothing was ended. Answer y, or pass --yes."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument("pid", nargs="?", type=process_id, metavar="PID", help="any process of the suspect")
+    target.add_argument(
+        "pid", nargs="?", type=process_id, metavar="PID", help="any process of a suspect, or an unowned one"
+    )
     target.add_argument("--job", type=job_id, metavar="JOB", help="all that this job has here outside its slots")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask")
 
@@ -30,12 +32,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _end_suspect(pid: str, yes: bool) -> int:
     suspect = ask_daemon("end", pid=pid)
-    _show(f"suspect of {suspect['user']}: {suspect['evidence']}", suspect)
+    kind = "process" if suspect.get("unowned") else "suspect"
+    _show(f"{kind} of {suspect['user']}: {suspect['evidence']}", suspect)
     if not (yes or _agrees()):
         raise TetherError(_DECLINED)
     result = ask_daemon("end", pid=pid, confirm=suspect["token"])
     if not result["ended"]:
-        raise TetherError(f"process {pid} is now another suspect's. Nothing was ended.")
+        raise TetherError(f"process {pid} is no longer what was shown. Nothing was ended.")
     return len(result["processes"])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from ..ownership.records import PERSON
 from ..reports import survey
 from ..reports.narration import short, size
 from ..text import count
@@ -36,8 +37,9 @@ def show(report: dict[str, Any]) -> None:
     for job in report["jobs"]:
         number, cpu_seconds, cores, memory = (sum(place[name] for place in job["places"]) for name in _SUMMED)
         nodes = count(len({place["node"] for place in job["places"]}), "node")
+        name = f"job {job['job']} of {job['owner']} from {short(job['schedd'])}"
         say(
-            f"job {job['job']} of {job['owner']} from {short(job['schedd'])}, {job['state']}: "
+            f"{'the logins of ' + job['owner'] if job['job'] == PERSON else name}, {job['state']}: "
             f"{count(number, 'process')} on {nodes}, {cpu_seconds:.1f} CPU seconds, {cores:.1f} cores, {size(memory)}"
         )
         for place in job["places"]:

@@ -9,9 +9,10 @@ import time
 from typing import Any
 
 from ..errors import TetherError
+from ..ownership.records import PERSON
 from ..reports.narration import confinement, short, size
 from ..text import count
-from . import pool_ps, tree
+from . import pool_ps, tree, unowned
 from .common import add_json_option, ask_daemon, is_selected, is_worker, job_selection, print_json, say, whose
 
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -23,10 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--user", metavar="NAME", help="only this user's jobs")
     parser.add_argument("--pool", action="store_true", help="every node, also when run on a worker")
     parser.add_argument("--watch", action="store_true", help="draw it again and again, until interrupted")
+    parser.add_argument("--unowned", action="store_true", help="users' processes on this node that are no job's")
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.unowned:
+        return unowned.run(arguments)
     of_pool = arguments.pool or not is_worker()
     make, show = (pool_ps.report, pool_ps.show) if of_pool else (_report, _show)
     report = make(arguments.job, arguments.user)
@@ -61,8 +65,11 @@ def _show(report: dict[str, Any]) -> None:
     say(tree.HEADING if report["jobs"] or report["suspects"] else f"No job has a process on {report['node']}.")
     for job in report["jobs"]:
         heading = f"job {job['job']} of {job['owner']}, {job['state']}, node 0 on {short(job['lead'])}"
+        if job["job"] == PERSON:
+            heading = f"the logins of {job['owner']}, adopted, {job['state']}"
         if total := job["total"]:
-            heading += f"; on all nodes {count(total['processes'], 'process')}, {total['cpu_seconds']:.1f} CPU seconds"
+            heading += "; " if job["job"] == PERSON else "; on all nodes "
+            heading += f"{count(total['processes'], 'process')}, {total['cpu_seconds']:.1f} CPU seconds"
             heading += f", peak {size(total['peak_memory'])}"
         say(heading + ("" if job["enforced"] else " (audit)"))
         for place in job["places"]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from ..ownership.records import PERSON
 from ..reports.narration import confinement, route
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 
@@ -21,7 +22,10 @@ def run(arguments: argparse.Namespace) -> int:
     job = answer["job"]
     say(f"process {answer['pid']}: {answer['command']}")
     if answer["verdict"] == "job":
-        say(f"It belongs to job {job['job']} of {job['owner']} (attempt {job['attempt']}, {job['state']}).")
+        if job["job"] == PERSON:
+            say(f"It belongs to a login of {job['owner']}, which ends with that user's last job on this node.")
+        else:
+            say(f"It belongs to job {job['job']} of {job['owner']} (attempt {job['attempt']}, {job['state']}).")
         say(f"Route: {route(answer['route'])}")
         if answer.get("confinement"):
             say(f"Its annex is {confinement(answer['confinement'])}.")

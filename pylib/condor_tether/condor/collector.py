@@ -37,6 +37,12 @@ def tethered_addresses() -> set[str]:
     return _hosts(filter(_is_tethered, _workers()))
 
 
+def addresses_by_address() -> dict[str, list[str]]:
+    """For each address of a worker that runs our daemon, all of that worker's."""
+    workers = [str(ad.get("TetherAddresses") or "").split() for ad in _workers()]
+    return {address: addresses for addresses in workers for address in addresses}
+
+
 def schedds(constraint: str = "true") -> dict[str, str]:
     """Each one's address, by its name."""
     ads = _ads(["-schedd", "-constraint", constraint], "Name")

@@ -10,7 +10,7 @@ import signal
 from ..client.channel import RUN_DIR, SITE_WRAPPER, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
-from ..linux import libc, network
+from ..linux import libc
 from ..ownership import actions, events
 from ..ownership.records import Record
 from ..peers.keys import read_keys
@@ -29,12 +29,15 @@ from .driver import Driver
 from .host import LOCK, Host, take_lock
 from .journal import Journal
 from .sensors import contents
+from .sensors.company import Company
 from .sensors.connections import ConnectionFinder
 from .sensors.leads import LeadWatch
 from .sensors.logins import LoginTracer
 from .sensors.runs import RunFinder, exit_of
 from .sensors.schedds import Schedds
+from .sensors.sessions import SessionTracer
 from .sensors.sweep import Sweeper
+from .sensors.unowned import Unowned
 from .sensors.workers import Workers
 from .store import Store
 from .telemetry import metrics_file
@@ -59,7 +62,7 @@ class Daemon:
         driver = self._driver = Driver(host, store, journal, alarms, tasks)
         self._peers, self._reconfigure = config.settings.peers, asyncio.Event()
 
-        links = self._links = Links(host.identity, lambda: host.settings.peer_port, tasks)
+        links = self._links = Links(host.identity, lambda: host.settings.peer_port, tasks, lambda: host.network.zones)
         workers, schedds, runs = Workers(host, driver.node, alarms), Schedds(tasks), RunFinder(host)
         logins, connections = LoginTracer(host, driver, workers, links, alarms, tasks), ConnectionFinder(host, runs)
         leads, job_ads = LeadWatch(driver, workers, links, schedds), JobAds(host, driver.node, tasks)
@@ -72,6 +75,8 @@ class Daemon:
         hooks, pam, self._runs = Hooks(host, driver, runs), LoginRequests(host, driver, logins), runs
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         self._local = LocalServer({**hooks.handlers, **pam.handlers, **commands.handlers}, alarms, tasks)
+        company = self._company = Company(host, driver)
+        sessions = SessionTracer(host, driver, workers, leads)
         sensors = {
             actions.WatchProcess: runs.watch,
             actions.ListSlots: runs.list_slots,
@@ -85,6 +90,12 @@ class Daemon:
             actions.WhichHost: logins.which_host,
             actions.FindSocket: connections.find_socket,
             actions.FindOwner: connections.find_owner,
+            actions.FindMasters: company.find_masters,
+            actions.TakeCensus: company.take_census,
+            actions.AskCompany: leads.ask_company,
+            actions.AskMarker: sessions.ask_marker,
+            actions.FindClients: sessions.find_clients,
+            actions.FindHeld: Unowned(host).find_held,
             actions.AskSchedd: schedds.ask,
             actions.Judge: schedds.judge,
             actions.KeepWatch: leads.keep_watch,
@@ -98,10 +109,10 @@ class Daemon:
 
     async def start(self) -> None:
         host, tasks = self._host, self.tasks
-        self._changes = network.Changes()
-        host.network = await offload(network.survey)
+        await host.refresh_network()
         await self._apply_config()
-        self._open_run_folder(self._store.load(host.jobs_cgroup()))
+        self._company.start()
+        self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
         await self._listen()
         for chore in (
             self._journal.keep_writing,
@@ -197,11 +208,8 @@ class Daemon:
             log.error("cannot listen on port %d: %s", self._host.settings.peer_port, error.strerror)
 
     async def _survey(self) -> None:
-        if self._changes.any_since_asked():
-            try:
-                self._host.network = await offload(network.survey)
-            except OSError:
-                self._changes.missed = True
+        with contextlib.suppress(OSError):
+            await self._host.refresh_network()
 
     async def _keep_in_order(self) -> None:
         while True:

@@ -15,7 +15,7 @@ from typing import Any, Callable
 from ..condor import holds
 from ..errors import TetherError
 from ..handles import Holding, Pid
-from ..linux import harm, holdings, leftovers, listing, processes, sshd
+from ..linux import doors, harm, holdings, leftovers, listing, processes, sshd
 from ..ownership import actions
 from ..ownership.actions import Note
 from ..ownership.facts import Outcome, Unknown
@@ -39,9 +39,11 @@ class Enforcer:
         note: Callable[[Note], None],
         is_waiting: Callable[[int], bool],
         cgroup_parent: Callable[[], str],
+        apart_parent: str,
     ) -> None:
         """`is_waiting` tells whether the caller with that ticket still is. `cgroup_parent` is "" with no tree."""
         self._policy, self._journal, self._is_waiting, self._cgroup_parent = policy, note, is_waiting, cgroup_parent
+        self._apart_parent = apart_parent
         self._acts: dict[type, Callable[[Any], Outcome]] = {
             actions.MakeCgroup: self._make_cgroup,
             actions.RemoveCgroup: self._remove_cgroup,
@@ -49,6 +51,7 @@ class Enforcer:
             actions.RemoveFolders: self._remove_folders,
             actions.Admit: self._admit,
             actions.MoveToSlot: self._move_to_slot,
+            actions.SetApart: self._set_apart,
             actions.Regulate: self._regulate,
             actions.Signal: self._signal,
             actions.Kill: self._kill,
@@ -141,6 +144,26 @@ class Enforcer:
             self._pin([act.root], act.pinning)
         return Outcome(Holding(), moved)
 
+    def _set_apart(self, act: actions.SetApart) -> Outcome:
+        """Like lifting a limit, it is always allowed."""
+        holding, finder, apart = holdings.trace(act.holding), doors.StrangerFinder(act.strangers), Holding()
+        moved: set[Pid] = set()
+        # Each round can miss what was forked during it.
+        while found := [pid for pid in finder.find(holding) if pid not in moved]:
+            inside = set(holdings.numbers(Holding(holding.cgroup)))
+            if movable := [pid for pid in found if pid.number in inside]:
+                apart = replace(apart, cgroup=(place := harm.make_cgroup(self._apart_parent, act.name)))
+                if not all([harm.move(place, pid) for pid in movable]):
+                    raise OSError(f"cannot move a process to {place.path}")
+            apart = apart.following(pid for pid in found if pid.number not in inside)
+            moved.update(found)
+            release(Holding(family=tuple(found)), act.former, act.thaw)
+            holding = holdings.trace(holding)
+        followed = holding.cpu_by_member
+        holding = holding.with_family({pid: cpu for pid, cpu in followed.items() if pid not in moved})
+        holding = replace(holding, sessions=tuple(set(holding.sessions) - finder.sessions()))
+        return Outcome(holding, count=len(holdings.users(Holding(family=tuple(moved)))), apart=apart)
+
     def _regulate(self, act: actions.Regulate) -> Outcome:
         """Done if a limit is set. To lift and to thaw is always allowed."""
         holding, wanted = holdings.trace(act.holding), act.wanted
@@ -169,6 +192,8 @@ class Enforcer:
             return Outcome(holding)
         described = listing.describe(first, 0.1)
         ipc, namespaces = leftovers.held_by(holding, act.proof.account.uid, act.older_ipc)
+        if act.warning:
+            harm.warn(holdings.numbers(holding), act.proof.account.uid, act.warning)
         sent = self._send(holding, (act.number, SIGCONT), act.proof, sshd.is_its_own_number)
         self._note(act.line, count=max(sent, len(first)), processes=described)
         return Outcome(holding, count=sent, ipc=ipc, namespaces=namespaces)

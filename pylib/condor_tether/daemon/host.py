@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import fcntl
 import os
 
@@ -10,10 +11,10 @@ from ..condor.config import Config
 from ..knobs import Settings
 from ..linux import processes
 from ..linux.cgroups import Tree, slot_above, within
-from ..linux.network import Network
+from ..linux.network import Changes, Network, survey
 from ..ownership.policy import Policy
 from ..peers.wire import Identity
-from ..tasks import Notifier
+from ..tasks import Notifier, offload
 
 LOCK = f"{RUN_DIR}/lock"
 
@@ -23,14 +24,25 @@ class Host:
         self.name = config.node
         self.master = master
         self.identity = Identity(self.name, processes.incarnation())
-        self.network = Network()
+        self.network, self._changes, self._surveying = Network(), Changes(), asyncio.Lock()
+        self._changes.missed = True
         self.tree = Tree.find(f"{RUN_DIR}/cgroup")
+        # Outside HTCondor's service, whose stop would end what is set apart.
+        self.apart_cgroup = f"{self.tree.mount}/condor-tether" if self.tree else ""
         self.reconfigured = Notifier()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
         self.config = config
         self._policies = policy_of(config, off=False), policy_of(config, off=True)
+
+    async def refresh_network(self) -> Network:
+        """Cheap while no address or route has changed."""
+        async with self._surveying:
+            if self._changes.any_since_asked():
+                self._changes.missed = True  # unless the survey is completed
+                self.network, self._changes.missed = await offload(survey), False
+        return self.network
 
     @property
     def settings(self) -> Settings:
@@ -50,9 +62,9 @@ class Host:
         return self.tree.path_of(number) if self.tree else ""
 
     def in_a_jobs_cgroup(self, number: int) -> bool:
-        """In any slot's or annex's, whether or not we know whose."""
+        """In any slot's or annex's, whether or not we know whose, or set apart from one."""
         path = self.cgroup_path(number)
-        return within(path, self.jobs_cgroup()) or bool(slot_above(path))
+        return within(path, self.jobs_cgroup()) or within(path, self.apart_cgroup) or bool(slot_above(path))
 
 
 def take_lock() -> None:

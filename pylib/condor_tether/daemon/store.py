@@ -19,7 +19,7 @@ from .. import codec
 from ..handles import CGROUP_PREFIX, Cgroup, Holding
 from ..linux import cgroups, processes
 from ..ownership.node import Node
-from ..ownership.records import Annex, AnnexState, Attempt, Holder, Record, Run, Usage
+from ..ownership.records import Annex, AnnexState, Attempt, Holder, Record, Run, SharedLogin, Usage
 from ..tasks import log
 
 FORMAT = 2
@@ -36,11 +36,11 @@ class Store:
         self._labelled: dict[str, object] = {}
         self.problem = ""
 
-    def load(self, jobs_cgroup: str) -> list[Record]:
+    def load(self, *parents: str) -> list[Record]:
         found = {_name(record): record for kind in _KINDS for record in self.read(kind, discard_damaged=True)}
-        for path in cgroups.subtree(jobs_cgroup) if jobs_cgroup else ():
+        for parent, path in [(top, below) for top in filter(None, parents) for below in cgroups.subtree(top)]:
             # A job can make cgroups below its own, and call them what it likes.
-            parts = path[len(jobs_cgroup) + 1 :].split("/")
+            parts = path[len(parent) + 1 :].split("/")
             if len(parts) == 1 or (len(parts) == 2 and not parts[1].startswith(CGROUP_PREFIX)):
                 with contextlib.suppress(FileNotFoundError):
                     restore(found, cgroups.at(path))
@@ -92,6 +92,7 @@ class Store:
         gist = (
             cgroup,
             [*holder.mains] if isinstance(holder, Run) else attempt and (attempt.job, attempt.lead_incarnation),
+            [(login.root, login.doubt) for login in holder.shared] if isinstance(holder, Annex) else None,
         )
         if self._labelled.get(holder.id) != gist:
             with contextlib.suppress(OSError):
@@ -118,6 +119,7 @@ def label_for(holder: Holder, attempt: Attempt | None) -> bytes:
         assert attempt
         known = Attempt(attempt.id, attempt.job, attempt.lead, attempt.lead_address, attempt.since)
         label = {"attempt": replace(known, lead_incarnation=attempt.lead_incarnation), "route": holder.route}
+        label["shared"] = holder.shared
     return zlib.compress(codec.dumps({"v": FORMAT, **label}).encode(), 1)
 
 
@@ -132,7 +134,10 @@ def restore(found: dict[str, Record], cgroup: Cgroup) -> None:
             if not (
                 isinstance(annex, Annex) and annex.holding.cgroup == cgroup and annex.state is not AnnexState.CLOSED
             ):
-                found[name] = Annex(named[1], int(named[2]), Holding(cgroup), label.get("route", []))
+                annex = found[name] = Annex(named[1], int(named[2]), Holding(cgroup), label.get("route", []))
+            saved = {login.root for login in annex.shared}
+            labelled = [codec.decode(SharedLogin, login) for login in label.get("shared", [])]
+            annex.shared += [login for login in labelled if login.root not in saved]
             attempt = codec.decode(Attempt, label.get("attempt"))
             known = found.setdefault(_name(attempt), attempt)
             if isinstance(known, Attempt) and not attempt.job.enforced:

@@ -30,12 +30,13 @@ def check_settings() -> Iterator[Finding]:
     if not loaded.errors:
         yield from check_meaning(settings)
         yield from _check_taken_up(settings)
-    if settings.other_logins == "deny" and not settings.peers:
+    if settings.other_logins != "allow" and not settings.peers:
         yield Finding(
             NOTE,
             "settings",
-            "TETHER_OTHER_LOGINS is deny, but TETHER_PEERS is unset: a host on the workers' subnet that the collector "
-            "does not know as a submit host looks like a worker whose daemon is silent, and its logins are not denied",
+            f"TETHER_OTHER_LOGINS is {settings.other_logins}, but TETHER_PEERS is unset: a host on the workers' subnet "
+            "that the collector does not know as a submit host looks like a worker whose daemon is silent, and "
+            "its logins are not denied",
             "List the workers, and only them, in TETHER_PEERS.",
         )
     if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ..daemon.release import release_all
 from ..errors import TetherError
-from . import condor_config, include, libexec, pam, running, wiring
+from . import condor_config, include, libexec, pam, running, sessions, wiring
 from .edits import Edit, applied, edits_for
 
 
 def plan() -> list[Edit]:
-    edits = []
+    edits = sessions.undo()
     stack = pam.SshdStack()
     for file in stack.files_with_ours():
         own = file == stack.file.resolve()

@@ -10,7 +10,7 @@ from .. import __version__
 from ..condor import config
 from ..daemon import settings as daemon_settings
 from ..errors import TetherError
-from . import condor_config, libexec, placement, running, setting_checks, wiring
+from . import condor_config, libexec, placement, running, sessions, setting_checks, wiring
 from .edits import Edit, applied, edits_for
 from .findings import PROBLEM
 from .pam import SshdStack
@@ -25,9 +25,10 @@ class Plan:
     programs: list[Edit]
     config: list[Edit]
     pam: list[Edit]
+    ssh: list[Edit]
 
 
-def plan(mode: str | None) -> Plan:
+def plan(mode: str | None, by_session: bool = False) -> Plan:
     folder = libexec.location()
     config_edits = placement.edits(folder, mode)
     loaded = config.load()
@@ -35,7 +36,8 @@ def plan(mode: str | None) -> Plan:
         raise TetherError("\n".join(wrong))
     stack = SshdStack()
     pam_edits = edits_for(stack.file, stack.with_ours(stack.read(), folder))
-    return Plan(folder, mode or loaded.settings.mode, libexec.edits(folder), config_edits, pam_edits)
+    ssh_edits = sessions.edits(folder) if by_session or sessions.are_set_up() else []
+    return Plan(folder, mode or loaded.settings.mode, libexec.edits(folder), config_edits, pam_edits, ssh_edits)
 
 
 def warnings(plan: Plan) -> list[str]:
@@ -78,7 +80,9 @@ def carry_out(plan: Plan) -> bool:
             raise TetherError(f"{problem}. Correct that, and run setup again.")
         told = False
         try:
-            with applied(plan.config):
+            with applied(plan.config), applied(plan.ssh):
+                if plan.ssh:
+                    sessions.check()
                 if found := list(obstacles(plan)):
                     raise TetherError("\n".join(found))
                 # The daemon of an earlier release cannot answer the module, so its line stays until it has gone.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import re
 import resource
 import signal
 import subprocess
@@ -23,6 +24,7 @@ from ..ownership.resources import Confinement, Controls
 from . import cgroups, devices, holdings, libc, namespaces, placeholder, processes
 
 FOLDER_PREFIX = "condor-tether-"
+_TERMINAL = re.compile(r"/dev/pts/[0-9]+")
 _PIDFD_SEND_SIGNAL, _IPC_RMID, _MNT_DETACH = 424, 0, 2
 # Python's own, where it has one, avoids the cost of ctypes.
 _send: Callable[[int, int], object] = getattr(
@@ -70,6 +72,19 @@ def _signal_batch(pidfds: dict[int, int | None], signals: Sequence[int], allows:
         for pidfd in pidfds.values():
             if pidfd is not None:
                 os.close(pidfd)
+
+
+def warn(numbers: list[int], uid: int, text: str) -> None:
+    """On those of the processes' terminals that are that user's. One that takes no output is passed over."""
+    files = {processes.link(number, f"fd/{descriptor}") for number in numbers for descriptor in (0, 1, 2)}
+    for path in filter(_TERMINAL.fullmatch, files):
+        with contextlib.suppress(OSError):
+            terminal = os.open(path, os.O_WRONLY | os.O_NOCTTY | os.O_NONBLOCK)
+            try:
+                if os.fstat(terminal).st_uid == uid:
+                    os.write(terminal, os.fsencode(f"\r\n{text}\r\n"))
+            finally:
+                os.close(terminal)
 
 
 def kill_cgroup(cgroup: Cgroup) -> None:

@@ -6,13 +6,14 @@ import errno
 import ipaddress
 import socket
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ownership.facts import Socket
 from . import processes
 
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
-_INET_DIAG_CGROUP_ID = 21
+_INET_DIAG_INFO, _INET_DIAG_CGROUP_ID, _NOT_SENT_AT = 2, 21, 144
 _ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
 _HEADER = struct.Struct("=IHHII")
 _ANSWER = struct.Struct("=B B 2x 48x 12x II")
@@ -70,14 +71,18 @@ def _lookup(local: str, local_port: int, remote: str, remote_port: int) -> Socke
     ends = struct.pack(
         "!HH16s16s", local_port, remote_port, socket.inet_pton(family, local), socket.inet_pton(family, remote)
     )
-    # A socket with a link-local address is bound to its interface, and is found only by that.
-    link_local = local.startswith("fe80:")
-    for interface in [index for index, _ in socket.if_nameindex()] if link_local else [0]:
-        request = struct.pack("=BB2xI", family, socket.IPPROTO_TCP, 0xFFFFFFFF) + ends
+    for interface in _interfaces():
+        request = struct.pack("=BBBxI", family, socket.IPPROTO_TCP, 1 << _INET_DIAG_INFO - 1, 0xFFFFFFFF) + ends
         request += struct.pack("=III", interface, 0xFFFFFFFF, 0xFFFFFFFF)  # no cookie
         if found := _parse(_ask(request)):
             return found
     return None
+
+
+def _interfaces() -> Iterator[int]:
+    """A socket that is bound to one, by `ssh -B` or a link-local address, is found only by that."""
+    yield 0
+    yield from (index for index, _ in socket.if_nameindex())
 
 
 def _ask(request: bytes) -> bytes:
@@ -97,10 +102,12 @@ def _parse(reply: bytes) -> Socket | None:
     # With no such connection, the kernel offers whoever listens on the port.
     if state in (_TIME_WAIT, _LISTEN):
         return None
-    cgroup_id, offset = 0, _HEADER.size + _ANSWER.size
+    cgroup_id, unsent, offset = 0, 0, _HEADER.size + _ANSWER.size
     while offset + 4 <= length:
         size, attribute = struct.unpack_from("=HH", reply, offset)
         if attribute == _INET_DIAG_CGROUP_ID:
             cgroup_id = struct.unpack_from("=Q", reply, offset + 4)[0]
+        elif attribute == _INET_DIAG_INFO and size >= _NOT_SENT_AT + 8:
+            unsent = struct.unpack_from("=I", reply, offset + 4 + _NOT_SENT_AT)[0]
         offset += max(4, (size + 3) & ~3)
-    return Socket(uid, inode, cgroup_id)
+    return Socket(uid, inode, cgroup_id, unsent=unsent)

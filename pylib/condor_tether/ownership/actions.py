@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Optional, TypeVar, Union
 
 from ..handles import Account, Cgroup, Holding, IpcObject, Pid
-from .facts import Finding, Outcome, Queue, SlotContents, Snapshot, Socket, SocketOwner, Starter, State, Survey
+from .facts import Client, Finding, Outcome, Queue, SlotContents, Snapshot, Socket, SocketOwner, Starter, State, Survey
 from .policy import Proof
-from .records import Attempt, Job, Record
+from .records import Attempt, Door, Job, Record
 from .resources import Confinement
 
 T = TypeVar("T")
@@ -141,6 +141,60 @@ class FindOwner(Request[Optional[SocketOwner]]):
 
 
 @dataclass(frozen=True)
+class FindMasters(Request[bool]):
+    """Does one of its ssh clients offer a connection to the user's other processes?"""
+
+    holding: Holding
+
+
+@dataclass(frozen=True)
+class TakeCensus(Request[list[tuple[int, str]]]):
+    """Which of these users have a process outside the holdings? With the run whose starter is above it, or ""."""
+
+    holdings: dict[str, Holding]
+    starters: dict[Pid, str]
+    uids: set[int]
+    longest_pause = 1.0
+
+
+@dataclass(frozen=True)
+class AskCompany(Request[Finding]):
+    """Answered with a doubt as soon as there is one, and otherwise after that time."""
+
+    door: Door
+    seconds: float
+    relayed: bool = False  # it is not known yet whether there is a master behind it
+    alarm = ""
+
+
+@dataclass(frozen=True)
+class AskMarker(Request[Finding]):
+    """Whose are that node's ssh clients with this marker? With `match`, also which of them are bound for this node."""
+
+    node: str
+    address: str
+    marker: str
+    uid: int
+    match: bool
+    alarm = ""
+
+
+@dataclass(frozen=True)
+class FindClients(Request[list[Client]]):
+    marker: str
+    uid: int
+    holdings: dict[str, Holding]
+
+
+@dataclass(frozen=True)
+class FindHeld(Request[bool]):
+    """Is one of its processes a job's, or HTCondor's?"""
+
+    holding: Holding
+    holdings: dict[str, Holding]
+
+
+@dataclass(frozen=True)
 class AskSchedd(Request[Queue]):
     job: Job
 
@@ -227,6 +281,20 @@ class Pinning:
     proof: Proof
 
 
+@dataclass(frozen=True)
+class Strangers:
+    """Which of an annex's processes others may have started, if they could get in between these two times.
+
+    Its tmux and screen servers, with all below them. And of the servers' audit sessions and of this login, whatever
+    does not descend from a process of the user's that is older than `since`.
+    """
+
+    since: float
+    until: float
+    root: Optional[Pid] = None
+    session: Optional[int] = None
+
+
 class Act(Request[Outcome]):
     """Only the enforcer carries one out."""
 
@@ -288,6 +356,17 @@ class MoveToSlot(Act):
 
 
 @dataclass(frozen=True)
+class SetApart(Act):
+    """Move them to a cgroup that has no limits and is never ended, and lift what the annex had put on them."""
+
+    holding: Holding
+    strangers: Strangers
+    name: str
+    former: Confinement
+    thaw: bool
+
+
+@dataclass(frozen=True)
 class Regulate(Act):
     holding: Holding
     wanted: Confinement
@@ -304,6 +383,7 @@ class Signal(Act):
     older_ipc: list[IpcObject]
     proof: Proof
     line: Optional[Note]
+    warning: str = ""  # for their terminals, first
 
 
 @dataclass(frozen=True)

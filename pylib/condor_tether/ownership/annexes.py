@@ -9,7 +9,7 @@ from typing import Callable
 
 from ..handles import Holding
 from ..text import count
-from . import confinement
+from . import confinement, sharing
 from .actions import (
     AwaitQuiet,
     ClearIpc,
@@ -32,6 +32,7 @@ from .resources import Confinement, Limits
 LOOK_SECONDS = 1
 LIMITS_PATIENCE = 5
 MOST_MARKERS = 16
+LAST_JOB_ENDED = "condor-tether: your last job on {} has ended. This login, and all that it started, ends within {} s."
 # A sweep would slow down the exit of a crowd.
 CROWD, CROWD_SECONDS = 500, 2
 
@@ -71,7 +72,7 @@ TRANSITIONS = {
 def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
     """The attempt's annex for that user. It is not closed before `entered` has been called."""
     new = Annex(attempt.id, uid, route=route, limits=None if node.has_slots(attempt) else of_source)
-    new.visited, new.marked_since = False, node.now
+    new.visited, new.marked_since, new.opened_at = False, node.now, node.now
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
     annex.entering += 1
     annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
@@ -117,6 +118,7 @@ def advance(node: Node, annex: Annex) -> None:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
         node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
+    sharing.advance(node, annex)
     confinement.find_shares(node, annex, attempt)
     proof = proof_of(node, annex, annex, annex.evicted)
     objection = node.policy.objection(proof)
@@ -143,7 +145,7 @@ def proof_of(node: Node, subject: object, annex: Annex, evicted: str) -> Proof:
 
 def mark(node: Node, annex: Annex, brought: list[str], age: float) -> str:
     """Returns its own marker. MPICH copies the first node's environment over a login's, so those markers count too."""
-    own = f"{annex.id}@{node.name}"
+    own = node.marker_of(annex)
     annex.markers = list(dict.fromkeys([own, *annex.markers, *filter(None, brought)]))[:MOST_MARKERS]
     annex.marked_since = min(annex.marked_since, node.now - age)
     last_visit = max(node.visits.get(uid, -LONG_AGO) for uid in (0, annex.uid))
@@ -161,6 +163,10 @@ def _step(node: Node, annex: Annex, step: Step) -> bool:
         annex.deadline = 0  # what comes in later is due a grace period of its own
     annex.evicted = "" if state in (State.CLOSED, State.OPEN) else annex.evicted
     annex.state, annex.unlisted, annex.next_look = state, state is State.LEFT, 0
+    if state in (State.SIGNALLING, State.KILLING):
+        sharing.vet(node, annex)
+    elif state is State.CLOSED:
+        node.note_activity(annex.uid, annex.id)
     node.save(annex)
     return True
 
@@ -225,8 +231,11 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
     why = {"evidence": EVICTIONS[annex.evicted]} if annex.evicted in EVICTIONS else {}
     line = Note("ended", attempt, {"signal": number, **why})
     if annex.state is State.SIGNALLING:
-        node.ask(annex, Signal(annex.holding, number, annex.older_ipc, proof, line), _on(node, annex, signalled))
-    elif annex.unsignalled.by_lineage and not node.is_out(annex, Signal):
+        if sharing.may_be_ended(node, annex):
+            warning = LAST_JOB_ENDED.format(node.name, node.policy.grace(attempt.job)) if attempt.job.is_person else ""
+            signal = Signal(annex.holding, number, annex.older_ipc, proof, line, warning)
+            node.ask(annex, signal, _on(node, annex, signalled))
+    elif annex.unsignalled.by_lineage and not node.is_out(annex, Signal) and not sharing.may_have_server(annex):
         newcomers, annex.unsignalled = annex.unsignalled, Holding()
         node.ask(annex, Signal(newcomers, number, annex.older_ipc, proof, line), signalled)
 
@@ -258,7 +267,7 @@ def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             text = f"job {attempt.job.id} left {count(outcome.count, 'process')} that cannot be killed"
             node.alarm("unkillable", annex.id, f"{text} ({outcome.states})")
 
-    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)):
+    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)) or not sharing.may_be_ended(node, annex):
         return
     if not grace_over and _is_expecting(node, annex):
         _step(node, annex, Step.RESUMED)
@@ -277,6 +286,7 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
             annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, ssh_seconds=cpu_seconds, processes=0)
             annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
             annex.made = annex.limited = annex.frozen = False
+            annex.shared = [login for login in annex.shared if not login.admitted]
             annex.spent_folders, annex.folders = [*annex.spent_folders, *annex.folders.values()], {}
             annex.confinement, annex.former = Confinement(), None
             if _step(node, annex, Step.EMPTIED) and annex.entering:

@@ -10,7 +10,7 @@ from .actions import MakeFolders, MeasureMemory, Pinning, RemoveFolders
 from .facts import Admission, Outcome, Snapshot
 from .node import Node
 from .policy import Policy, Proof
-from .records import Annex, AnnexState, Attempt, Run
+from .records import APART, Annex, AnnexState, Attempt, Run
 from .resources import Confinement, Controls, Gpus, Limits, Share
 
 ASK_AGAIN_AFTER = 5
@@ -26,7 +26,9 @@ def share_of(run: Run) -> Share:
 def find_shares(node: Node, annex: Annex, attempt: Attempt) -> None:
     """By the runs, also those that have ended. For a slot whose starter has not come yet, by the startd's list."""
     names, seen = attempt.job.slots_on(node.name), {run.starter: run for run in node.runs_of(attempt)}.values()
-    if len(seen) >= len(names):
+    if attempt.job.is_person:
+        pass  # `adoption` keeps them
+    elif len(seen) >= len(names):
         annex.shares = [share_of(run) for run in seen if not run.slot_lost]
     elif annex.listed is None and not _list_slots(node, annex, names):
         return
@@ -63,7 +65,7 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: 
     if active and annex.shares is None and not (annex.awaits_starter or annex.said_unconfined):
         annex.said_unconfined = True
         node.note("unconfined", attempt, evidence=f"the job's slots on {node.name} cannot be found")
-    if active and annex.entering and wants_folders(policy) and not annex.folders:
+    if active and annex.entering and wants_folders(policy) and not (annex.folders or attempt.job.is_person):
         node.ask(annex, MakeFolders(policy.habits.private_folders, proof), lambda made: _keep(node, annex, made))
     _share_memory(node, annex, attempt, active and "memory" in policy.settings.confine)
 
@@ -85,7 +87,8 @@ def remove_spent_folders(node: Node, annex: Annex) -> None:
         annex.spent_folders = [path for path in annex.spent_folders if path not in spent]
         node.save(annex)
 
-    if spent := annex.spent_folders:
+    # What has been set apart still sees them.
+    if (spent := annex.spent_folders) and APART + annex.id not in {*node.unclaimed, *node.suspects}:
         node.ask(annex, RemoveFolders(spent), removed)
 
 

@@ -7,8 +7,10 @@ from typing import Any, Callable
 
 from ..handles import Pid
 from . import (
+    adoption,
     annexes,
     attempts,
+    company,
     events,
     evictions,
     failed_starts,
@@ -17,6 +19,7 @@ from . import (
     logins,
     origins,
     runs,
+    sessions,
     stops,
     strays,
     suspects,
@@ -43,6 +46,7 @@ class Core:
 
 def _restored(node: Node, event: events.Restored) -> None:
     node.note_visit()
+    node.blind_at = node.started_at = node.now
     for attempt in event.records:
         if isinstance(attempt, Attempt):
             attempt.heard = node.now  # the lead has had no chance to be heard while we were down
@@ -56,7 +60,7 @@ def _restored(node: Node, event: events.Restored) -> None:
             node.latest[run.starter] = run
     for annex in event.records:
         if isinstance(annex, Annex) and annex.attempt in node.attempts:
-            annexes.adopt(node, annex)
+            annexes.adopt(node, annex).vet_since = node.now
             if annex.ending and not annex.deadline:  # format 1 had none
                 attempt = node.attempts[annex.attempt]
                 annex.deadline = attempt.ended_at + node.policy.grace(attempt.job)
@@ -69,6 +73,7 @@ def _configured(node: Node, event: events.Configured) -> None:
     """Annexes may also have been released behind our back, by `off`."""
     if event.policy.off or node.policy.off:
         node.note_visit()  # PAM does not call while we are off
+        node.blind_at = node.now
     for run in node.runs.values():
         run.name_since = node.now if run.attempt else run.name_since
     for annex in node.annexes.values():
@@ -96,9 +101,12 @@ def _advance_run(node: Node, run: Run) -> None:
 
 def _advance_attempt(node: Node, attempt: Attempt) -> None:
     attempts.judge(node, attempt)
-    leases.advance(node, attempt)
-    leases.tell(node, attempt)
-    evictions.watch_slots(node, attempt)
+    if attempt.job.is_person:
+        adoption.advance(node, attempt)
+    else:
+        leases.advance(node, attempt)
+        leases.tell(node, attempt)
+        evictions.watch_slots(node, attempt)
     if attempt.ended:
         sweeps.settle(node, attempt)
 
@@ -121,6 +129,10 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.StartFailed: _serve(lambda event, now: failed_starts.Failure(event)),
     events.LoginOpened: logins.opened,
     events.WhoseConnection: _serve(origins.Inquiry),
+    events.SessionOpened: _serve(sessions.Session),
+    events.WhoseMarker: _serve(sessions.Inquiry),
+    events.AwaitingCompany: _serve(company.Vigil),
+    events.ClientStarted: company.client_started,
     events.Watched: leases.watched,
     events.LeadSaid: leases.lead_said,
     events.Observed: leases.observed,
@@ -142,6 +154,9 @@ _ADVANCES: dict[type, Callable[[Node, Any], object]] = {
     Annex: _advance_annex,
     logins.Login: logins.advance,
     origins.Inquiry: origins.advance,
+    sessions.Session: sessions.advance,
+    sessions.Inquiry: sessions.advance_inquiry,
+    company.Vigil: company.advance,
     strays.Claim: strays.advance,
     suspects.Order: suspects.advance,
     evictions.Order: evictions.advance,

@@ -9,7 +9,7 @@ from ..handles import Holding, Pid
 from .actions import Request
 from .facts import NewLogin, Starter, State
 from .policy import Policy
-from .records import Record, Report
+from .records import Door, Record, Report, Suspect
 
 
 class Event:
@@ -66,10 +66,49 @@ class LoginOpened(Event):
 
 
 @dataclass(frozen=True)
+class SessionOpened(Event):
+    """sshd's `sshrc` has called, before the session's command."""
+
+    ticket: int
+    session: NewLogin
+    carrier: NewLogin  # its connection
+    uid: int
+    marker: str
+    began: float
+    terminal: bool = False
+    in_annex: bool = False
+
+
+@dataclass(frozen=True)
+class WhoseMarker(Event):
+    ticket: int
+    marker: str
+    uid: int
+
+
+@dataclass(frozen=True)
 class WhoseConnection(Event):
     ticket: int
     connection: str
     uid: Optional[int] = None  # only in the network namespaces of this user's jobs
+
+
+@dataclass(frozen=True)
+class AwaitingCompany(Event):
+    ticket: int
+    door: Door
+    seconds: float
+    relayed: bool = False
+
+
+@dataclass(frozen=True)
+class ClientStarted(Event):
+    """Of ssh, tmux or screen."""
+
+    uid: Optional[int]  # None if some start may have been missed
+    holder: str
+    time: float
+    joins: bool = False  # tmux or screen
 
 
 @dataclass(frozen=True)
@@ -113,6 +152,7 @@ class EndSuspect(Event):
     ticket: int
     suspect: str
     line: dict[str, Any]
+    unowned: Optional[Suspect] = None  # in its place: processes that nothing ties to a job
 
 
 @dataclass(frozen=True)

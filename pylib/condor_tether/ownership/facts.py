@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Optional
 
 from ..handles import Cgroup, Holding, IpcObject, Pid
-from .records import LONG_AGO, Job
+from .records import LONG_AGO, Door, Job
 from .resources import Gpus, Grant, Limits
 
 
@@ -99,12 +99,27 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Client:
+    """An ssh process."""
+
+    pid: Pid
+    holder: str
+    age: float
+    hosts: list[str]  # the names of the one on which it wants a session
+    terminal: bool = False
+
+
+@dataclass(frozen=True)
 class Finding:
     evidence: str
     origin: Optional[Origin] = None
     certain: bool = True
     of_starter: bool = False  # HTCondor's own work for a job, such as its PostCmd
     source: str = ""  # the node that says so, as the one that asked knows it
+    door: Optional[Door] = None
+    shared: bool = False  # others could use the connection as well
+    doubt: str = ""  # why they may have done so
+    clients: list[Client] = field(default_factory=list)  # that have the marker which was asked about
 
 
 @dataclass(frozen=True)
@@ -113,6 +128,7 @@ class Socket:
     inode: int
     cgroup_id: int
     foreign: bool = False  # in another network namespace
+    unsent: int = 0  # bytes
 
 
 @dataclass(frozen=True)
@@ -136,11 +152,23 @@ class Sighting:
     orphan: bool = False
 
 
+class Access(Enum):
+    """How a process stands to the ssh connection whose socket it holds."""
+
+    CLIENT = "client"
+    MASTER = "master"  # a client with a control socket that the user's other processes can reach
+    FORWARD = "forward"  # sshd, for a client on the node that its own login came from
+    OTHER = "other"  # an ssh library, or a proxy for a client
+
+
 @dataclass(frozen=True)
 class SocketOwner:
     process: Sighting
     holder: str = ""
     starter: Optional[Starter] = None  # above it
+    access: Access = Access.CLIENT
+    since: float = 0  # when it started
+    server_since: Optional[float] = None  # when a tmux or screen server above it did, if others can join that
 
 
 @dataclass(frozen=True)
@@ -193,3 +221,4 @@ class Outcome:
     ipc: list[IpcObject] = field(default_factory=list)
     namespaces: list[str] = field(default_factory=list)
     folders: dict[str, str] = field(default_factory=dict)
+    apart: Holding = field(default_factory=Holding)

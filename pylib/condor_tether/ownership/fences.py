@@ -19,7 +19,7 @@ NAMING_SECONDS = 5
 
 @dataclass(eq=False)
 class Start:
-    """The reply is the run's id for the wrapper. For the prepare hook it is why the job must go back, or ""."""
+    """The reply is the run's marker for the wrapper. For the prepare hook it is why the job must go back, or ""."""
 
     asked: RunStarting
     run: Run
@@ -70,7 +70,7 @@ def advance_start(node: Node, start: Start) -> None:
         if node.is_failing(start) or not node.is_out(start, LookUpAccount):
             node.ask(start, Refuse(None, asked.ticket, proof, line), refused, refused)
     else:
-        node.reply(asked.ticket, run.id if asked.wrapper else "")
+        node.reply(asked.ticket, node.marker_of(run) if asked.wrapper else "")
 
 
 def advance_wait(node: Node, wait: Wait) -> None:

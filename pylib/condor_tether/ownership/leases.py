@@ -92,7 +92,7 @@ def lead_said(node: Node, event: LeadSaid) -> None:
 
 
 def observed(node: Node, event: Observed) -> None:
-    if (attempt := node.attempts.get(event.attempt)) and not attempt.ended:
+    if (attempt := node.attempts.get(event.attempt)) and not (attempt.ended or attempt.job.is_person):
         attempt.stopped_since = (attempt.stopped_since or node.now) if event.stopped else None
         _set_condition(node, attempt, attempt.suspended and event.stopped, event.stalled)
         node.touch(attempt)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from functools import partial
 
 from ..handles import Account, Holding
-from . import annexes, attempts, confinement, fences, runs, suspects
+from . import adoption, annexes, attempts, confinement, fences, runs, sharing, suspects
 from .actions import (
     Admit,
     AskSource,
     IsSubmitHost,
+    Kill,
     LookUpAccount,
     MoveToSlot,
     Note,
     Refuse,
     Reply,
+    Signal,
     WatchProcess,
     WhichHost,
 )
@@ -24,7 +26,7 @@ from .events import LoginOpened
 from .facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Snapshot, Unknown
 from .node import Node
 from .policy import Proof
-from .records import Annex, AnnexLogin, Attempt
+from .records import Annex, AnnexLogin, Attempt, SharedLogin
 
 LONGEST_WAIT = 15
 # For a source that failed lately: time enough to connect if it is back, and too little to notice if it is not.
@@ -59,6 +61,13 @@ class Login:
     place: Place | None = None  # once all is done
     left_alone: bool = False  # the journal says so
     closed: bool = False
+    shared: SharedLogin | None = None
+    by_marker: bool = False  # it is one session of a connection
+
+    @property
+    def is_loose(self) -> bool:
+        """What it starts is, so far, no job's."""
+        return not self.attempt or self.attempt.job.is_person or self.place is Place.UNTOUCHED
 
 
 def opened(node: Node, event: LoginOpened) -> None:
@@ -72,6 +81,21 @@ def opened(node: Node, event: LoginOpened) -> None:
 def found(node: Node, seen: NewLogin) -> None:
     if seen.root not in node.logins:
         _add(node, Login(seen, node.now, missed=not seen.predates_us))
+
+
+def confirmed(node: Node, seen: NewLogin, ticket: int, finding: Finding) -> Login:
+    _add(node, login := Login(seen, node.now, ticket, finding=finding, by_marker=True))
+    return login
+
+
+def dispute(node: Node, login: Login, entry: SharedLogin) -> None:
+    """A session that was confirmed may be another's after all."""
+    assert login.finding
+    login.finding, annex = replace(login.finding, doubt=entry.doubt), login.annex
+    if annex and node.annexes.get(annex.id) is annex:
+        login.shared, entry.admitted = entry, bool(login.place)
+        annex.shared.append(entry)
+        node.save(annex)
 
 
 def advance(node: Node, login: Login) -> None:
@@ -100,13 +124,6 @@ def advance(node: Node, login: Login) -> None:
         _decide_for_a_person(node, login, login.account, login.finding)
 
 
-def jobs_here(node: Node, account: Account) -> list[Attempt]:
-    """The user's live attempts that have a slot on this node."""
-    in_slots = {run.attempt for run in node.runs.values() if run.uid == account.uid}
-    live = [attempt for attempt in node.attempts.values() if not attempt.ended]
-    return [a for a in live if a.id in in_slots or (a.job.owner == account.name and node.name in a.job.hosts)]
-
-
 def _add(node: Node, login: Login) -> None:
     node.logins[login.seen.root] = login
     node.touch(login)
@@ -132,7 +149,7 @@ def _trace(node: Node, login: Login, account: Account) -> None:
         if not login.finding:
             login.evidence, login.source_silent = unknown.why, True
             _note_left_alone(node, login)
-            if hosts := [host for attempt in jobs_here(node, account) for host in attempt.job.hosts]:
+            if hosts := [host for attempt in node.jobs_of(account) for host in attempt.job.hosts]:
                 node.ask(login, WhichHost(address, hosts), partial(_suspect, node, login, account))
 
     def asked_collector(is_submit_host: bool | Unknown) -> None:
@@ -150,7 +167,7 @@ def _trace(node: Node, login: Login, account: Account) -> None:
 
 
 def _suspect(node: Node, login: Login, account: Account, host: str) -> None:
-    attempt = next((attempt for attempt in jobs_here(node, account) if host in attempt.job.hosts), None)
+    attempt = next((attempt for attempt in node.jobs_of(account) if host in attempt.job.hosts), None)
     if attempt and not (login.finding and login.finding.certain):
         evidence = f"its source is a host of job {attempt.job.id}, and {login.evidence}"
         suspects.add(node, account, attempt, evidence, _lineage(login), login.seen.connection)
@@ -159,8 +176,8 @@ def _suspect(node: Node, login: Login, account: Account, host: str) -> None:
 def _decide_for_a_person(node: Node, login: Login, account: Account, finding: Finding) -> None:
     if not finding.certain and node.is_out(login, WhichHost):
         return
-    deniable = finding.certain and not finding.of_starter and node.policy.settings.other_logins == "deny"
-    if deniable and _may_deny(node, login) and not jobs_here(node, account):
+    deniable = finding.certain and not finding.of_starter and node.policy.settings.other_logins != "allow"
+    if deniable and _may_deny(node, login) and not node.jobs_of(account):
         # Only a startd that answers can tell that the user has no job here.
         if not (told := runs.slots(node, login, login.since)):
             return
@@ -170,6 +187,14 @@ def _decide_for_a_person(node: Node, login: Login, account: Account, finding: Fi
             _deny(
                 node, login, Proof(account), f"{account.name} has no job on {node.name}, and this login is not a job's"
             )
+            return
+    # What comes over a master may be any job's.
+    if deniable and _may_deny(node, login) and node.policy.settings.other_logins == "adopt" and not finding.shared:
+        if not (all(run.attempt for run in node.live_runs()) or runs.slots(node, login, login.since)):
+            return
+        if origin := adoption.origin_for(node, account, login.seen.root):
+            login.finding = replace(finding, origin=origin, source=node.name)
+            node.touch(login)
             return
     login.evidence, login.left_alone = finding.evidence, login.left_alone and not finding.certain
     _note_left_alone(node, login)
@@ -192,12 +217,17 @@ def _decide_for_a_job(node: Node, login: Login, account: Account, finding: Findi
             _deny(node, login, proof, f"job {attempt.job.id} has no slot on {node.name}, which {why}")
         if why != "":
             return
+    if finding.doubt:
+        evidence = f"job {attempt.job.id} opened its connection, but {finding.doubt}"
+        _reject(node, login, evidence)
+        suspects.add(node, account, attempt, evidence, _lineage(login), login.seen.connection)
+        return
     if login.ticket is not None and not fences.older_attempts_gone(node, login, attempt, login.since):
         return
     run = node.runs.get(origin.run) if not attempt.job.parallel and account.uid == origin.uid else None
     cgroup = run.holding.cgroup if run and not (run.ended or run.contained) else None
     # Only an annex has folders for the job's logins.
-    to_slot = enforced and not (node.is_failing(login) or confinement.wants_folders(node.policy))
+    to_slot = enforced and not (finding.shared or node.is_failing(login) or confinement.wants_folders(node.policy))
     if to_slot and run and cgroup and not cgroup.ours and login.ticket is not None:
         shares, mains = [confinement.share_of(run)], run.mains or [run.starter]
         pinning = confinement.pinning(confinement.of_shares(node.policy, shares), proof)
@@ -231,11 +261,25 @@ def _put_in_annex(node: Node, login: Login, annex: Annex) -> None:
     def admitted(outcome: Outcome) -> None:
         node.retrace(annex, before, outcome.holding)
         annex.logins = [*annex.logins, entry][-LOGINS_KEPT:]
-        annexes.entered(node, annex, None if login.after_end else _lineage(login))
-        marker = annexes.mark(node, annex, origin.markers, origin.marker_age)
+        annexes.entered(node, annex, None if login.after_end or login.shared else _lineage(login))
+        marker = "" if origin.job.is_person else annexes.mark(node, annex, origin.markers, origin.marker_age)
         given = confinement.admission(node.policy, marker, annex.shares or [], annex.folders)
+        if login.ticket is None:
+            sharing.took_in_older(node, annex)
+        if login.shared:  # variables and folders could not be taken back from others' sessions
+            login.shared.admitted, given = True, Admission()
+            sharing.vet(node, annex)
         _moved(node, login, Place.ANNEX, Admission() if node.policy.objection(proof) else given, outcome)
 
+    if login.finding.shared and not login.shared:
+        since = login.since
+        login.shared = SharedLogin(seen.root, seen.session, seen.connection, login.finding.door, since, since)
+        login.shared.admitted = False
+        annex.shared.append(login.shared)
+        node.save(annex)
+    if login.shared and node.is_out(annex, Signal, (Kill, True)):
+        node.before(node.now + BRIEF_WAIT, login)
+        return
     pinning = confinement.pinning(confinement.of_annex(policy, annex), proof)
     node.ask(login, Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope), admitted)
 
@@ -255,7 +299,7 @@ def _moved(node: Node, login: Login, place: Place, admission: Admission, outcome
 
 
 def _may_deny(node: Node, login: Login) -> bool:
-    return login.ticket is not None and node.policy.may_deny
+    return login.ticket is not None and not login.by_marker and node.policy.may_deny
 
 
 def _deny(node: Node, login: Login, proof: Proof, why: str) -> None:
@@ -304,8 +348,9 @@ def _forget(node: Node, login: Login) -> None:
     if (annex := login.annex) and node.annexes.get(annex.id) is annex:
         annex.logins = [kept for kept in annex.logins if kept.root != login.seen.root or kept.after_end]
         node.save(annex)
-    elif login.place in (None, Place.UNTOUCHED):
+    if (login.place is None and not annex) or (login.is_loose and login.place is not Place.DENIED):
         node.note_visit(login.account.uid if login.account else 0)
+        node.note_activity(login.account.uid if login.account else 0)
 
 
 def _note_left_alone(node: Node, login: Login) -> None:

@@ -13,6 +13,7 @@ from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, U
 
 if TYPE_CHECKING:
     from .logins import Login
+    from .sessions import Session
     from .strays import Claim
 
 
@@ -33,6 +34,10 @@ class Node(Agenda):
         self.accounts: dict[int, Account] = {}
         # When a person's login last ended, by uid. Under 0, the last time at which anybody's may have.
         self.visits: dict[int, float] = {}
+        # When each user last had something here, by its holder or "", and when anybody may have without being seen.
+        self.activity: dict[int, dict[str, float]] = {}
+        self.blind_at = self.started_at = 0.0
+        self.vouched: dict[tuple[str, Pid], Session] = {}  # by the node and the ssh client that matched it
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0
@@ -51,6 +56,12 @@ class Node(Agenda):
         lost = {run.starter for run in self.runs_of(attempt) if run.slot_lost}
         return len(lost) < len(attempt.job.slots_on(self.name))
 
+    def jobs_of(self, account: Account) -> list[Attempt]:
+        """The user's live attempts that have a slot on this node."""
+        in_slots = {run.attempt for run in self.runs.values() if run.uid == account.uid}
+        live = [attempt for attempt in self.attempts.values() if not (attempt.ended or attempt.job.is_person)]
+        return [a for a in live if a.id in in_slots or (a.job.owner == account.name and self.name in a.job.hosts)]
+
     def live_runs(self) -> list[Run]:
         return [run for run in self.latest.values() if not run.ended]
 
@@ -60,9 +71,12 @@ class Node(Agenda):
     def holder(self, holder_id: str) -> Holder | None:
         return self.runs.get(holder_id) or self.annexes.get(holder_id)
 
+    def marker_of(self, holder: Holder) -> str:
+        return f"{holder.id}@{self.name}"
+
     def marked(self, marker: str, uid: int) -> Holder | None:
         annexes = (annex for annex in self.annexes.values() if marker in annex.markers and annex.uid == uid)
-        return self.runs.get(marker) or next(annexes, None)
+        return self.runs.get(marker.removesuffix(f"@{self.name}")) or next(annexes, None)
 
     def marked_uids(self) -> set[int]:
         return {holder.uid for holder in self.runs.values()} | {it.uid for it in self.annexes.values() if it.markers}
@@ -73,6 +87,11 @@ class Node(Agenda):
         holders: list[Holder] = [*self.runs.values(), *self.annexes.values()]
         for holder in holders:
             holder.visited = holder.visited or uid in (0, holder.uid)
+
+    def note_activity(self, uid: int, holder_id: str = "") -> None:
+        if uid:
+            self.activity.setdefault(uid, {})[holder_id] = self.now
+            self.stir()
 
     def holders(self) -> list[Holder]:
         """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
-from . import attempts, runs, strays
-from .actions import FindOwner, FindSocket
+from . import attempts, company, runs, sharing, strays
+from .actions import AskCompany, FindMasters, FindOwner, FindSocket
 from .events import WhoseConnection
-from .facts import Finding, Origin, Socket, SocketOwner, Unknown
+from .facts import Access, Finding, Origin, Socket, SocketOwner, Unknown
 from .node import Node
-from .records import Annex, Holder, Run
+from .records import Annex, Attempt, Door, Holder, Run
 from .resources import Limits
+
+CAN_BE_SHARED = "it can be shared, and"
 
 
 @dataclass(eq=False)
@@ -21,6 +24,10 @@ class Inquiry:
     owner: SocketOwner | None = None
     holder: Holder | None = None
     evidence: str = ""
+    vetted_since: float | None = None
+    unvetted: Annex | None = None  # it has shared logins, whose proofs are being renewed
+    has_master: bool | None = None
+    upstream: Finding | None = None  # from where the login that relays the connection began
 
 
 def advance(node: Node, inquiry: Inquiry) -> None:
@@ -37,20 +44,29 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         within = None if uid is None else [holder.holding for holder in node.holders() if holder.uid == uid]
         node.ask(inquiry, FindSocket(inquiry.asked.connection, within), lambda it: keep("socket", it), cannot_tell)
         return
+    if inquiry.unvetted:
+        if not sharing.is_vetted(node, inquiry.unvetted, inquiry.vetted_since or 0):
+            node.wait(inquiry)
+            return
+        inquiry.unvetted = inquiry.owner = inquiry.holder = None  # the process may have been set apart
+    if not (owner := inquiry.owner):
+        holdings = {holder.id: holder.holding for holder in node.holders()}
+        node.ask(inquiry, FindOwner(socket, holdings, node.marked_uids()), lambda it: keep("owner", it), cannot_tell)
+        return
     holder = inquiry.holder or _by_cgroup(node, socket)
     # A run whose end we could have missed may have left its cgroup to the slot's next job.
-    if inquiry.holder or (holder and not (isinstance(holder, Run) and (holder.ended or node.is_failing(holder)))):
-        assert holder
-        # A run that was found meanwhile is in no earlier answer of the startd's.
-        if inquiry.owner and not inquiry.holder:
-            inquiry.since = node.now
-        _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
-    elif not inquiry.owner:
-        holdings = {holder.id: holder.holding for holder in node.holders()}
-        owner = FindOwner(socket, holdings, node.marked_uids())
-        node.ask(inquiry, owner, lambda it: keep("owner", it), cannot_tell)
+    outdated = isinstance(holder, Run) and (holder.ended or node.is_failing(holder))
+    set_apart = isinstance(holder, Annex) and owner.holder != holder.id
+    if not holder or (not inquiry.holder and (outdated or set_apart)):
+        _by_owner(node, inquiry, socket, owner)
+    elif isinstance(holder, Annex) and holder.shared and inquiry.vetted_since is None:
+        inquiry.vetted_since, inquiry.unvetted = node.now, holder
+        sharing.vet(node, holder)
+        node.wait(inquiry)
     else:
-        _by_owner(node, inquiry, socket, inquiry.owner)
+        # A run that was found meanwhile is in no earlier answer of the startd's.
+        inquiry.since = inquiry.since if inquiry.holder else node.now
+        _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
 
 
 def _by_cgroup(node: Node, socket: Socket) -> Holder | None:
@@ -85,12 +101,21 @@ def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) 
     elif in_doubt or _in_untraced_login(node, owner):
         node.reply(ticket, Finding(f"{node.name} does not yet know whose its socket is", certain=False))
     else:
-        node.reply(ticket, Finding(f"its socket on {node.name} is outside every job"))
+        node.reply(ticket, _no_jobs(node, owner))
+
+
+def _no_jobs(node: Node, owner: SocketOwner) -> Finding:
+    shared = owner.access is Access.MASTER
+    where = "a ControlMaster outside every job" if shared else "outside every job"
+    door = Door(node.name, "", owner.since) if shared or owner.access is Access.CLIENT else None
+    return Finding(f"its socket on {node.name} is {where}", door=door, shared=shared)
 
 
 def _in_untraced_login(node: Node, owner: SocketOwner) -> bool:
     process = owner.process
     if process.login and process.uid and process.login not in node.logins:
+        return True
+    if any(process.session in it.holding.sessions or process.pid in it.holding.family for it in node.suspects.values()):
         return True
     untraced = (login.seen for login in node.logins.values() if not login.place or login.attempt)
     return any(seen.root == process.login or (seen.session and seen.session == process.session) for seen in untraced)
@@ -106,23 +131,70 @@ def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence
     attempt = runs.attempt_of(node, inquiry, holder, inquiry.since)
     if isinstance(attempt, Unknown):
         node.reply(ticket, Finding(attempt.why, certain=False))
-    elif attempt:
-        job, ended = attempts.for_peers(node, attempt)
-        origin = Origin(
-            attempt=attempt.id,
-            job=job,
-            lead=attempt.lead,
-            uid=holder.uid,
-            route=holder.route if isinstance(holder, Annex) else [node.name],
-            limits=holder.limits or Limits(),
-            lead_address=attempt.lead_address,
-            lead_incarnation=attempt.lead_incarnation,
-            ended=ended,
-            run=holder.id if isinstance(holder, Run) else "",
-            markers=[holder.id] if isinstance(holder, Run) else holder.markers,
-            marker_age=node.wall_clock - holder.since if isinstance(holder, Run) else node.now - holder.marked_since,
+    elif attempt and attempt.job.is_person and inquiry.owner:
+        node.reply(ticket, _no_jobs(node, inquiry.owner))
+    elif attempt and (found := _exposure(node, inquiry, holder)):
+        origin = origin_of(node, holder, attempt)
+        node.reply(ticket, replace(found, evidence=f"its socket on {node.name} {evidence}", origin=origin))
+
+
+def origin_of(node: Node, holder: Holder, attempt: Attempt) -> Origin:
+    job, ended = attempts.for_peers(node, attempt)
+    return Origin(
+        attempt=attempt.id,
+        job=job,
+        lead=attempt.lead,
+        uid=holder.uid,
+        route=holder.route if isinstance(holder, Annex) else [node.name],
+        limits=holder.limits or Limits(),
+        lead_address=attempt.lead_address,
+        lead_incarnation=attempt.lead_incarnation,
+        ended=ended,
+        run=holder.id if isinstance(holder, Run) else "",
+        markers=[node.marker_of(holder)] if isinstance(holder, Run) else holder.markers,
+        marker_age=node.wall_clock - holder.since if isinstance(holder, Run) else node.now - holder.marked_since,
+    )
+
+
+def _exposure(node: Node, inquiry: Inquiry, holder: Holder) -> Finding | None:
+    """Whether others can use the connection or may have opened it. None while that is being found out."""
+    owner = inquiry.owner
+    assert owner
+    door, access = Door(node.name, holder.id, owner.since), owner.access
+    if owner.server_since is not None:
+        if doubt := company.check(node, inquiry, holder, owner.server_since, inquiry.since):
+            return Finding("", doubt=f"it comes from a tmux or screen server that others can join, and {doubt}")
+        if doubt is None:
+            return None
+    if access is Access.OTHER and inquiry.has_master is None:
+        found = partial(setattr, inquiry, "has_master")
+        node.ask(inquiry, FindMasters(holder.holding), found, lambda _: found(True))
+        return None
+    if access is Access.MASTER or inquiry.has_master:
+        doubt = company.check(node, inquiry, holder, door.since, inquiry.since)
+        return (
+            None if doubt is None else Finding("", door=door, shared=True, doubt=doubt and f"{CAN_BE_SHARED} {doubt}")
         )
-        node.reply(ticket, Finding(f"its socket on {node.name} {evidence}", origin))
+    login = node.logins.get(owner.process.login) if owner.process.login else None
+    if access is not Access.CLIENT and login and not login.is_loose and login.finding and login.finding.door:
+        return _exposure_upstream(node, inquiry, login.finding.door, login.finding.shared)
+    if access is Access.FORWARD and not login:
+        return Finding("", doubt=f"{node.name} forwards it for a login that is older than its daemon")
+    return Finding("", door=door)
+
+
+def _exposure_upstream(node: Node, inquiry: Inquiry, door: Door, shared: bool) -> Finding | None:
+    """This node is a jump host, so the client is on the node that the login came from."""
+
+    def answered(finding: Finding | Unknown) -> None:
+        known = finding if isinstance(finding, Finding) and finding.certain else None
+        doubt = known.doubt if known else f"{door.node} cannot say who else has used it"
+        shared = not known or known.shared
+        inquiry.upstream = Finding("", door=door, shared=shared, doubt=doubt and f"{CAN_BE_SHARED} {doubt}")
+
+    if not inquiry.upstream:
+        node.ask(inquiry, AskCompany(door, 0, relayed=not shared), answered, answered)
+    return inquiry.upstream
 
 
 def _name(holder: Holder) -> str:

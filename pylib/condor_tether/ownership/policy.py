@@ -43,6 +43,8 @@ class Policy:
 
     def verdict(self, job: Job) -> bool | None:
         """Of this node's TETHER_ENFORCE_IF as it is now. What an earlier expression gave does not count."""
+        if job.is_person:
+            return self.settings.other_logins == "adopt" and job.verdicts.get(self.settings.enforce_if, False)
         return job.verdicts.get(self.settings.enforce_if) if self.settings.enforce_if else True
 
     def covers(self, job: Job) -> bool:

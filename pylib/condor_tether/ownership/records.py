@@ -18,6 +18,7 @@ REASONS = {
     "all-exited": "its last node exited",
     "restarted": "the job was started again",
     "lead-rebooted": "node 0's worker was rebooted",
+    "last-job-ended": "its user has no job on the node any more",
     "not-running": "the schedd no longer runs it",
     "lease-expired": "the lease ran out, with node 0's worker and the schedd both out of reach",
 }
@@ -29,6 +30,8 @@ EVICTIONS = {
     "stopped": "HTCondor was stopped on the node",
     BY_ROOT: "an administrator ran `condor-tether end --job`",
 }
+APART = "apart"  # begins the name of a cgroup for what has left an annex, because others may have started it
+PERSON = "login"  # in the place of a job's id, for the logins of a person that are adopted
 NAMELESS = "?"  # the id of a job that was over before the startd had been asked about it
 LONG_AGO = 1e9  # seconds
 MOST_PROGRAMS = 8
@@ -66,6 +69,10 @@ class Job:
     def key(self) -> str:
         """The same in every attempt. It has the user in it, so a forged ad can name only that user's jobs."""
         return f"{self.schedd}#{self.id}#{self.user}"
+
+    @property
+    def is_person(self) -> bool:
+        return self.id == PERSON
 
     @property
     def hosts(self) -> list[str]:
@@ -147,7 +154,7 @@ class Attempt:
 
 @dataclass(eq=False)
 class Run:
-    id: str  # the marker
+    id: str
     starter: Pid
     slot: str
     uid: int
@@ -196,6 +203,32 @@ class AnnexLogin:
     after_end: bool = False
 
 
+@dataclass(frozen=True)
+class Door:
+    """Where a connection begins, and so where others may get at it."""
+
+    node: str
+    holder: str
+    since: float  # on that node's clock
+    address: str = ""
+
+
+@dataclass(eq=False)
+class SharedLogin:
+    """One whose connection others could use as well."""
+
+    root: Pid
+    session: Optional[int]
+    connection: str
+    door: Optional[Door]
+    opened_at: float
+    proven_at: float  # what it started before this is the job's
+    doubt: str = ""
+    admitted: bool = unsaved(True)
+    closed_at: float = unsaved(0.0)
+    apart_at: float = unsaved(0.0)
+
+
 class AnnexState(Enum):
     OPEN = "open"
     LEFT = "left"  # its attempt has ended, and is not enforced
@@ -231,6 +264,11 @@ class Annex:
     deadline: float = 0  # of the grace period
     cpu_at_end: float = 0
     cpu_leaked: float = 0
+    shared: list[SharedLogin] = field(default_factory=list)
+    opened_at: float = unsaved(-LONG_AGO)
+    vet_since: float = unsaved(0.0)  # its proofs must be no older than this
+    servers_checked: float = unsaved(0.0)
+    joins: list[float] = unsaved(list)  # when others began to run tmux or screen, since that check
     made: bool = unsaved(False)  # its cgroup, if it can have one
     shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and none for a guest
     list_since: Optional[float] = unsaved(None)
@@ -269,6 +307,7 @@ class Suspect:
     attempt: Optional[Attempt]
     evidence: str
     holding: Holding
+    apart: bool = False  # they were in an annex, which is no evidence any more
 
 
 Holder = Union[Run, Annex]

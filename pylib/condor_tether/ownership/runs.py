@@ -218,4 +218,5 @@ def _starter_exited(node: Node, starter: Pid, seen: bool) -> None:
 def _end(node: Node, run: Run, reason: str) -> None:
     if not run.ended:
         run.ended, run.ended_at, run.usage = reason, node.now, replace(run.usage, processes=0)
+        node.note_activity(run.uid, run.id)
         node.save(run)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..handles import Holding, Pid
-from . import annexes, confinement, runs, suspects
+from . import annexes, confinement, runs, sharing, suspects
 from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
 from .facts import Outcome, Sighting, SlotContents, Unknown
 from .node import Node
@@ -58,7 +58,7 @@ def _by_signs(node: Node, seen: Sighting) -> Claim | None:
     if not (holder := node.marked(seen.marker, seen.uid)) or holder.uid != seen.uid:
         return None
     # A marker is proof only on one of the ways by which a job can leave its slot, and only if no person took it too.
-    people = [login for login in node.logins.values() if not login.attempt]
+    people = [login for login in node.logins.values() if login.is_loose]
     visited = holder.visited or any(not login.account or login.account.uid == holder.uid for login in people)
     if seen.under_atd:
         proof = not visited
@@ -119,7 +119,7 @@ def _looked(node: Node, run: Run, contents: SlotContents) -> None:
 def _add(node: Node, claim: Claim) -> None:
     taken = {pid for other in node.claims for pid in other.pids}
     taken.update(pid for annex in node.annexes.values() for pid in annex.holding.family)
-    taken.update(pid for suspect in node.suspects.values() for pid in suspect.holding.family if not claim.proof)
+    taken.update(pid for it in node.suspects.values() for pid in it.holding.family if it.apart or not claim.proof)
     claim.pids, claim.since = [pid for pid in claim.pids if pid not in taken], node.now
     if claim.pids:
         node.claims[claim] = None
@@ -154,6 +154,7 @@ def _take_in(node: Node, claim: Claim, annex: Annex) -> None:
     def taken(outcome: Outcome) -> None:
         node.retrace(annex, before, outcome.holding)
         annexes.entered(node, annex, strays)
+        sharing.took_in_older(node, annex)
         _finish(node, claim)
 
     if not claim.noted:

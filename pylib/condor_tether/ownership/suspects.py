@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..handles import Account, Holding, Pid
-from .actions import AwaitQuiet, Kill, Signal
+from .actions import AwaitQuiet, FindHeld, Kill, Signal
 from .events import EndSuspect
 from .facts import Outcome, Unknown
 from .node import Node
@@ -22,6 +22,7 @@ class Order:
 
     given: EndSuspect
     deadline: float | None = None
+    checked: bool = False  # that no job holds any of it, since the last wait
 
 
 def id_of(root: Pid) -> str:
@@ -37,7 +38,7 @@ def add(node: Node, account: Account, attempt: Attempt, evidence: str, holding: 
 
 
 def advance(node: Node, order: Order) -> None:
-    ticket, suspect = order.given.ticket, node.suspects.get(order.given.suspect)
+    ticket, suspect = order.given.ticket, order.given.unowned or node.suspects.get(order.given.suspect)
     if not suspect:
         node.reply(ticket, "" if order.deadline else "it is no longer a suspect")
         return
@@ -53,18 +54,25 @@ def advance(node: Node, order: Order) -> None:
 
     def waited(outcome: Outcome) -> None:
         node.retrace(suspect, before, outcome.holding)
-        order.deadline = node.now
+        order.deadline, order.checked = node.now, False
 
     def killed(outcome: Outcome) -> None:
         if outcome.done:
             node.suspects.pop(suspect.id, None)
         node.reply(ticket, "" if outcome.done else f"some processes cannot be killed ({outcome.states})")
 
-    if node.is_out(order, Signal, AwaitQuiet, Kill):
+    def looked(held: bool) -> None:
+        order.checked = not held
+        if held:
+            failed(Unknown("a job or HTCondor holds some of it"))
+
+    if node.is_out(order, FindHeld, Signal, AwaitQuiet, Kill):
         return
     if isinstance(node.policy.objection(proof), Unknown):
         if node.is_failing(order):
             failed(Unknown("its user cannot be looked up"))
+    elif order.given.unowned and not order.checked:
+        node.ask(order, FindHeld(before, {it.id: it.holding for it in node.holders()}), looked, failed)
     elif order.deadline is None:
         node.ask(order, Signal(before, SIGTERM, [], proof, None), signalled, failed)
     elif node.now < order.deadline:

@@ -8,11 +8,11 @@ from functools import partial
 from typing import TypeVar
 
 from ..handles import Account, Holding
-from . import annexes, fences, logins, runs, strays
+from . import annexes, company, fences, logins, runs, sessions, strays
 from .actions import Drop, Note, RemoveCgroup, RemoveNamespaces, SignOff, Sweep
 from .facts import Outcome, Survey, Unknown
 from .node import Node
-from .records import Annex, AnnexState, Attempt, Run, Suspect
+from .records import APART, Annex, AnnexState, Attempt, Run, Suspect
 
 # An ended run's marker still claims strays for this long, and an ended attempt is still known.
 LINGER = 600
@@ -126,7 +126,7 @@ def _swept(node: Node, asked: float, survey: Survey) -> None:
 def _tidy(node: Node) -> None:
     node.suspects = {key: s for key, s in node.suspects.items() if s.holding.by_lineage or key in node.unclaimed}
     for annex in node.annexes.values():
-        if annex.state is AnnexState.LEFT:
+        if annex.state is AnnexState.LEFT or annex.spent_folders:
             annex.next_look = 0
             node.touch(annex)
     for annex in list(node.unclaimed.values()):
@@ -137,6 +137,8 @@ def _tidy(node: Node) -> None:
     for uid in [uid for uid, time in node.visits.items() if uid and node.now - time > LINGER]:
         node.visits[0] = max(node.visits[0], node.visits.pop(uid))
     _forget(node)
+    company.tidy(node)
+    sessions.tidy(node)
     in_use = {holder.uid for holder in node.holders()} if node.accounts else set()
     node.accounts = {uid: account for uid, account in node.accounts.items() if uid in in_use}
 
@@ -151,6 +153,10 @@ def _review_unclaimed(node: Node, annex: Annex) -> None:
             _drop(node, node.unclaimed.pop(annex.id))
             node.suspects.pop(annex.id, None)
             node.alarm("annex-unknown", annex.id)
+        elif annex.attempt.startswith(APART):
+            text, attempt = "others than the job may have started it", node.attempts.get(annex.attempt[len(APART) :])
+            suspect = Suspect(annex.id, Account("", annex.uid), "", attempt, text, annex.holding, apart=True)
+            node.suspects.setdefault(annex.id, suspect)
         else:
             text = f"annex {annex.id} holds processes, and the record of whose they are is lost"
             node.suspects.setdefault(annex.id, Suspect(annex.id, Account("", annex.uid), "", None, text, annex.holding))

@@ -85,8 +85,14 @@ class Link:
 
 
 class Links:
-    def __init__(self, identity: Identity, port: Callable[[], int], supervisor: Supervisor) -> None:
-        self._identity, self._port, self._supervisor = identity, port, supervisor
+    def __init__(
+        self,
+        identity: Identity,
+        port: Callable[[], int],
+        supervisor: Supervisor,
+        zones: Callable[[], dict[str, int]] = dict,
+    ) -> None:
+        self._identity, self._port, self._supervisor, self._zones = identity, port, supervisor, zones
         self._open: list[Link] = []
         self._opening: dict[tuple[str, str], tuple[float, asyncio.Task[Link]]] = {}
         self.on_state: Callable[[Link, State], None] = lambda link, state: None
@@ -125,6 +131,7 @@ class Links:
         return link
 
     async def _dial(self, address: str, local_address: str) -> Wire:
+        scope = (0, self._zones().get(local_address, 0)) if ":" in address else ()
         for source_port in random.sample(SOURCE_PORTS, len(SOURCE_PORTS)):
             endpoint = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
             try:
@@ -132,8 +139,8 @@ class Links:
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 # Close by reset: with so few source ports, none can be spared for TIME_WAIT.
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                endpoint.bind((local_address, source_port))
-                await asyncio.get_running_loop().sock_connect(endpoint, (address, self._port()))
+                endpoint.bind((local_address, source_port, *scope))
+                await asyncio.get_running_loop().sock_connect(endpoint, (address, self._port(), *scope))
             except BaseException as error:
                 endpoint.close()
                 if isinstance(error, OSError) and error.errno in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):

@@ -11,7 +11,7 @@ from typing import Union
 from .. import codec
 from ..ownership.facts import Finding
 from ..ownership.facts import State as State
-from ..ownership.records import Report
+from ..ownership.records import Door, Report
 
 VERSION = 1
 LONGEST_REQUEST = 4096
@@ -39,6 +39,25 @@ class Whose:
 
     id: int
     connection: str
+
+
+@dataclass
+class AwaitCompany:
+    """Can others have used this connection of yours? Answered by Found as soon as they can, or after that time."""
+
+    id: int
+    door: Door
+    seconds: float
+    relayed: bool = False
+
+
+@dataclass
+class WhoSent:
+    """Whose are your ssh clients that have this marker? Answered by Found."""
+
+    id: int
+    marker: str
+    uid: int
 
 
 @dataclass
@@ -84,11 +103,13 @@ class Unknown:
     id: int = 0
 
 
-Message = Union[Hello, Ping, Whose, Watch, AwaitExit, AwaitClean, Done, Found, State, Unknown]
+Message = Union[Hello, Ping, Whose, WhoSent, AwaitCompany, Watch, AwaitExit, AwaitClean, Done, Found, State, Unknown]
 _TYPES: dict[str, type[Message]] = {
     "hello": Hello,
     "ping": Ping,
     "whose": Whose,
+    "who-sent": WhoSent,
+    "await-company": AwaitCompany,
     "watch": Watch,
     "await-exit": AwaitExit,
     "await-clean": AwaitClean,

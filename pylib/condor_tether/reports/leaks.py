@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Optional
 
+from ..ownership.records import PERSON
 from .journal import Event
 
 MOST_ROWS = 1000
@@ -47,7 +48,7 @@ class Leaks:
             self._reasons[event["attempt"]] = event["reason"]
             if len(self._reasons) > MOST_ROWS:
                 del self._reasons[next(iter(self._reasons))]
-        if kind not in ("would-end", "ended", "leak"):
+        if kind not in ("would-end", "ended", "leak") or event["job"] == PERSON:
             return
         new = Leak(event["owner"], event["job"], event["schedd"], event["node"])
         new.first = new.last = int(event["time"])

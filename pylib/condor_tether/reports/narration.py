@@ -65,6 +65,7 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "login": _login,
     "denied": lambda e: f"refused a login: {e['evidence']}",
     "refused": lambda e: f"sent back to idle from {e['slot']}: {e['evidence']}",
+    "set-apart": lambda e: f"some processes are no longer taken for the job's: {e['evidence']}",
     "suspect": lambda e: (
         f"{'a login' if e['connection'] else 'a process'} of {e['user']} is a suspect: {e['evidence']}"
     ),

@@ -6,6 +6,7 @@ import zlib
 from dataclasses import dataclass
 
 from .. import codec
+from ..ownership.records import NAMELESS, PERSON
 from .journal import Event
 
 MOST_STORIES = 500
@@ -44,7 +45,7 @@ class Stories:
         self.changed: set[str] = set()
 
     def add(self, event: Event) -> None:
-        if event.get("job", "?") == "?":
+        if event.get("job", NAMELESS) in (NAMELESS, PERSON):
             return
         key, kind = f"{event.get('schedd')}#{event['job']}", event["event"]
         story = self.all[key] = self.all.pop(key, Story(event["job"]))

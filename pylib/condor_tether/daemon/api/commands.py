@@ -15,8 +15,8 @@ from ...errors import TetherError
 from ...handles import Account, Holding
 from ...linux import devices, holdings, listing, processes
 from ...linux.processes import Process
-from ...ownership import events
-from ...ownership.actions import Judge, LookUpAccount
+from ...ownership import events, suspects
+from ...ownership.actions import FindHeld, Judge, LookUpAccount
 from ...ownership.policy import Policy, Proof
 from ...ownership.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
 from ...peers.messages import Ping
@@ -28,6 +28,7 @@ from ..journal import Journal
 from ..sensors.leads import LeadWatch
 from ..sensors.logins import LoginTracer
 from ..sensors.schedds import Schedds
+from ..sensors.unowned import Unowned
 from ..telemetry.process_list import state_of
 from ..telemetry.status import Status
 from .server import Handler, Request
@@ -49,7 +50,15 @@ class Commands:
         self._host, self._driver, self._node, self._journal = host, driver, driver.node, journal
         self._status, self._logins, self._leads, self._schedds = status, logins, leads, schedds
         self._turns: dict[int, asyncio.Lock] = {}
-        reports = {"ps": self._ps, "why": self._why, "events": self._events, "end": self._end, "end-job": self._end_job}
+        self._unowned = Unowned(host)
+        reports = {
+            "ps": self._ps,
+            "unowned": self._list_unowned,
+            "why": self._why,
+            "events": self._events,
+            "end": self._end,
+            "end-job": self._end_job,
+        }
         self.handlers: dict[str, Handler] = {
             **{verb: self._one_at_a_time(report) for verb, report in reports.items()},
             "slot-ads": lambda request: status.slot_ads(request["version"]),
@@ -127,6 +136,23 @@ class Commands:
         suspects = [shown for suspect in visible if (shown := await _describe_suspect(suspect))["processes"]]
         return {"node": self._host.name, "jobs": list(jobs.values()), "suspects": suspects}
 
+    async def _list_unowned(self, request: Request) -> dict[str, Any]:
+        found = await offload(self._unowned.describe, self._holdings(), request.uid)
+        names = {uid: await self._name_of(uid) for uid in {uid for _, uid, _ in found}}
+        evidence = {
+            process.pid: suspect.evidence
+            for suspect in list(self._node.suspects.values())
+            for process in await _members(suspect.holding)
+        }
+        listed = [
+            {**line, "user": names[uid] or f"uid {uid}", "suspect": evidence.get(process.pid)}
+            for process, uid, line in found
+        ]
+        return {"node": self._host.name, "unowned": listed}
+
+    def _holdings(self) -> dict[str, Holding]:
+        return {holder.id: holder.holding for holder in self._node.holders()}
+
     async def _why(self, request: Request) -> dict[str, Any]:
         await self._driver.call(events.AwaitingNames)
         node, process = self._node, _process(request)
@@ -171,16 +197,30 @@ class Commands:
         return {"node": self._host.name, "events": (await offload(read))[-MOST_EVENTS:]}
 
     async def _end(self, request: Request) -> dict[str, Any]:
-        """Shows the suspect. Ends it when `confirm` repeats the token, which names that very suspect."""
+        """Shows the suspect, or else the process with all below it. Ends that when `confirm` repeats the token."""
+        if request.uid != 0:
+            raise TetherError("only root can end a process.")
         process = _process(request)
-        suspect = self._node.suspects.get(await self._first_to_hold([*self._node.suspects.values()], process))
-        if not suspect or request.uid != 0:
-            raise TetherError(f"process {process.pid.number} is not a suspect. `condor-tether ps` lists them.")
+        known = self._node.suspects.get(await self._first_to_hold([*self._node.suspects.values()], process))
+        suspect = known or await self._as_unowned(process)
         shown = {**await _describe_suspect(suspect), "token": suspect.id, "ended": request["confirm"] == suspect.id}
         line = {"count": len(shown["processes"]), "processes": shown["processes"][: listing.LISTED]}
-        if shown["ended"] and (why := await self._driver.call(lambda it: events.EndSuspect(it, suspect.id, line))):
-            raise TetherError(f"the suspect was not ended: {why}.")
-        return shown
+        order = suspect.id, line, None if known else suspect
+        if shown["ended"] and (why := await self._driver.call(lambda ticket: events.EndSuspect(ticket, *order))):
+            raise TetherError(f"process {process.pid.number} was not ended: {why}.")
+        return {**shown, "unowned": not known}
+
+    async def _as_unowned(self, process: Process) -> Suspect:
+        number, holding = process.pid.number, Holding().following([process.pid])
+        lookup = LookUpAccount(processes.real_uid(number) or 0, self._host.settings.exempt_groups)
+        account = Account("", int(lookup.user))
+        with contextlib.suppress(OSError):  # the account may have been deleted since
+            account = await self._logins.look_up(lookup)
+        if isinstance(why := self._host.policy().exemption(account), str) and why:
+            raise TetherError(f"process {number} is never ended: {why}.")
+        if await self._unowned.find_held(FindHeld(holding, self._holdings())):
+            raise TetherError(f"process {number}, or one below it, is a job's or HTCondor's. `condor_rm` ends a job.")
+        return Suspect(suspects.id_of(process.pid), account, "", None, "it is no job's", holding)
 
     async def _end_job(self, request: Request) -> dict[str, Any]:
         """Shows the job's annexes. Ends those of the attempts that `confirm` names."""

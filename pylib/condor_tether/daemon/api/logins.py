@@ -1,18 +1,19 @@
-"""Answer PAM: the module, and the client behind the pam_exec line."""
+"""Answer sshd: the PAM module, the client behind the pam_exec line, and the one in `sshrc`."""
 
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Any
 
 from ...client.channel import MARKER
 from ...condor import starter_config
 from ...errors import TetherError
-from ...linux import processes, sockets, sshd
+from ...linux import cgroups, doors, processes, sockets, sshd
 from ...linux.processes import Process
 from ...linux.sockets import Connection
 from ...ownership import events
-from ...ownership.facts import Admission
+from ...ownership.facts import Admission, NewLogin
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host
@@ -21,11 +22,13 @@ from ..sensors.sweep import login_of
 from .lines import plain
 from .server import Handler, Request
 
+_MARKER = re.compile(r"\w{1,64}(@[\w.-]{1,180})?", re.ASCII)
+
 
 class LoginRequests:
     def __init__(self, host: Host, driver: Driver, tracer: LoginTracer) -> None:
         self._host, self._driver, self._tracer = host, driver, tracer
-        self.handlers: dict[str, Handler] = {"session": self._session, "login": self._login}
+        self.handlers: dict[str, Handler] = {"session": self._session, "login": self._login, "sshrc": self._sshrc}
 
     async def _session(self, request: Request) -> dict[str, Any]:
         admission = await self._announce(request, request.caller, can_refuse=True)
@@ -40,6 +43,24 @@ class LoginRequests:
 
     async def _login(self, request: Request) -> dict[str, Any]:
         await self._announce(request, next(processes.ancestors(request.caller), None), can_refuse=False)
+        return {}
+
+    async def _sshrc(self, request: Request) -> dict[str, Any]:
+        """Hold one session up until it is placed. Its process is the child of the sshd that runs as the user."""
+        line = list(processes.ancestors(request.caller))
+        found = [(below, root) for below, above in zip(line, line[1:]) if (root := sshd.login_above(above))]
+        # Once the session runs its command, it has that one's name.
+        if not (found and found[0][0].name in sshd.NAMES and request.uid and _MARKER.fullmatch(request["marker"])):
+            return {}
+        process, root = found[0]
+        known = self._driver.node.logins.get(root.pid)
+        connection = known.seen.connection if known else await offload(sshd.connection_of, root)
+        if connection and processes.real_uid(process.pid.number) == request.uid:
+            session = NewLogin(process.pid, request.uid, str(connection))
+            carrier = NewLogin(root.pid, request.uid, str(connection), sshd.own_session(root))
+            in_annex = cgroups.within(self._host.cgroup_path(root.pid.number), self._host.jobs_cgroup())
+            facts = request.uid, request["marker"], doors.started_at(process), process.terminal, in_annex
+            await self._driver.call(lambda it: events.SessionOpened(it, session, carrier, *facts), request.is_waiting)
         return {}
 
     async def _announce(self, request: Request, root: Process | None, can_refuse: bool) -> Admission:

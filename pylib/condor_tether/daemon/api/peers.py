@@ -7,7 +7,7 @@ import contextlib
 from ...linux.sockets import Connection
 from ...ownership import events
 from ...ownership.facts import Finding, State
-from ...peers.messages import AwaitClean, AwaitExit, Done, Found, Message, Unknown, Watch, Whose
+from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Done, Found, Message, Unknown, Watch, Whose, WhoSent
 from ...peers.wire import Wire
 from ..driver import Driver
 from ..telemetry.sampler import UsageSampler
@@ -28,7 +28,12 @@ class PeerRequests:
             if attempt := self._driver.node.attempts.get(request.attempt):
                 self._sampler.attend(attempt)
         elif isinstance(request, Whose):
-            wire.send(Found(request.id, await self._whose(wire, request)))
+            wire.send(Found(request.id, await self._whose(request)))
+        elif isinstance(request, WhoSent):
+            wire.send(Found(request.id, await call(lambda it: events.WhoseMarker(it, request.marker, request.uid))))
+        elif isinstance(request, AwaitCompany):
+            finding = await call(lambda it: events.AwaitingCompany(it, request.door, request.seconds, request.relayed))
+            wire.send(Found(request.id, finding))
         elif isinstance(request, AwaitExit):
             over = await call(lambda ticket: events.AwaitingRuns(ticket, request.attempt))
             wire.send(Done(request.id) if over else Unknown(request.id))
@@ -47,9 +52,9 @@ class PeerRequests:
         known = self._driver.node.attempts
         self._watchers = {attempt: wires for attempt, wires in self._watchers.items() if attempt in known}
 
-    async def _whose(self, wire: Wire, request: Whose) -> Finding:
+    async def _whose(self, request: Whose) -> Finding:
         with contextlib.suppress(ValueError):
-            if (connection := Connection.parse(request.connection)).server == wire.address:
-                finding: Finding = await self._driver.call(lambda it: events.WhoseConnection(it, str(connection)))
-                return finding
-        return Finding(f"{self._driver.node.name} tells of a connection only to its other end", certain=False)
+            connection = str(Connection.parse(request.connection))
+            finding: Finding = await self._driver.call(lambda ticket: events.WhoseConnection(ticket, connection))
+            return finding
+        return Finding(f"{self._driver.node.name} did not understand the question", certain=False)

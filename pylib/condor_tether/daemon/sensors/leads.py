@@ -6,12 +6,12 @@ import asyncio
 import time
 from dataclasses import replace
 
-from ...ownership.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
-from ...ownership.events import LeadSaid
-from ...ownership.facts import State
+from ...ownership.actions import AskCompany, AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
+from ...ownership.events import AwaitingCompany, LeadSaid
+from ...ownership.facts import Finding, State
 from ...ownership.records import Attempt, Report
 from ...peers.links import Link, Links
-from ...peers.messages import AwaitClean, AwaitExit, Done, Ping, Watch
+from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Done, Found, Ping, Watch
 from ...tasks import within
 from ..driver import Driver
 from .schedds import Schedds
@@ -63,6 +63,15 @@ class LeadWatch:
     async def await_clean(self, asked: AwaitCleanAt) -> None:
         link, job = await self.link_to(asked.host), asked.job
         await within(asked.seconds, link.request(lambda number: AwaitClean(number, job.key, job.started)))
+
+    async def ask_company(self, asked: AskCompany) -> Finding:
+        question = asked.door, asked.seconds, asked.relayed
+        if asked.door.node == self._driver.node.name:
+            finding: Finding = await self._driver.call(lambda ticket: AwaitingCompany(ticket, *question))
+            return finding
+        link = await self.link_to(asked.door.node, asked.door.address)
+        answer = await link.request(lambda number: AwaitCompany(number, *question))
+        return answer.finding if isinstance(answer, Found) else Finding("it did not understand", certain=False)
 
     async def link_to(self, name: str, hint: str = "", any_name: bool = False) -> Link:
         """Raises OSError. With `any_name`, it need not be what that worker calls itself."""

@@ -12,12 +12,12 @@ from ...client.channel import RUN_DIR
 from ...condor import collector
 from ...errors import TetherError
 from ...handles import Account
-from ...linux import accounts, processes
+from ...linux import accounts, processes, sockets
 from ...linux.sockets import Connection
 from ...ownership.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
 from ...ownership.events import WhoseConnection
 from ...ownership.facts import Finding, Unknown
-from ...peers.links import Links
+from ...peers.links import Link, Links
 from ...peers.messages import Found, Ping, Whose
 from ...tasks import Lookups, Supervisor
 from ..alarms import Alarms
@@ -29,6 +29,7 @@ ACCOUNT_SECONDS, ACCOUNT_LIFETIME = 2, 30
 # What a short login detaches cannot be traced later. So for a worker that has answered before, the first login to
 # find it silent waits out a restart of its daemon or a hiccup of the network.
 PATIENCE = 8
+SENT_WITHIN = 0.5
 UNREACHABLE_FOR = 600
 MOST_UNVERIFIED = 1000
 # Their addresses outlast our own restart: daemons often restart together, as in an upgrade.
@@ -44,6 +45,7 @@ class LoginTracer:
         self._accounts = Lookups(accounts.look_up, lifetime=ACCOUNT_LIFETIME)
         self._submit_hosts = Lookups(collector.submit_only_addresses, lifetime=60)
         self._tethered = Lookups(collector.tethered_addresses, lifetime=60)
+        self._siblings = Lookups(collector.addresses_by_address, lifetime=60)
         self._answered = dict.fromkeys(os.fsdecode(processes.read(ANSWERED)).split(), "")  # with the name it gave
         self._failed: dict[str, float] = {}
         self._probed: set[str] = set()
@@ -78,8 +80,9 @@ class LoginTracer:
         return finding if finding.certain else Unknown(finding.evidence)
 
     async def _trace(self, connection: Connection, uid: int) -> Finding:
-        source, network = connection.client, self._host.network
+        source, network = connection.client, await self._host.refresh_network()
         if network.is_local(source):
+            await _until_sent(connection)
             return await self._ask_ourselves(connection, None)
         finding = Finding(f"its source {source} is not a worker")
         # A job in a routed namespace has an address of its own, behind its worker's.
@@ -91,8 +94,24 @@ class LoginTracer:
                 return told
             elif is_worker and address == source:
                 finding = told
+        if finding.certain and (by_another := await self._ask_by_another_address(connection)):
+            return by_another
         here = await self._ask_ourselves(connection, uid)
         return here if here.origin else finding
+
+    async def _ask_by_another_address(self, connection: Connection) -> Finding | None:
+        """Over a network that TETHER_PEERS leaves out. The collector only says which listed worker to ask."""
+        on_link = self._host.network.is_on_link(connection.client)
+        if not (self._host.settings.peers and on_link) or await self._workers.lists(connection.server) is not False:
+            return None
+        try:
+            known = await self._siblings.get(seconds=2)
+        except (OSError, TetherError):
+            return Finding(f"the collector cannot say whether {connection.client} is a worker", certain=False)
+        for address in known.get(connection.client, ()):
+            if await self._workers.lists(address):
+                return await self._ask_worker(address, connection)
+        return None
 
     async def _ask_ourselves(self, connection: Connection, uid: int | None) -> Finding:
         finding: Finding = await self._driver.call(lambda ticket: WhoseConnection(ticket, str(connection), uid))
@@ -124,17 +143,25 @@ class LoginTracer:
                 return finding
 
     async def _request(self, address: str, connection: Connection) -> Finding:
-        link = await self._links.to(address, connection.server)
+        link = await self._link_to(address, connection)
+        await _until_sent(connection)
         answer, source = await link.request(lambda number: Whose(number, str(connection))), link.wire.peer.node
         if not isinstance(answer, Found):
             return Finding(f"{address} did not understand the question", certain=False, source=source)
-        if origin := answer.finding.origin:
-            if not (
-                origin.attempt.isascii() and origin.attempt.isalnum() and origin.job.slots and origin.job.lease > 0
-            ):
-                return Finding(f"{address} gave an answer that makes no sense", certain=False, source=source)
-            origin = replace(origin, run="", lead_address=address if origin.lead == source else origin.lead_address)
-        return replace(answer.finding, origin=origin, source=source)
+        return checked(answer.finding, source, address)
+
+    async def _link_to(self, address: str, connection: Connection) -> Link:
+        """Release 0.1.0 tells of a connection only to the very address that it leads to, so that is tried first."""
+        if (":" in address) == (":" in connection.server) and address.startswith(
+            "fe80:"
+        ) == connection.server.startswith("fe80:"):
+            try:
+                return await self._links.to(address, connection.server)
+            except ConnectionRefusedError:
+                raise
+            except ConnectionError:  # it does not know that address for a worker's
+                pass
+        return await self._links.to(address)
 
     async def _should_have_daemon(self, address: str, ask_collector: bool) -> bool:
         """Only the collector can tell a guest's worker, whose daemon is restarting, from a host that has none."""
@@ -177,6 +204,24 @@ class LoginTracer:
         self._answered[address] = name
         self._failed.pop(address, None)
         self._alarms.set("peer-unreachable", address, "")
+
+
+async def _until_sent(connection: Connection) -> None:
+    """A client becomes a master only when it hears that it is let in. After a banner, TCP holds that news back."""
+    give_up = time.monotonic() + SENT_WITHIN
+    while (socket := sockets.server_end(connection)) and socket.unsent and time.monotonic() < give_up:
+        await asyncio.sleep(0.002)
+
+
+def checked(finding: Finding, source: str, address: str) -> Finding:
+    """What that node has said, with its address filled in."""
+    if origin := finding.origin:
+        if not (origin.attempt.isascii() and origin.attempt.isalnum() and origin.job.slots and origin.job.lease > 0):
+            return Finding(f"{address} gave an answer that makes no sense", certain=False, source=source)
+        origin = replace(origin, run="", lead_address=address if origin.lead == source else origin.lead_address)
+    if (door := finding.door) and door.node == source:
+        door = replace(door, address=address)
+    return replace(finding, origin=origin, source=source, door=door)
 
 
 def _in_doubt(address: str) -> Unknown:

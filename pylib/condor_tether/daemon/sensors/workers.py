@@ -48,8 +48,12 @@ class Workers:
         return "" if all_resolved else None
 
     async def includes(self, address: str) -> bool | None:
+        return (await self._host.refresh_network()).is_local(address) or await self.lists(address)
+
+    async def lists(self, address: str) -> bool | None:
+        """Whether another worker with our settings would take that address for a worker's."""
         subnets, names = self._configured()
-        if self._host.network.is_local(address) or any(ipaddress.ip_address(address) in subnet for subnet in subnets):
+        if any(ipaddress.ip_address(address) in subnet for subnet in subnets):
             return True
         name = await self.which(address, (name for name in names if "*" not in name))
         matched = "" if name else await self._by_pattern(address)

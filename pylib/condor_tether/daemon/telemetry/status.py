@@ -107,7 +107,7 @@ class Status:
         return next(filter(None, problems), "")
 
     def _node_lines(self) -> str:
-        problem = self._problem()
+        problem, network = self._problem(), self._host.network
         return attributes.lines(
             {
                 "TetherVersion": __version__,
@@ -116,7 +116,7 @@ class Status:
                 "TetherProblem": problem[:300],
                 "TetherAnnexes": len(self._annexes()),
                 "TetherGuests": len(self._guests()),
-                "TetherAddresses": " ".join(self._host.network.outward_addresses[:MOST_ADDRESSES]),
+                "TetherAddresses": " ".join([*network.outward_addresses, *network.zones][:MOST_ADDRESSES]),
                 "TetherSuspects": len(self._node.suspects),
                 "TetherWithheldSlots": ",".join(map(str, self._node.withheld())),
             }

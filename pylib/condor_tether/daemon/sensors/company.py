@@ -1,0 +1,118 @@
+"""Who else is on this node: the users' processes outside a job, and each start of ssh, tmux or screen."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import select
+import threading
+import time
+from typing import NamedTuple
+
+from ...condor import starters
+from ...handles import Holding, Pid
+from ...linux import cgroups, doors, holdings, processes
+from ...linux.exec_watch import ExecWatch
+from ...linux.processes import Process
+from ...ownership.actions import FindMasters, TakeCensus
+from ...ownership.events import ClientStarted
+from ...tasks import log, offload
+from ..driver import Driver
+from ..host import Host
+
+PROGRAMS = [f"{folder}/{name}" for folder in ("/usr/bin", "/usr/local/bin") for name in ("ssh", "tmux", "screen")]
+RENEW_EVERY = 10
+# What has exited before the watch could look at it is anybody's, so the watch must get a core at once.
+NICENESS = -20
+
+
+class _Start(NamedTuple):
+    process: Process
+    uid: int
+    cgroup_path: str
+    program: str
+
+
+class Company:
+    def __init__(self, host: Host, driver: Driver) -> None:
+        self._host, self._driver, self._loop = host, driver, asyncio.get_running_loop()
+        self._watch: ExecWatch | None = None
+        self._reading = threading.Lock()
+
+    def start(self) -> None:
+        try:
+            watch = ExecWatch()
+            watch.cover(PROGRAMS)
+        except OSError as error:
+            log.warning("fanotify fails (%s), so no connection that others can share counts as proof", error.strerror)
+        else:
+            self._watch = watch
+            threading.Thread(target=self._keep_reading, args=[watch], daemon=True).start()
+
+    async def find_masters(self, asked: FindMasters) -> bool:
+        return await offload(doors.any_master_in, asked.holding)
+
+    async def take_census(self, asked: TakeCensus) -> list[tuple[int, str]]:
+        return await offload(self._census, asked)
+
+    def _census(self, asked: TakeCensus) -> list[tuple[int, str]]:
+        inside = {number: name for name, it in reversed(asked.holdings.items()) for number in holdings.numbers(it)}
+        found = set()
+        for number in processes.numbers():
+            if number not in inside and (uid := processes.real_uid(number)) in asked.uids:
+                process, path = processes.look(number), self._host.cgroup_path(number)
+                if uid and process and not _is_users_manager(number, uid):
+                    holder = self._holder_of(process, path, asked.holdings, asked.starters)
+                    found |= {(uid, holder)} if processes.alive(process.pid) else set()
+        self._read(renew=True)  # last, so that what has come and gone meanwhile is told before this answer
+        return sorted(found)
+
+    def _holder_of(self, process: Process, path: str, held: dict[str, Holding], runs: dict[Pid, str]) -> str:
+        if holder := holdings.first_to_hold(held, process, path):
+            return holder
+        starter = starters.starter_above(process, self._host.master)
+        return runs.get(starter.pid, "") if starter else ""
+
+    def _keep_reading(self, watch: ExecWatch) -> None:
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)
+        events = select.poll()
+        events.register(watch.descriptor, select.POLLIN)
+        while not self._loop.is_closed():
+            if not self._read(renew=not events.poll(RENEW_EVERY * 1000)):
+                time.sleep(0.1)
+
+    def _read(self, renew: bool) -> bool:
+        with self._reading:
+            starts: list[_Start | None] = [None]
+            with contextlib.suppress(OSError):
+                if self._watch:
+                    seen = [self._look(*start) for start in self._watch.starts()]
+                    starts = [*seen, None] if renew and self._watch.cover(PROGRAMS) else seen
+            with contextlib.suppress(RuntimeError):  # the daemon is stopping
+                for start in starts:
+                    self._loop.call_soon_threadsafe(self._tell, start, time.monotonic())
+        return starts != [None]
+
+    def _look(self, number: int, program: str) -> _Start | None:
+        path, uid, process = self._host.cgroup_path(number), processes.real_uid(number), processes.look(number)
+        return _Start(process, uid, path, program) if process and uid is not None else None
+
+    def _tell(self, start: _Start | None, when: float) -> None:
+        node = self._driver.node
+        if not start:
+            self._driver.feed(ClientStarted(None, "", when))
+        elif start.uid:
+            held, holder = {it.id: it.holding for it in node.holders() if it.uid == start.uid}, ""
+            with contextlib.suppress(OSError):
+                runs = {run.starter: run.id for run in node.latest.values()}
+                holder = self._holder_of(start.process, start.cgroup_path, held, runs)
+            joins = start.program != doors.CLIENT
+            self._driver.feed(ClientStarted(start.uid, holder, doors.started_at(start.process), joins))
+
+
+def _is_users_manager(number: int, uid: int) -> bool:
+    """systemd's, which a job's own login starts, and its services. One of those that runs ssh is seen to do so."""
+    parts = cgroups.name_of(number).split("/")
+    return f"user@{uid}.service" in parts and (parts[-1] == "init.scope" or parts[-1].endswith(".service"))

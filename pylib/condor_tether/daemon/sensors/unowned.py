@@ -1,0 +1,68 @@
+"""Users' processes that are no job's, and where each seems to come from."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import Any
+
+from ...condor import starters
+from ...handles import Holding
+from ...linux import cgroups, doors, holdings, listing, peeking, processes, sshd
+from ...linux.processes import Process
+from ...ownership.actions import FindHeld
+from ...tasks import offload
+from ..host import Host
+
+NOBODY = 65534
+
+
+class Unowned:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def find_held(self, asked: FindHeld) -> bool:
+        def any_held() -> bool:
+            return any(self._is_held(it, asked.holdings) for it in holdings.members(holdings.trace(asked.holding)))
+
+        return await offload(any_held)
+
+    def describe(self, held: dict[str, Holding], only_uid: int) -> list[tuple[Process, int, dict[str, Any]]]:
+        """Each with its uid. Call it off the event loop."""
+        lowest = max(self._host.settings.min_uid, 1)
+        uids = {number: processes.real_uid(number) or 0 for number in processes.numbers()}
+        users = processes.look_at(n for n, uid in uids.items() if lowest <= uid != NOBODY and only_uid in (0, uid))
+        found = [process for process in users if not (process.dead or self._is_held(process, held))]
+        environments = peeking.peek("environ", [process.pid.number for process in found])
+        described = listing.describe(found)
+        for process, line in zip(found, described):
+            age = max(time.monotonic() - doors.started_at(process), 1 / processes.TICKS)
+            origin = _origin(process, environments.get(process.pid.number, b""))
+            line.update(age_seconds=round(age, 1), origin=origin)
+        return [(process, uids[process.pid.number], line) for process, line in zip(found, described)]
+
+    def _is_held(self, process: Process, held: dict[str, Holding]) -> bool:
+        """By a job that we know or by one that we do not, or as a part of HTCondor."""
+        path = self._host.cgroup_path(process.pid.number)
+        in_jobs = cgroups.within(path, self._host.jobs_cgroup()) or cgroups.slot_above(path)
+        under_htcondor = any(map(starters.is_daemon, [process, *processes.ancestors(process)]))
+        return bool(in_jobs or under_htcondor or holdings.first_to_hold(held, process, path))
+
+
+def _origin(process: Process, environment: bytes) -> str:
+    """What the environment tells is the user's own word."""
+    variables = dict(entry.partition("=")[::2] for entry in os.fsdecode(environment).split("\0"))
+    if root := sshd.root_above(process):
+        connection = sshd.connection_of(root)
+        return f"in an ssh login from {connection.client}" if connection else "in an ssh login"
+    if source := variables.get("SSH_CONNECTION", "").partition(" ")[0]:
+        return f"left by an ssh login from {source[:64]}"
+    if slot := variables.get("_CONDOR_SLOT"):
+        return f"left by a job in {slot[:64]}"
+    if cgroups.in_container(process.pid.number):
+        return "in a container"
+    unit = cgroups.name_of(process.pid.number).rpartition("/")[2]
+    if unit.endswith((".service", ".scope")):
+        return f"in {unit}"
+    top = [process, *processes.ancestors(process)][-2:][0]
+    return "an orphan" if top.parent == 1 and processes.real_uid(top.pid.number) else f"started by {top.name}"

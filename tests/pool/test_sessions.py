@@ -1,0 +1,212 @@
+"""`setup --sessions`: the right owner for each ssh session, where its connection cannot tell."""
+
+import subprocess
+
+import pytest
+
+from harness import in_parallel
+from harness.layers import layer_of
+from scenes import (
+    UNTIL_TOLD,
+    detach,
+    finish,
+    journal,
+    master,
+    new_tag,
+    reload_sshd,
+    report,
+    stays,
+    tell,
+    until,
+    wait_census,
+)
+
+FILES = "/etc/ssh/sshrc /etc/ssh/ssh_config.d/*tether* /etc/ssh/sshd_config.d/*tether*"
+EXPORT = "export -p | grep -v _CONDOR_ >job.env.new; mv job.env.new job.env"
+NAT = """table ip masked { chain out { type nat hook postrouting priority 100;
+    ip daddr 10.77.0.12 tcp dport 22 snat to 10.88.0.1; }; }"""
+
+
+def set_up(host):
+    printed = host.run("condor-tether setup --sessions").stdout
+    reload_sshd(host)
+    return printed
+
+
+@pytest.fixture
+def ssh_restored(tethered):
+    tethered.head.run("rm -f /home/*/control-*")
+    yield tethered
+    for host in tethered.workers:
+        host.run(f"rm -f {FILES} /etc/ssh/sshd_config.d/site.conf /home/alice/.ssh/rc")
+    in_parallel(reload_sshd, tethered.workers)
+
+
+@pytest.fixture
+def pool_with_sessions(ssh_restored):
+    in_parallel(set_up, ssh_restored.workers)
+    return ssh_restored
+
+
+def test_b18_each_job_loses_what_it_started_over_one_master_and_nothing_else(pool_with_sessions):
+    pool, ssh, (first, second, hers, late) = pool_with_sessions, f"{master()} n2", [new_tag() for _ in range(4)]
+    opener = pool.submit(f"{ssh} '{detach(first)}'\n{until('again')}\n{ssh} '{detach(late)}'\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, first, {"n2": 1})
+    pool.n1.run(f"{ssh} '{detach(hers)}'", user="alice")
+    other = pool.submit(f"{ssh} '{detach(second)}'\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, second, {"n2": 1})
+    tell(opener, "again")
+    wait_census(pool, late, {"n2": 1})
+    assert len({line["connection"] for job in (opener, other) for line in journal(pool.n2, job, "login")}) == 1
+
+    finish(pool, opener, first)
+    wait_census(pool, late, {})
+    stays(pool, second, {"n2": 1}, 0.5)
+    finish(pool, other, second)
+    stays(pool, hers, {"n2": 1}, 0.5)
+
+
+ROUTES = {
+    "her-master": f"{master()} n2",
+    "the-submit-host": "ssh -J head n2",
+    "her-master-by-the-submit-host": f"{master('$HOME', 'far')} -J head n2",
+    "nat": "ssh n2",
+}
+
+
+def over_every_route(pool):
+    """A job that has left a sleeper by each route, and she by each as well. Returns the job, its tags and hers."""
+    own, hers = {route: new_tag() for route in ROUTES}, new_tag()
+    pool.n1.run("ip address add 10.88.0.1/32 dev lo")
+    pool.n2.run("ip route add default via 10.77.0.11")
+    try:
+        for ssh in ROUTES.values():
+            pool.n1.run(f"{ssh} '{detach(hers)}'", user="alice")
+        pool.n1.run("nft -f -", input=NAT)
+        lines = [f"{ssh} '{detach(own[route])}'" for route, ssh in ROUTES.items()]
+        job = pool.submit("\n".join([*lines, "touch left", UNTIL_TOLD]), on="n1")
+        job.wait_file("left")
+        for ssh in ROUTES.values():
+            pool.n1.run(f"{ssh} '{detach(hers)}'", user="alice")
+    finally:
+        pool.n1.run("nft delete table ip masked; ip address delete 10.88.0.1/32 dev lo", check=False)
+        pool.n2.run("ip route delete default")
+    return job, own.values(), hers
+
+
+def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(pool_with_sessions):
+    pool = pool_with_sessions
+    job, own, hers = over_every_route(pool)
+    tell(job)
+    for tag in own:
+        wait_census(pool, tag, {})
+    stays(pool, hers, {"n2": 2 * len(ROUTES)})
+
+
+def test_l14_without_sessions_they_stay_and_are_reported(ssh_restored):
+    pool = ssh_restored
+    job, own, _ = over_every_route(pool)
+    tell(job)
+    job.wait_done()
+    listed = [process["command"] for process in report(pool.n2, "ps --unowned")["unowned"]]
+    assert [tag for tag in own if f"sleep {tag}" in listed] == [*own]
+
+
+def test_a_marker_alone_proves_nothing(pool_with_sessions):
+    pool, (own, hers, bobs) = pool_with_sessions, [new_tag() for _ in range(3)]
+    script = f"{EXPORT}\n{master()} n2 '{detach(own)}'; ssh n2 sleep 600 & touch left\n{UNTIL_TOLD}"
+    job = pool.submit(script, on="n1")
+    job.wait_file("left")
+    source = f"source {job.dir}/job.env"
+    pool.head.write("/etc/ssh/ssh_config.d/send.conf", "SendEnv CONDOR_TETHER_RUN\n")
+    ways = [(pool.n1, "ssh n2"), (pool.n1, f"{master()} n2"), (pool.n1, "ssh -J head n2"), (pool.n3, "ssh n2")]
+    for host, ssh in [*ways, (pool.head, "ssh n2")]:
+        assert "@n1" in host.run(f"{source}; {ssh} 'echo $CONDOR_TETHER_RUN; {detach(hers)}'", user="alice").stdout
+    marker = pool.n1.run(f"{source}; echo $CONDOR_TETHER_RUN", user="alice").stdout.strip()
+    for host in (pool.n1, pool.head):
+        host.run(f"CONDOR_TETHER_RUN={marker} ssh n2 '{detach(bobs)}'", user="bob")
+    pool.head.run("rm /etc/ssh/ssh_config.d/send.conf")
+    finish(pool, job, own)
+    stays(pool, hers, {"n2": len(ways) + 1})
+    stays(pool, bobs, {"n2": 2}, 0)
+
+
+def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_sessions):
+    """She logs in from the submit host with the job's marker, while the job's own client is still on its way there."""
+    pool, hers = pool_with_sessions, new_tag()
+    slow = f"ssh -o ProxyCommand=\"sh -c 'touch waiting; {until('go')}; exec ssh -W n2:22 head'\" n2 true"
+    job = pool.submit(f"{EXPORT}\n{slow}; touch done\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("waiting")
+    pool.head.run(f"source {job.dir}/job.env; ssh -o SendEnv=CONDOR_TETHER_RUN n2 '{detach(hers)}'", user="alice")
+    assert journal(pool.n2, job, "login"), "her session was not taken for the job's"
+    tell(job, "go")
+    job.wait_file("done")
+    tell(job)
+    job.wait_done()
+    stays(pool, hers, {"n2": 1})
+
+
+def add_xauth(pool, suite):
+    bundle = pool.outside("/home/alice/xauth.tar")
+    subprocess.run(["tar", "-C", layer_of("terminals", suite), "-cf", bundle, "usr/bin", "usr/lib"], check=True)
+    for host in (pool.n1, pool.n2):
+        host.run("tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/xauth.tar")
+
+
+def what_works(pool):
+    """Each as a job would run it, so that our line in sshrc is run too."""
+
+    def as_alice(line):
+        return pool.n1.run(f"export CONDOR_TETHER_RUN=x@n1.pool.test; {line}", user="alice").stdout.strip()
+
+    cookies = as_alice(
+        "rm -f .Xauthority; DISPLAY=:7 ssh -Y n2 'xauth list unix:${DISPLAY#*:} 2>&1' | grep -c COOKIE; :"
+    )
+    listing = as_alice("echo 'ls /etc/hostname /etc/passwd' | sftp -q -b - n2")
+    as_alice("echo 'echo from rc >~/rc-ran' >.ssh/rc; rm -f rc-ran; ssh n2 true; rm .ssh/rc")
+    forced = pool.n1.run("CONDOR_TETHER_RUN=x@n1.pool.test ssh n2 asked", user="bob").stdout
+    return cookies, listing, as_alice("cat rc-ran"), forced
+
+
+def test_x11_sftp_rc_files_and_forced_commands_work_as_before_and_undo_leaves_nothing(ssh_restored, suite):
+    pool, host = ssh_restored, ssh_restored.n2
+    add_xauth(pool, suite)
+    host.write("/etc/ssh/sshd_config.d/site.conf", "Match User bob\n  ForceCommand echo not $SSH_ORIGINAL_COMMAND\n")
+    reload_sshd(host)
+    before, files = what_works(pool), host.run("find /etc/ssh -type f | sort | xargs md5sum").stdout
+    assert (before[0], *before[2:]) == ("1", "from rc", "not asked\n")
+
+    assert "sshd needs a reload" in set_up(host)
+    set_up(pool.n1)
+    assert what_works(pool) == before
+    assert "nothing to do" in host.run("condor-tether setup --sessions --check").stdout
+    assert "sshd needs a reload" in host.run("condor-tether setup --undo --sessions").stdout
+    assert host.run("find /etc/ssh -type f | sort | xargs md5sum").stdout == files
+
+    sites = '#!/bin/sh\nread -r protocol cookie; echo "$protocol" >~/sshrc-ran; exit\n'
+    host.write("/etc/ssh/sshrc", sites)
+    set_up(host)
+    assert what_works(pool)[0] == "0"
+    pool.n1.run("CONDOR_TETHER_RUN=x DISPLAY=:7 ssh -Y n2 true", user="alice")
+    assert pool.read_home("/home/alice/sshrc-ran") == "MIT-MAGIC-COOKIE-1\n"
+    host.run("condor-tether setup --undo")
+    assert host.read("/etc/ssh/sshrc") == sites
+    assert not host.run("find /etc/ssh -name '*tether*'").stdout
+
+
+@pytest.mark.parametrize(
+    ("damage", "complaint"),
+    [
+        ("echo NoSuchOption yes >>/etc/ssh/sshd_config", "NoSuchOption"),
+        ("sed -i /^Include/d /etc/ssh/sshd_config", "sshd does not read"),
+        ("sed -i /^Include/d /etc/ssh/ssh_config", "ssh does not read"),
+    ],
+)
+@pytest.mark.usually_on("forky")
+def test_setup_changes_nothing_where_the_files_would_not_work(tethered, damage, complaint):
+    host = tethered.n2
+    host.run(f"cp -a /etc/ssh/ssh_config /etc/ssh/sshd_config /root; {damage}")
+    done = host.run("condor-tether setup --sessions", check=False)
+    host.run("cp -a /root/ssh_config /root/sshd_config /etc/ssh")
+    assert (done.returncode, complaint in done.stderr) == (1, True), done.stderr
+    assert not host.run(f"ls {FILES}", check=False).stdout

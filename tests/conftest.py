@@ -7,7 +7,7 @@ import pytest
 from harness import SUITES
 from harness.logs import tails
 
-TESTBEDS = ("pool", "vm", "vm_v1")
+TESTBEDS = ("pool", "vm", "vm_v1", "vm_selinux")
 
 
 def pytest_addoption(parser):

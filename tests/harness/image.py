@@ -5,25 +5,38 @@ from __future__ import annotations
 from collections.abc import Iterable
 from pathlib import Path
 
-from .cache import CACHE, HARNESS, digest, locked
+from .cache import CACHE, CHECKOUT, HARNESS, digest, locked
 from .rootfs import GUEST, SUITES, build_step, remove_tree, root_of
 from .waiting import in_parallel
 
 INPUTS = ("guest/build-image.sh", "guest/make-bootable.sh", "agent.py", "execute.py", "procfs.py")
+SELINUX_MODULE = CHECKOUT / "packaging/selinux/condor_tether.cil"
 
 
 def image_of(suite: str) -> Path:
     """The directory that holds the suite's `vmlinuz` and `disk`, which are built first if need be."""
     root = root_of(suite)
     stamps = sorted(stamp.name for stamp in root.glob(".*.sh-*"))
+    version = digest(root.name, *stamps, *((HARNESS / name).read_text() for name in INPUTS))
+    return _built(suite, version, GUEST / "build-image.sh", root)
+
+
+def selinux_image_of(suite: str) -> Path:
+    """The same with Debian's policy enforcing. The policy with our module is on its disk too."""
+    plain, script = image_of(suite), GUEST / "build-selinux-image.sh"
+    version = digest(plain.name, *(file.read_text() for file in (script, GUEST / "add-selinux.sh", SELINUX_MODULE)))
+    return _built(f"selinux-{suite}", version, script, plain, SELINUX_MODULE)
+
+
+def _built(name: str, version: str, script: Path, source: Path, *more: Path) -> Path:
     images = CACHE / "images"
-    image = images / f"{suite}-{digest(root.name, *stamps, *((HARNESS / name).read_text() for name in INPUTS))}"
-    with locked(images / f"{suite}.lock", f"another build of {suite}'s VM"):
+    image = images / f"{name}-{version}"
+    with locked(images / f"{name}.lock", f"another build of {name}'s VM"):
         if not image.exists():
-            for outdated in images.glob(f"{suite}-*"):
+            for outdated in images.glob(f"{name}-*"):
                 remove_tree(outdated)
-            partial = images / f"{suite}-partial"
-            build_step(suite, GUEST / "build-image.sh", root, partial)
+            partial = images / f"{name}-partial"
+            build_step(name, script, source, partial, *more)
             partial.rename(image)
     return image
 

@@ -16,7 +16,8 @@ from .rootfs import GUEST
 
 KERNEL_OPTIONS = "root=/dev/nvme0n1 rootwait rootflags=noinit_itable rw console=ttyS0 quiet panic=-1"
 # With random addresses, qemu would translate each program anew every time that it starts.
-SPEED_OPTIONS = "norandmaps mitigations=off audit=0 lsm=capability init_on_alloc=0 tsc=reliable cryptomgr.notests"
+SPEED_OPTIONS = "norandmaps mitigations=off init_on_alloc=0 tsc=reliable cryptomgr.notests"
+NO_LSM_OPTIONS, SELINUX_OPTIONS = "audit=0 lsm=capability", "lsm=selinux"
 # systemd 257 is the last that can do this.
 CGROUP_V1_OPTIONS = (
     "systemd.unified_cgroup_hierarchy=0 systemd.legacy_systemd_cgroup_controller=1 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
@@ -31,14 +32,15 @@ class VmHost(Host):
         super().__init__(name, addresses(name)[""], HEAD_DAEMONS + WORKER_DAEMONS)
         self._qemu: subprocess.Popen[bytes] | None = None
 
-    def boot(self, image: Path, state: Path, cgroup: Path, cgroup_v1: bool) -> None:
+    def boot(self, image: Path, state: Path, cgroup: Path, cgroup_v1: bool, selinux: bool) -> None:
         """Start the host and its services, without waiting for HTCondor. What it writes to its disk is not kept."""
+        options = f"{SELINUX_OPTIONS if selinux else NO_LSM_OPTIONS} {CGROUP_V1_OPTIONS if cgroup_v1 else ''}"
         console = state / "console.log"
         self._line, far_end = socket.socketpair()
         cgroups.create(cgroup)
         with far_end, console.open("w") as log:
             self._qemu = subprocess.Popen(
-                [*cgroups.entering(cgroup), *_qemu_command(image, far_end.fileno(), cgroup_v1)],
+                [*cgroups.entering(cgroup), *_qemu_command(image, far_end.fileno(), options)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -56,8 +58,8 @@ class VmHost(Host):
         config = self._condor_config(self.fqdn) + (GUEST / "condor-vm.conf").read_text()
         self.write("/etc/condor/config.d/00-pool.conf", config)
         self.run(
-            f"set -e; echo {self.fqdn} >/proc/sys/kernel/hostname; mkdir /run/harness; ip -batch -",
-            input=f"link add eth0 up type dummy\naddress add {self.address}/24 dev eth0\n",
+            f"""set -e; echo {self.fqdn} >/proc/sys/kernel/hostname; mkdir /run/harness
+            ip link add eth0 up type dummy; ip address add {self.address}/24 dev eth0"""
         )
         self.start_condor()
 
@@ -86,7 +88,7 @@ class VmHost(Host):
         return Outcome(*self._agent.call("execute", command, stdin, timeout, timeout=timeout + self.patience))
 
 
-def _qemu_command(image: Path, agent_descriptor: int, cgroup_v1: bool) -> list[str]:
+def _qemu_command(image: Path, agent_descriptor: int, kernel_options: str) -> list[str]:
     options = {
         "-accel": "tcg",
         # The guest's clock counts instructions (4 ns each), so a busy machine trips no timeout inside.
@@ -97,7 +99,7 @@ def _qemu_command(image: Path, agent_descriptor: int, cgroup_v1: bool) -> list[s
         "-display": "none",
         "-serial": "stdio",
         "-kernel": str(image / "vmlinuz"),
-        "-append": f"{KERNEL_OPTIONS} {SPEED_OPTIONS} {CGROUP_V1_OPTIONS if cgroup_v1 else ''}",
+        "-append": f"{KERNEL_OPTIONS} {SPEED_OPTIONS} {kernel_options}",
         "-drive": f"id=disk,if=none,format=raw,snapshot=on,file={image / 'disk'}",
         "-chardev": f"socket,id=agent,fd={agent_descriptor}",
     }

@@ -6,7 +6,7 @@ from condor_tether import __version__
 from condor_tether.install import condor_config, slot_checks
 from condor_tether.install.daemon_checks import ALARMS, judge
 from condor_tether.install.findings import NOTE, OK, PROBLEM
-from condor_tether.install.node_checks import check_selinux, judge_sshd
+from condor_tether.install.node_checks import judge_sshd
 
 SOUND = {
     "version": __version__,
@@ -52,18 +52,6 @@ def test_each_weakness_is_one_finding_with_a_fix(change, level, says):
 )
 def test_sshd(shown, level):
     assert judge_sshd(shown, "no host keys").level == level
-
-
-def test_an_enforcing_selinux_is_noted_with_its_denials_of_ours(tmp_path):
-    enforce, log = tmp_path / "enforce", tmp_path / "audit.log"
-    denial = 'type=AVC msg=audit(1.0:9): avc:  denied  {{ execute }} for comm="sshd" name="{}" permissive={}\n'
-    enforce.write_text("0")
-    assert [finding.level for finding in check_selinux(enforce, log)] == [OK]
-    enforce.write_text("1")
-    log.write_text(denial.format("motd", 0) + denial.format("pam-session", 1))
-    assert "may keep sshd" in next(check_selinux(enforce, log)).text
-    log.write_text(denial.format("pam-session", 0))
-    assert 'name="pam-session"' in next(check_selinux(enforce, log)).text
 
 
 def test_slots_without_our_attributes_are_named_with_the_sites_line_for_the_probe(monkeypatch):

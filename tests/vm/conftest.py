@@ -19,7 +19,8 @@ def pytest_configure(config):
 
 def pytest_itemcollected(item):
     """Under pytest-xdist, one process runs all the tests of one VM."""
-    machine = "v1" if "vm_v1" in item.fixturenames else item.callspec.params["suite"]
+    special = [name for name in ("vm_v1", "vm_selinux") if name in item.fixturenames]
+    machine = special[0] if special else item.callspec.params["suite"]
     item.add_marker(pytest.mark.xdist_group(machine))
 
 

@@ -56,7 +56,7 @@ def _files() -> dict[str, tuple[bytes, int]]:
 
 
 def prepare(folder: Path) -> None:
-    """Byte-compile the clients, which their users cannot do, and see that the daemon's interpreter has its modules."""
+    """Byte-compile and label the programs, and see that the daemon's interpreter has its modules."""
     imports = "import psutil, pyroute2, condor_tether.condor.bindings"
     if complaint := _failure([sys.executable, "-I", "-c", imports]):
         raise TetherError(
@@ -65,6 +65,9 @@ def prepare(folder: Path) -> None:
         )
     if complaint := _failure([CLIENT_PYTHON, "-IS", "-m", "compileall", "-qf", str(folder / "lib")]):
         raise TetherError(f"{CLIENT_PYTHON} cannot compile the clients: {complaint}. They need Python 3.9 or later.")
+    # A new file takes its folder's SELinux label. `doctor` tells if this fails.
+    if restorecon := shutil.which("restorecon", path="/usr/sbin:/sbin"):
+        _failure([restorecon, "-R", str(folder)])
 
 
 def problem(folder: Path) -> str:

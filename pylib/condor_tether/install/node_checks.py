@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.metadata
-import os
 import platform
 import re
 import shutil
@@ -19,7 +18,6 @@ from .pam import SshdStack, line_for
 
 OLDEST_CONDOR = (23, 9)
 LIBRARIES = {"psutil": (5, 8), "pyroute2": (0, 5, 14)}
-_DENIAL = re.compile(rb"avc: +denied .*(tether|pam-session|sshd\S*_t\b.*condor\S*_t\b).*permissive=0")
 
 
 def _dotted(version: tuple[int, ...]) -> str:
@@ -91,31 +89,6 @@ def judge_sshd(shown: str, complaint: str) -> Finding:
         text = f"sshd uses the PAM service {service}, and only the service sshd is set up and checked"
         return Finding(PROBLEM, "sshd", text, "Remove PAMServiceName from sshd_config, and reload sshd.")
     return Finding(OK, "sshd", "UsePAM yes")
-
-
-def check_selinux(
-    enforce: Path = Path("/sys/fs/selinux/enforce"), audit_log: Path = Path("/var/log/audit/audit.log")
-) -> Iterator[Finding]:
-    if not enforce.exists() or enforce.read_text().strip() != "1":
-        yield Finding(OK, "selinux", "not enforcing")
-        return
-    denials = _denials(audit_log)
-    # A denial from before the policy last changed may have been mended, and the daemon's alarms tell if it was not.
-    if denials:
-        text = f"SELinux is enforcing, and has denied us something: {denials[-1]}"
-        fix = "If logins are still missed, make a module: `ausearch -m avc | audit2allow -M condor-tether`."
-    else:
-        text = "SELinux is enforcing, and may keep sshd from running our helper or reaching the daemon"
-        fix = "Run a job that logs in to this node, then doctor again: a blocked helper raises the alarm pam-missed."
-    yield Finding(NOTE, "selinux", text, fix)
-
-
-def _denials(audit_log: Path) -> list[str]:
-    try:
-        with audit_log.open("rb") as file:
-            return [os.fsdecode(found[0]) for line in file if b"avc:" in line and (found := _DENIAL.search(line))]
-    except FileNotFoundError:
-        return []
 
 
 def check_switch() -> Iterator[Finding]:

@@ -1,4 +1,7 @@
 %global tether_libexec %{_libexecdir}/condor/tether
+%global selinuxtype targeted
+%global modulename condor_tether
+%global module_folder %{_datadir}/selinux/packages/%{selinuxtype}
 
 # The hooks start with "env -S", which keeps a job's libraries away from Python. Mangling would break it.
 %global __brp_mangle_shebangs_exclude_from ^%{tether_libexec}/
@@ -27,6 +30,9 @@ BuildRequires:  python3-wheel
 # The manual is made from the commands themselves.
 BuildRequires:  python3-psutil
 BuildRequires:  python3-pyroute2
+# What the SELinux macros ask for. "dnf builddep" cannot see that before they are installed.
+BuildRequires:  pkgconfig(systemd)
+BuildRequires:  selinux-policy-devel
 
 Requires:       condor >= 23.9
 Requires:       openssh-server
@@ -34,6 +40,7 @@ Requires:       pam
 Requires:       python3-condor
 Requires:       python3-psutil >= 5.8.0
 Requires:       python3-pyroute2 >= 0.5.14
+Requires:       (%{name}-selinux = %{version}-%{release} if selinux-policy-%{selinuxtype})
 Requires(preun): condor
 Requires(preun): python3-psutil
 Requires(preun): python3-pyroute2
@@ -44,6 +51,17 @@ as MPI launchers do. With condor-tether they belong to that job: they are
 counted, limited and ended with it, and nothing else is touched.
 
 Installing this package changes nothing until "condor-tether setup" is run.
+
+%package selinux
+Summary:        SELinux module for condor-tether
+BuildArch:      noarch
+Requires:       selinux-policy-%{selinuxtype}
+Requires(post): selinux-policy-%{selinuxtype}
+%{?selinux_requires}
+
+%description selinux
+Gives the condor-tether daemon a domain of its own, and lets logins, jobs and
+users reach its sockets.
 
 %prep
 %autosetup
@@ -72,6 +90,9 @@ install -Dpm 0644 -t %{buildroot}%{_mandir}/man5 build/man/*.5
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man8 build/man/*.8
 install -Dpm 0644 build/completion %{buildroot}%{_datadir}/bash-completion/completions/%{name}
 
+install -Dpm 0644 -t %{buildroot}%{_prefix}/lib/firewalld/services packaging/firewalld/%{name}.xml
+install -Dpm 0644 -t %{buildroot}%{module_folder} packaging/selinux/%{modulename}.cil
+
 %check
 # The test suite needs root and a pool. This shows that the installed command and wrapper start.
 PYTHONPATH=%{buildroot}%{python3_sitearch} %{python3} -B %{buildroot}%{_bindir}/%{name} --version | grep -F %{version}
@@ -91,6 +112,22 @@ fi
 %posttrans
 %{python3} -I -m condor_tether.install.scriptlets upgraded || :
 
+%pre selinux
+%selinux_relabel_pre -s %{selinuxtype}
+
+%post selinux
+%selinux_modules_install -s %{selinuxtype} %{module_folder}/%{modulename}.cil
+# Already here, so that a daemon that the upgrade restarts comes up in its domain.
+restorecon -Ri %{tether_libexec} /run/condor-tether || :
+
+%postun selinux
+if [ "$1" -eq 0 ]; then
+    %selinux_modules_uninstall -s %{selinuxtype} %{modulename}
+fi
+
+%posttrans selinux
+%selinux_relabel_post -s %{selinuxtype}
+
 %files
 %doc README.md docs
 %{_bindir}/%{name}
@@ -103,11 +140,20 @@ fi
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions
 %{_datadir}/bash-completion/completions/%{name}
+%dir %{_prefix}/lib/firewalld
+%dir %{_prefix}/lib/firewalld/services
+%{_prefix}/lib/firewalld/services/%{name}.xml
+
+%files selinux
+%doc docs/selinux-and-firewalld.md
+%{module_folder}/%{modulename}.cil
+%ghost %verify(not md5 size mode mtime) %dir %attr(0700,root,root) %{_sharedstatedir}/selinux/%{selinuxtype}/active/modules/200/%{modulename}
 
 %changelog
 * Sat Dec 26 2026 condor-tether - 0.2.0-1
 - One core decides and one gate acts; nothing is ended on an error or a timeout
 - The wrapper and the PAM module are compiled, so the package is per architecture
+- An SELinux module, in condor-tether-selinux, and a firewalld service
 
 * Fri Dec 25 2026 condor-tether - 0.1.0-1
 - First package

@@ -28,6 +28,19 @@ def test_one_command_builds_every_package_with_the_one_version():
     assert {path.stat().st_mode & 0o777 for path in dist.iterdir()} == {0o644}
 
 
+def test_the_rpm_has_the_firewalld_service_and_brings_the_selinux_module():
+    def query(package, options):
+        return with_builders(later_release(), f"rpm -qp {options} dist/{package}.rpm").stdout
+
+    main = query("*.$(uname -m)", "--list --requires")
+    assert "/usr/lib/firewalld/services/condor-tether.xml\n" in main
+    assert f"(condor-tether-selinux = {LATER}-1 if selinux-policy-targeted)" in main
+    module = "/usr/share/selinux/packages/targeted/condor_tether.cil"
+    selinux = query("condor-tether-selinux-*.noarch", "--list --scripts")
+    assert module in selinux.splitlines()
+    assert f"-i {module}\n" in selinux and "-r condor_tether\n" in selinux
+
+
 def test_the_build_leaves_nothing_in_the_checkout_but_dist():
     checkout = later_release()
     found = {str(path.relative_to(checkout)) for path in checkout.rglob("*") if path.is_file()}

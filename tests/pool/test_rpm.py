@@ -58,7 +58,7 @@ def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
 
     old, package = [pool.n1, pool.n2], f"{BUILD}/new/dist/*.$(uname -m).rpm"
     lint = pool.head.run(f"cd {BUILD}/new; rpmlint --strict -c packaging/rpm/rpmlint.toml dist/*.rpm")
-    assert "2 packages and 0 specfiles checked; 0 errors, 0 warnings" in lint.stdout
+    assert "3 packages and 0 specfiles checked; 0 errors, 0 warnings" in lint.stdout
 
     before = on(packaged, CONFIG_FILES)
     on(old, f"{RPM} -i {BUILD}/released/dist/*.noarch.rpm")

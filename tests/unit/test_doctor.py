@@ -59,7 +59,7 @@ def test_slots_without_our_attributes_are_named_with_the_sites_line_for_the_prob
     monkeypatch.setattr(condor_config, "names", lambda pattern: list(places))
     monkeypatch.setattr(condor_config, "line_of", lambda name: f"{name} in {places[name]}")
     monkeypatch.setattr(condor_config, "value", lambda name: "/ours")
-    slots = [{"name": f"slot{n}@n1", "probed": str(n == 1).lower(), "withholds": "true"} for n in (1, 2, 3)]
+    slots = [{"name": f"slot{n}@n1", "probed": n == 1, "withholds": True} for n in (1, 2, 3)]
     [finding] = slot_checks._judge(slots)
     assert str(finding) == (
         "our attributes are missing from slot2 and 1 more. Remove STARTD_CRON_TETHER_SLOTS in /etc/site, line 2."

@@ -1,4 +1,4 @@
-"""What the daemon and `doctor` ask the collector."""
+"""What the daemon asks the collector. `doctor` asks in the same way, to try it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Run one of HTCondor's command-line tools. They start ten times faster than the bindings, and can be killed."""
+"""Run one of HTCondor's command-line tools, for the daemon. The commands use the bindings, through `queries`.
+
+The daemon must be able to kill a query, so it needs a process for each. `condor_status` then takes 26 ms where the
+bindings take 90 (tests/collector_load.py).
+"""
 
 from __future__ import annotations
 

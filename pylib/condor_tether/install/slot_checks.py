@@ -5,27 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..condor import config_files, tools
+from ..condor import config_files, queries
+from ..condor.queries import Ad
 from ..errors import TetherError
 from . import condor_config, running
 from .findings import NOTE, OK, Finding
 from .wiring import GOES_ON_MATCHING, WITHHOLDING
 
 PROBE_SECONDS = 6  # a probe that has just been configured or has died is started within this
-_COLUMNS = {
-    "name": "Name",
-    "type": "SlotTypeID",
-    "probed": "TetherHealthy =!= undefined",
-    # A slot that is drained or withdrawn has another START for the while.
-    "withholds": f'regexp("{WITHHOLDING}", unparse(Start)) || Draining =?= true || Requirements =?= false',
-}
+# A slot that is drained or withdrawn has another START for the while.
+_WITHHOLDS = f'regexp("{WITHHOLDING}", unparse(Start)) || Draining =?= true || Requirements =?= false'
 
 
 def check_slots() -> Iterator[Finding]:
     if not running.processes("condor_startd"):
         return
     try:
-        running.wait_until(lambda: all(slot["probed"] == "true" for slot in _slots()), PROBE_SECONDS)
+        running.wait_until(lambda: all(slot["probed"] for slot in _slots()), PROBE_SECONDS)
         slots = _slots()
     except (TetherError, OSError) as error:
         yield Finding(
@@ -35,21 +31,35 @@ def check_slots() -> Iterator[Finding]:
     yield from list(_judge(slots)) or [Finding(OK, "slots", "each slot's ad has our attributes and our part of START")]
 
 
-def _slots() -> list[dict[str, str]]:
+def _slots() -> list[Ad]:
     address = Path(condor_config.value("STARTD_ADDRESS_FILE", "STARTD")).read_text().partition("\n")[0]
+    return queries.ask(lambda: _ask(address))
+
+
+def _ask(address: str) -> list[Ad]:
     # A dynamic slot has its parent's START, and gets our attributes only with their next change.
-    return tools.table(["condor_status", "-direct", address, "-constraint", "DynamicSlot =!= true"], _COLUMNS, 10)
+    slots = queries.ads(address, "Startd", "DynamicSlot =!= true", ["Name", "SlotTypeID", "TetherHealthy"])
+    withholding = {ad["Name"] for ad in queries.ads(address, "Startd", _WITHHOLDS, ["Name"])}
+    return [
+        {
+            "name": ad["Name"],
+            "type": ad.get("SlotTypeID"),
+            "probed": "TetherHealthy" in ad,
+            "withholds": ad["Name"] in withholding,
+        }
+        for ad in slots
+    ]
 
 
-def _judge(slots: list[dict[str, str]]) -> Iterator[Finding]:
-    if bare := [slot for slot in slots if slot["probed"] != "true"]:
+def _judge(slots: list[Ad]) -> Iterator[Finding]:
+    if bare := [slot for slot in slots if not slot["probed"]]:
         knobs = map(condor_config.line_of, condor_config.names(r"STARTD_CRON_TETHER_"))
         theirs = [line for line in knobs if f" in {condor_config.value('TETHER_LIBEXEC')}/tether.conf," not in line]
         fix = (
             f"Remove {' and '.join(theirs)}." if theirs else f"Run condor_reconfig, and see {running.log('StartLog')}."
         )
         yield Finding(NOTE, "slots", f"our attributes are missing from {_listed(bare)}", fix)
-    if matching := [slot for slot in slots if slot["withholds"] != "true"]:
+    if matching := [slot for slot in slots if not slot["withholds"]]:
         name, place = config_files.definition(f"SLOT_TYPE_{matching[0]['type']}_START", "-startd")
         if place == config_files.NOWHERE:
             name, place = config_files.definition("START", "-startd")
@@ -59,6 +69,6 @@ def _judge(slots: list[dict[str, str]]) -> Iterator[Finding]:
         )
 
 
-def _listed(slots: list[dict[str, str]]) -> str:
+def _listed(slots: list[Ad]) -> str:
     first = slots[0]["name"].partition("@")[0]
     return first if len(slots) == 1 else f"{first} and {len(slots) - 1} more"

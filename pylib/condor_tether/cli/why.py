@@ -1,11 +1,15 @@
-"""Say whose a process is and on what evidence, or why it is nobody's."""
+"""Say whose a process is and on what evidence, why it is nobody's, or why it was ended."""
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import time
+from typing import Any
 
+from ..errors import TetherError
 from ..ownership.records import PERSON
-from ..reports.narration import confinement, route
+from ..reports.narration import confinement, route, signal_name
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 
 
@@ -15,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    answer = ask_daemon("why", pid=arguments.pid)
+    answer = _ask(arguments.pid)
     if arguments.json:
         print_json(answer)
         return 0
@@ -29,6 +33,11 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"Route: {route(answer['route'])}")
         if answer.get("confinement"):
             say(f"Its annex is {confinement(answer['confinement'])}.")
+    elif answer["verdict"] == "ended":
+        when = time.strftime("%m/%d %H:%M:%S", time.localtime(answer["time"]))
+        say(f"It was ended at {when}, with {signal_name(answer['signal'])}.")
+        if job:
+            say(f"It belonged to job {job['job']} of {job['owner']} (attempt {job['attempt']}).")
     elif answer["verdict"] == "suspect":
         whose = f"job {job['job']}" if job else "a job"
         say(f"It may belong to {whose}. Without proof, only `condor-tether end` will end it.")
@@ -36,3 +45,14 @@ def run(arguments: argparse.Namespace) -> int:
         say("It is no job's.")
     say(f"Evidence: {answer['evidence']}.")
     return 0
+
+
+def _ask(pid: str) -> dict[str, Any]:
+    """A live process comes first, as numbers are used again."""
+    try:
+        return ask_daemon("why", pid=pid)
+    except TetherError:
+        with contextlib.suppress(TetherError):
+            if ended := ask_daemon("ended", pid=str(int(pid)))["process"]:
+                return dict(ended)
+        raise

@@ -39,7 +39,11 @@ def _processes(event: Event) -> str:
     return count(event["count"], "process")
 
 
-def _signal(number: int) -> str:
+def _programs(event: Event) -> str:
+    return f" ({', '.join(event['programs'])})" if event.get("programs") else ""
+
+
+def signal_name(number: int) -> str:
     return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
 
 
@@ -59,6 +63,23 @@ def _usage(event: Event) -> str:
     return text if event["complete"] else f"{text}; not every node sent its final figures"
 
 
+def usage_table(event: Event) -> list[str]:
+    """Each node's figures, for a `usage` line of an attempt that was in more than its first slots."""
+    nodes = event.get("by_node", []) if event["event"] == "usage" else []
+    if len(nodes) < 2 and not any(node["ssh_seconds"] for node in nodes):
+        return []
+    rows = [["NODE", "USER", "SYSTEM", "OVER SSH", "PEAK MEMORY", "PROCESSES", "ENDED"]]
+    for node in nodes:
+        seconds = max(node["cpu_seconds"] - node["system_seconds"], 0), node["system_seconds"], node["ssh_seconds"]
+        counts = size(node["peak_memory"]), str(node["peak_processes"]), str(node["ended"])
+        rows.append([short(node["node"]), *(f"{each:.1f}s" for each in seconds), *counts])
+    first, *widths = (max(map(len, column)) for column in zip(*rows))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+    if more := event["nodes"] - len(nodes):
+        lines.append(f"and {count(more, 'node')} that used less, which `explain` on {short(event['node'])} lists")
+    return lines
+
+
 _SENTENCES: dict[str, Callable[[Event], str]] = {
     "attempt-started": _started,
     "attempt-ended": lambda e: f"the attempt ended: {e['evidence']}",
@@ -72,7 +93,9 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
     "ended": lambda e: (
-        f"ended {_processes(e)} with {_signal(e['signal'])}" + (f": {e['evidence']}" if "evidence" in e else "")
+        f"ended {_processes(e)} with {signal_name(e['signal'])}"
+        + (f": {e['evidence']}" if "evidence" in e else "")
+        + _programs(e)
     ),
     "slot-lost": lambda e: f"lost its slot {short(e['slot'])} while it went on: {e['evidence']}",
     "unconfined": lambda e: f"its logins are not confined: {e['evidence']}",
@@ -80,7 +103,7 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
         f"killed {_processes(e)} that {'came after' if e.get('late') else 'outlasted'} the grace period"
     ),
     "unkillable": lambda e: f"{_processes(e)} could not be killed, so the job's slots here take no new job",
-    "would-end": lambda e: f"left {_processes(e)} running, which enforcing would have ended",
+    "would-end": lambda e: f"left {_processes(e)} running{_programs(e)}, which enforcing would have ended",
     "leak": lambda e: f"what was left has used {e['cpu_seconds']:g} CPU seconds since the end",
     "ipc": lambda e: f"found {count(e['count'], 'leftover IPC object')}, and removed {e['removed']}",
     "namespace-removed": lambda e: "removed a network namespace that only the job had used",

@@ -12,6 +12,7 @@ from .journal import Event
 MOST_STORIES = 500
 MOST_EVENTS = 100
 MOST_LOGINS = 20
+MOST_NODES = 32
 # Command lines and file names are the owner's alone.
 _PRIVATE = ("processes", "objects", "name")
 _ROUTINE = ("attempt-started", "attempt-ended", "usage")
@@ -56,6 +57,9 @@ class Stories:
             story.logins_omitted += 1
         else:
             public = {name: value for name, value in event.items() if name not in _PRIVATE or isinstance(value, int)}
+            if "by_node" in event:
+                lead, *others = event["by_node"]
+                public["by_node"] = [lead, *sorted(others, key=lambda it: -it["cpu_seconds"])][:MOST_NODES]
             story.append(codec.dumps(public))
         if story.notable:
             self.changed.add(key)

@@ -20,7 +20,7 @@ from ...ownership.actions import FindHeld, Judge, LookUpAccount
 from ...ownership.policy import Policy, Proof
 from ...ownership.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
 from ...peers.messages import Ping
-from ...reports import journal
+from ...reports import endings, journal
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host, policy_of
@@ -61,6 +61,7 @@ class Commands:
         }
         self.handlers: dict[str, Handler] = {
             **{verb: self._one_at_a_time(report) for verb, report in reports.items()},
+            "ended": self._one_at_a_time(self._ended),
             "slot-ads": lambda request: status.slot_ads(request["version"]),
             "status": self._summary,
             "ping": self._ping,
@@ -195,6 +196,11 @@ class Commands:
             return [e for e in own if job in (e.get("job"), str(e.get("job")).partition(".")[0])]
 
         return {"node": self._host.name, "events": (await offload(read))[-MOST_EVENTS:]}
+
+    async def _ended(self, request: Request) -> dict[str, Any]:
+        await self._journal.flushed()
+        owner = (await self._name_of(request.uid) or "") if request.uid else None
+        return {"process": await offload(endings.of_process, self._host.settings.journal, request["pid"], owner)}
 
     async def _end(self, request: Request) -> dict[str, Any]:
         """Shows the suspect, or else the process with all below it. Ends that when `confirm` repeats the token."""

@@ -6,10 +6,13 @@ A process under test is `sleep TAG`, with a tag that nothing else uses.
 import contextlib
 import itertools
 import json
+import re
 import time
+from pathlib import Path
 
 from harness import USERS, SceneNotReached, in_parallel, wait_for
 
+DOCS = Path(__file__).parents[1] / "docs"
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
 STATE = "/run/condor-tether/state"
 PEER_PORT = 296
@@ -275,3 +278,14 @@ class Outcome:
             wait_for(lambda: not any(map(in_cgroups_of_ours, self.pool.workers)), "the annexes to empty")
         else:
             stays(self.pool, tag, leaked, 0.5)
+
+
+def _fields(value):
+    if isinstance(value, dict):
+        return set(value).union(*map(_fields, value.values()))
+    return set().union(*map(_fields, value)) if isinstance(value, list) else set()
+
+
+def assert_documented(*reports):
+    manual = (DOCS / "commands.md").read_text() + (DOCS / "journal.md").read_text()
+    assert set().union(*map(_fields, reports)) - set(re.findall(r"`(\w+)`", manual)) == set()

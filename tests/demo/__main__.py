@@ -34,9 +34,9 @@ def step(text: str) -> None:
     print(f"\n==> {text}", flush=True)
 
 
-def show(host: Host, line: str, user: str = "root") -> None:
+def show(host: Host, line: str, user: str = "root", check: bool = True) -> None:
     print(f"\n    {user}@{host.name}$ {line}", flush=True)
-    output = host.run(line, user=user).stdout
+    output = host.run(line, user=user, check=check).stdout
     lines = [text if len(text) <= WIDTH else f"{text[: WIDTH - 3]}..." for text in output.splitlines()]
     if len(lines) > LONGEST_OUTPUT:
         half = LONGEST_OUTPUT // 2
@@ -84,7 +84,7 @@ def play(pool: Pool) -> tuple[Outcome, Outcome]:
     job = start(pool, "With condor-tether")
     show(pool.n2, "condor-tether ps")
     tethered = remove(pool, job)
-    show(pool.n2, f"condor-tether explain {job.id}")
+    show(pool.n2, f"condor-tether explain {job.id}", check=False)
     return stock, tethered
 
 

@@ -1,45 +1,104 @@
 """The whole job is counted, in the places where HTCondor's users look."""
 
+import re
+from pathlib import Path
+
 import pytest
 
-from harness import wait_for
-from scenes import ON_NODE_0, UNTIL_TOLD, configure, restart_daemon, slot_value, tell, wait_event
+from harness import in_parallel, wait_for
+from scenes import UNTIL_TOLD, configure, restart_daemon, slot_value, tell, wait_event
 
-DEFAULT_INTERVALS = (
-    "STARTER_UPDATE_INTERVAL = 300\nSTARTER_INITIAL_UPDATE_INTERVAL = 8\nSHADOW_QUEUE_UPDATE_INTERVAL = 900"
-)
+FOR_SUBMIT_HOSTS = (Path(__file__).parents[2] / "docs/examples/stock-usage.conf").read_text()
+# burn SECONDS [MB] prints its user and system time. Some of it is the kernel's.
 BURN = r"""
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <time.h>
 int main(int argc, char **argv) {
     struct rusage used;
-    while (clock() < atof(argv[1]) * CLOCKS_PER_SEC) for (volatile int i = 0; i < 100000; i++);
+    size_t size = (argc > 2 ? atol(argv[2]) : 1) << 20;
+    char *held = memset(malloc(size), 1, size);
+    while (clock() < atof(argv[1]) * CLOCKS_PER_SEC) {
+        for (volatile int i = 0; i < 100000; i++);
+        getrandom(held, 65536, 0);
+    }
     getrusage(RUSAGE_SELF, &used);
-    printf("%f\n", used.ru_utime.tv_sec + used.ru_stime.tv_sec + (used.ru_utime.tv_usec + used.ru_stime.tv_usec) / 1e6);
+    printf("%f %f\n", used.ru_utime.tv_sec + used.ru_utime.tv_usec / 1e6,
+           used.ru_stime.tv_sec + used.ru_stime.tv_usec / 1e6);
 }
+"""
+IN_THE_SLOT_AND_OVER_SSH = """
+burn 1 >>used & ssh n2 burn 7 200 >>used & ssh n3 burn 2 >>used
+touch midway; ssh n3 burn 5 200 >>used; wait
 """
 
 
-@pytest.mark.parametrize("where", [{"on": "n1"}, {"nodes": ["n1", "n2"]}], ids=["vanilla", "parallel"])
-def test_condor_history_has_the_ranks_cpu_time_across_daemon_restarts(tethered, where):
-    """The job exits the moment that its last rank does."""
-    pool = tethered
-    pool.each("gcc -x c -o /usr/local/bin/burn -", input=BURN)
-    configure([pool.head, pool.n1], DEFAULT_INTERVALS)
-    job = pool.submit(f"{ON_NODE_0}ssh n2 burn 10 & ssh n3 burn 2; touch midway; ssh n3 burn 8; wait", **where)
-    job.wait_file("midway", timeout=90)
-    restart_daemon(pool.n3)
-    restart_daemon(pool.n1)
-    ad = job.wait_done(timeout=120)
-    own = sum(map(float, job.output().split()))
-    stock, ours = ad["RemoteUserCpu"] + ad["RemoteSysCpu"], ad["ChirpTetherCpuSeconds"]
-    print(f"\nranks' getrusage {own:.2f} s, ChirpTetherCpuSeconds {ours:.2f} s, HTCondor's own {stock:.2f} s")
-    assert own >= 20
-    assert ours == pytest.approx(own, rel=0.02)
-    assert stock < own / 10
-    assert wait_event(pool.n1, job, "usage")["cpu_seconds"] == pytest.approx(own, rel=0.02)
+def own_times(job, name="used"):
+    """User and system time, as the job's `burn`s have written them down."""
+    return [sum(map(float, column)) for column in zip(*map(str.split, job.read(name).splitlines()))] or [0, 0]
+
+
+def logged_seconds(job, label):
+    times = re.findall(rf"Usr 0 00:00:(\d+), Sys 0 00:00:(\d+)  -  {label} Remote Usage", job.log())[-1]
+    return sum(map(int, times))
+
+
+def test_htcondors_own_attributes_have_the_ranks_work_across_restarts(site, suite):
+    """Each job exits the moment that its last rank does, and has been evicted before."""
+    site.each("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    configure([site.head], FOR_SUBMIT_HOSTS)
+    configure(site.workers, "TETHER_STOCK_USAGE = true\nUPDATE_INTERVAL = 2")  # CpusUsage moves at that interval
+    first = "if mkdir once; then ssh n3 burn 2 >earlier; touch burnt; exec sleep 600; fi"
+    other_node = "[ $_CONDOR_PROCNO = 0 ] || { mkdir other || burn 1.5 >>used; exec sleep 600; }\n"
+    vanilla = site.submit(first + IN_THE_SLOT_AND_OVER_SSH, on="n1", request_memory=300)
+    parallel = site.submit(other_node + first + IN_THE_SLOT_AND_OVER_SSH, nodes=["n1", "n2"], request_memory=300)
+    for job in (vanilla, parallel):
+        job.wait_file("burnt", timeout=60)
+        job.vacate()
+    for job in (vanilla, parallel):
+        job.wait_file("midway", timeout=90)
+    in_parallel(restart_daemon, [site.n1, site.n3])
+    ads = {job: job.wait_done(timeout=120) for job in (vanilla, parallel)}
+    for job, ad in ads.items():
+        print(job, own_times(job), own_times(job, "earlier"), {k: v for k, v in ad.items() if "Cpu" in k})
+        print(job.log()[-2500:])
+
+    for job, ad in ads.items():
+        used, earlier = own_times(job), own_times(job, "earlier")
+        whole, tolerance = sum(used), 0.02 * sum(used)
+        assert whole >= 15
+        assert used[1] > 2 * tolerance
+        for form in ("Remote{}Cpu", "ChirpTether{}CpuSeconds"):
+            ours = [ad[form.format(mode)] for mode in ("User", "Sys")]
+            assert [*ours, sum(ours)] == pytest.approx([*used, whole], abs=tolerance)
+        cumulative = ad["CumulativeRemoteUserCpu"] + ad["CumulativeRemoteSysCpu"]
+        assert cumulative == pytest.approx(whole + sum(earlier), rel=0.02)
+        assert wait_event(site.n1, job, "usage")["cpu_seconds"] == pytest.approx(whole, rel=0.02)
+
+        # Two nodes have held 200 MB each, and a slot may hold 300.
+        memory = int(site.head.run(f"condor_history -limit 1 {job.id} -af MemoryUsage").stdout)
+        assert 200 <= memory < 300 <= ad["ChirpTetherPeakMemoryMB"]
+        assert re.search(rf"Memory \(MB\) +: +{memory} ", job.log())
+        assert logged_seconds(job, "Total") == pytest.approx(cumulative, abs=2)
+        assert (logged_seconds(job, "Run") > whole - 2) == (suite == "trixie")
+    seconds = ads[vanilla]["CompletionDate"] - ads[vanilla]["JobCurrentStartDate"]
+    assert 3 / seconds < ads[vanilla]["CpusUsage"] < 1.05
+
+    idle = site.submit("sleep 600", on="n1")
+    idle.wait_running()
+    wait_for(lambda: slot_value(site, site.n1, "JobId", "CpusUsage < 0.1") == [idle.id], "the next job's own figure")
+
+
+@pytest.mark.usually_on("forky")
+def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
+    site.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    for job in [site.submit("sleep 1; burn 0.7 >used", on="n1") for _ in range(4)]:
+        ad, used = job.wait_done(), sum(own_times(job))
+        assert "ChirpTetherAttempt" in ad
+        assert ad.get("ChirpTetherCpuSeconds", used) >= 0.98 * used > 0.6
 
 
 @pytest.mark.usually_on("trixie")
@@ -62,12 +121,14 @@ def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cann
 
 @pytest.mark.usually_on("trixie")
 def test_a_job_that_has_long_slept_is_counted_again_when_it_wakes(tethered):
+    """It is sampled too seldom for a CPU time in the job ad, which would be too low if the job exited."""
     pool = tethered
     pool.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
     configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")  # so the pauses reach their longest within 4 s
     job = pool.submit("sleep 10; burn 1; sleep 600", on="n1")
-    wait_for(lambda: job.ad().get("ChirpTetherCpuSeconds", 0) >= 1, "the job ad", 40)
-    wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad")
+    wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad", 60)
+    ad = job.ad()
+    assert (ad["ChirpTetherProcesses"] > 0, ad.get("ChirpTetherCpuSeconds")) == (True, None)
 
 
 @pytest.mark.usually_on("trixie")

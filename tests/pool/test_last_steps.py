@@ -85,7 +85,7 @@ def test_a_removed_job_is_explained_as_removed(tethered, bystander):
         job.wait_done()
 
         def told():
-            story = pool.head.run(f"condor-tether explain {job.id}", user="alice").stdout
+            story = pool.head.run(f"condor-tether explain {job.id}", user="alice", check=False).stdout
             return "the attempt ended" in story and story
 
         return wait_for(told, "the end in the story")

@@ -104,7 +104,7 @@ def test_f17_a_drain_ends_the_ranks_on_that_node_alone(outcome, bystander):
     stays(pool, tag, left)
     assert job.ad()["JobStatus"] == 2
     if outcome.tethered:
-        story = pool.n2.run(f"condor-tether explain {job.id}", user="alice").stdout
+        story = pool.n2.run(f"condor-tether explain {job.id}", user="alice", check=False).stdout
         assert "ended 1 process with SIGTERM: the node was drained" in story
         finish(pool, job, tag)
 

@@ -1,14 +1,15 @@
 """The reporting commands, the metrics, and users' text in all of them."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from harness import wait_for
 from scenes import (
+    DOCS,
     JOURNAL,
     UNTIL_TOLD,
+    assert_documented,
     configure,
     in_cgroups_of_ours,
     journal,
@@ -25,20 +26,8 @@ from scenes import (
 
 pytestmark = pytest.mark.usually_on("forky")
 
-DOCS = Path(__file__).parents[2] / "docs"
 HOSTILE = r"""$'secret\e[2J\n"quoted\'\xff'"""
 SHOWN = r"""secret\x1b[2J\n"quoted'\xff"""
-
-
-def fields(value):
-    if isinstance(value, dict):
-        return set(value).union(*map(fields, value.values()))
-    return set().union(*map(fields, value)) if isinstance(value, list) else set()
-
-
-def assert_documented(*reports):
-    manual = (DOCS / "commands.md").read_text() + (DOCS / "journal.md").read_text()
-    assert set().union(*map(fields, reports)) - set(re.findall(r"`(\w+)`", manual)) == set()
 
 
 def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
@@ -51,7 +40,7 @@ def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
     job.wait_done()
 
     def whole_story():
-        told = pool.head.run(f"condor-tether explain {job.cluster}", user="alice").stdout
+        told = pool.head.run(f"condor-tether explain {job.cluster}", user="alice", check=False).stdout
         return told.count("ended 1 process with SIGTERM") == told.count("CPU seconds") == 2 and told
 
     story = wait_for(whole_story, "both attempts in the story")
@@ -62,7 +51,9 @@ def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
     assert all("login from 10.77.0.11, by the route n1 > n2" in attempt for attempt in (first, second))
     assert "another user's" in pool.head.run(f"condor-tether explain {job.id}", user="bob", check=False).stderr
     assert "nothing is known of a job 9999.0" in pool.head.run("condor-tether explain 9999", check=False).stderr
-    assert_documented(report(pool.head, f"explain {job.id}"), report(pool.head, "audit --pool", check=False))
+    assert_documented(
+        report(pool.head, f"explain {job.id}", check=False), report(pool.head, "audit --pool", check=False)
+    )
 
 
 def test_hostile_command_lines_stay_text_and_stay_their_owners(tethered):
@@ -87,11 +78,15 @@ def test_hostile_command_lines_stay_text_and_stay_their_owners(tethered):
 
     pool.n2.run(f"printf '{{\"torn' >>{JOURNAL}")
     tell(job)
-    wait_for(lambda: SHOWN in pool.n2.run(f"condor-tether explain {job.id}", user="alice").stdout, "the story")
+    wait_for(
+        lambda: SHOWN in pool.n2.run(f"condor-tether explain {job.id}", user="alice", check=False).stdout, "the story"
+    )
     pool.n2.run(f"sed -i '/^{{\"torn$/d' {JOURNAL}")
     assert rank.args in [process["command"] for process in wait_event(pool.n2, job, "ended")["processes"]]
     assert pool.n2.read(JOURNAL).isascii()
-    assert "secret" not in wait_for(lambda: pool.head.run(f"condor-tether explain {job.id} --json").stdout, "the ads")
+    assert "secret" not in wait_for(
+        lambda: pool.head.run(f"condor-tether explain {job.id} --json", check=False).stdout, "the ads"
+    )
     assert_documented(journal(pool.n2))
 
     samples = dict(line.rsplit(" ", 1) for line in pool.n2.read("/var/tmp/tether.prom").splitlines() if line[0] != "#")

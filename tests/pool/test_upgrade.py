@@ -98,9 +98,9 @@ def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, by
             stays(pool, job.tag, job.ranks(1), 0)
     log_in_again_and_end(pool, lasting)
 
-    story = pool.n2.run(f"condor-tether explain {earlier.id}").stdout
+    story = pool.n2.run(f"condor-tether explain {earlier.id}", check=False).stdout
     for words in ("login from 10.77.0.11, by the route n1 > n2", "ended 1 process with SIGTERM", f"sleep {tag}"):
         assert words in story
     assert [row["ended"] for row in report(pool.n2, "audit")["jobs"] if row["job"] == earlier.id] == [1]
     pool.install(on=[pool.head])
-    assert "ended 1 process with SIGTERM" in pool.head.run(f"condor-tether explain {earlier.id}").stdout
+    assert "ended 1 process with SIGTERM" in pool.head.run(f"condor-tether explain {earlier.id}", check=False).stdout

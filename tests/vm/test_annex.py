@@ -65,7 +65,7 @@ def test_f10_a_rank_over_the_limit_is_killed_and_the_owner_learns_why(vm, stock,
         return [json.loads(line)["event"] for line in vm.n1.read_file(JOURNAL).split("\n")[:-1]]
 
     wait_for(lambda: "oom" in events(), "the journal to have the kill", vm.patience / 2)
-    story = vm.n1.run(f"condor-tether explain {two_slots.job.id}", user="alice").stdout
+    story = vm.n1.run(f"condor-tether explain {two_slots.job.id}", user="alice", check=False).stdout
     assert any("n1" in line and f"{2 * SLOT_MB} M" in line and "memory" in line for line in story.splitlines()), story
     wait_for(lambda: two_slots.job.ad().get("ChirpTetherOomKills"), "the job ad to count the kill", vm.patience / 2)
     assert is_alive(vm, two_slots.pid)

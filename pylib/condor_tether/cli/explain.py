@@ -1,62 +1,94 @@
-"""Tell a job's story: its attempts, its logins, and what was ended and why."""
+"""Tell the story of a job, a cluster or a DAG: attempts, logins, usage, and what was ended and why."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import os
-import pwd
 import time
+from collections import Counter
 from typing import Any
 
-from ..condor import collector, history
+from ..condor import history
+from ..condor.queries import Ad
 from ..errors import TetherError
+from ..reports import survey
 from ..reports.journal import Event
-from ..reports.narration import sentence, short
+from ..reports.narration import sentence, short, usage_table
+from ..reports.survey import Part, Survey
 from ..text import count
-from .common import add_json_option, ask_daemon, job_id, print_json, say
+from .common import (
+    add_json_option,
+    ask_daemon,
+    coverage,
+    is_selected,
+    job_selection,
+    print_json,
+    say,
+    show_coverage,
+    whose,
+)
 
-PARALLEL = 11
 SHOWN_PROCESSES = 10
 STOPS = ("removed", "held", "evicted")
+CLOCKS_DIFFER_BY = 300
+
+Story = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", type=job_id, metavar="JOB")
+    parser.add_argument("job", type=job_selection, metavar="JOB", help="a job, a cluster, or the job that runs a DAG")
     parser.add_argument("--schedd", metavar="NAME", help="the job's schedd, if several have a job with that id")
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    (print_json if arguments.json else _show)(_story(arguments.job, arguments.schedd))
-    return 0
+    report = _report(arguments.job, arguments.schedd)
+    (print_json if arguments.json else _show)(report)
+    return 0 if report["complete"] else 1
 
 
-def _story(job: str, schedd: str | None) -> dict[str, Any]:
-    ad = history.job_ad(job) or {}
-    if ad.get("JobUniverse") == PARALLEL and not job.endswith(".0"):
-        return _story(job.partition(".")[0] + ".0", schedd)
-    own_schedd = str(ad.get("GlobalJobId", "")).partition("#")[0]
-    schedd, ad = schedd or own_schedd, ad if schedd in (None, own_schedd) else {}
-    events, omitted, gaps = _gather(job)
-    events = [e for e in events if schedd in ("", e.get("schedd")) and e["time"] >= ad.get("QDate", 0) - 300]
-    if len(schedds := sorted({str(event.get("schedd")) for event in events})) > 1:
-        raise TetherError(f"{' and '.join(schedds)} each have a job {job}. Choose one with --schedd.")
-    if not (events or ad):
-        raise TetherError(" ".join([f"nothing is known of a job {job}, here or in the collector.", *gaps]))
-    owner = str(ad.get("Owner") or events[0].get("owner"))
-    if os.geteuid() != 0 and owner != pwd.getpwuid(os.geteuid()).pw_name:
-        raise TetherError(f"job {job} is another user's. Only its owner and root can have it explained.")
-    events += _among(events, history.logged_events(ad, job, with_starts=True) if ad else [])
-    events = _with_htcondors_reasons(_in_order(events), ad)
+def _report(selection: str, schedd: str | None) -> dict[str, Any]:
+    """The first job's story, with the others' in `more_jobs`."""
+    doubts = []
+    try:
+        ads = {job: ad for job, ad in history.job_ads(selection).items() if schedd in (None, _schedd_of(ad))}
+    except TetherError as error:
+        ads, doubts = {}, [f"The schedd does not tell of the job: {error}."]
+    found = _gather(selection, ads)
+    found.roster.doubts += doubts
+    schedd = schedd or next(map(_schedd_of, ads.values()), None)
+    parts: dict[str, list[Part]] = {job: [] for job in ads}
+    for part in sorted(found.parts, key=lambda it: [number.zfill(10) for number in it["job"].split(".")]):
+        if schedd in (None, part["schedd"]) and (part["job"] in ads or is_selected(part["job"], selection)):
+            parts.setdefault(part["job"], []).append(part)
+    if len(schedds := sorted({str(part["schedd"]) for told in parts.values() for part in told})) > 1:
+        raise TetherError(f"{' and '.join(schedds)} each have a job {selection}. Choose one with --schedd.")
+    if not parts:
+        job = selection if "." in selection else f"{selection}.0"
+        raise TetherError(" ".join([f"nothing is known of a job {job}, here or in the collector.", *found.gaps()]))
+    logs, own = history.logged_events(ads.values()), whose(None)
+    stories = [_story(job, ads.get(job, {}), told, logs.get(job, [])) for job, told in parts.items()]
+    if not (stories := [story for story in stories if own in (None, story["owner"])]):
+        raise TetherError(f"job {selection} is another user's. Only its owner and root can have it explained.")
+    return {**stories[0], "more_jobs": stories[1:], **coverage(found)}
+
+
+def _schedd_of(ad: Ad) -> str:
+    return str(ad.get("GlobalJobId", "")).partition("#")[0]
+
+
+def _story(job: str, ad: Ad, parts: list[Part], logged: list[tuple[float, str]]) -> Story:
+    events = [e for part in parts for e in part["events"] if e["time"] >= ad.get("QDate", 0) - CLOCKS_DIFFER_BY]
+    owner = ad.get("Owner") if ad else events[-1].get("owner")
+    events = _with_htcondors_reasons(_in_order(events + _among(events, logged)), ad)
     return {
         "job": job,
-        "schedd": schedd or schedds[0],
-        "owner": owner,
+        "schedd": _schedd_of(ad) if ad else parts[0]["schedd"],
+        "owner": str(owner),
+        "dag_node": ad.get("DAGNodeName"),
         "outcome": history.outcome(ad) if ad else None,
         "events": [{**event, "text": sentence(event)} for event in events],
-        "logins_omitted": omitted,
-        "gaps": gaps,
+        "logins_omitted": sum(part["logins_omitted"] for part in parts),
     }
 
 
@@ -93,21 +125,23 @@ def _with_htcondors_reasons(events: list[Event], ad: dict[str, Any]) -> list[Eve
     ]
 
 
-def _gather(job: str) -> tuple[list[Event], int, list[str]]:
-    """This node's own journal is whole, and has command lines. The collector has the other nodes' summaries."""
-    local: dict[str, Any] = {"node": None, "events": []}
+def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
+    """This node's own journal is whole, and has command lines. The other nodes publish summaries."""
+    cluster = selection.partition(".")[0]
+    clusters = {int(cluster), *(ad["ClusterId"] for ad in ads.values())}
+    found = survey.stories(clusters, min((ad.get("QDate", 0) for ad in ads.values()), default=None))
     with contextlib.suppress(TetherError):
-        local = ask_daemon("events", job=job)
-    try:
-        parts = [
-            part
-            for part in collector.fetch(collector.STORY, job)
-            if part["node"] != local["node"] or not local["events"]
-        ]
-    except TetherError as error:
-        return local["events"], 0, [f"Other nodes' parts are missing: {error}"]
-    events = local["events"] + [event for part in parts for event in part["events"]]
-    return events, sum(part["logins_omitted"] for part in parts), []
+        local = ask_daemon("events", job=next(iter(ads)) if len(ads) == 1 else selection)
+        parts = {(part["node"], part["schedd"], part["job"]): part for part in found.parts}
+        own: dict[tuple[str, str, str], list[Event]] = {}
+        for event in local["events"]:
+            own.setdefault((local["node"], event.get("schedd"), event["job"]), []).append(event)
+        for key, events in own.items():
+            parts[key] = {**dict(zip(("node", "schedd", "job"), key)), "events": events, "logins_omitted": 0}
+        found.parts = list(parts.values())
+        if len(clusters) == 1:
+            found.reasons.pop(local["node"], None)
+    return found
 
 
 def _in_order(events: list[Event]) -> list[Event]:
@@ -117,9 +151,24 @@ def _in_order(events: list[Event]) -> list[Event]:
     return sorted([*(e for e in events if e["event"] != "attempt-ended"), *told.values()], key=lambda e: e["time"])
 
 
-def _show(story: dict[str, Any]) -> None:
+def _show(report: dict[str, Any]) -> None:
+    """Jobs with nothing to tell are only counted."""
+    for story in [report, *(story for story in report["more_jobs"] if story["events"])]:
+        _show_story(story)
+    quiet = Counter((story["outcome"] or "").partition(":")[0] for story in report["more_jobs"] if not story["events"])
+    for outcome, number in quiet.items():
+        say(f"{count(number, 'more job')} with nothing to tell: {outcome}")
+    if not any("attempt" in event for story in [report, *report["more_jobs"]] for event in story["events"]):
+        workers = "No worker" if report["complete"] else "No worker that answers"
+        jobs = "these jobs" if report["more_jobs"] else "this job"
+        say(f"{workers} reports a login, a restart or a leftover of {jobs}.")
+    show_coverage(report)
+
+
+def _show_story(story: Story) -> None:
     outcome = f" is {story['outcome']}" if story["outcome"] else ""
-    say(f"Job {story['job']} of {story['owner']} on {story['schedd']}{outcome}")
+    dag_node = f" (DAG node {story['dag_node']})" if story["dag_node"] else ""
+    say(f"Job {story['job']}{dag_node} of {story['owner']} on {story['schedd']}{outcome}")
     attempts: dict[str, list[Event]] = {}
     latest = ""
     for event in story["events"]:
@@ -133,12 +182,10 @@ def _show(story: dict[str, Any]) -> None:
             when = time.strftime("%m/%d %H:%M:%S", time.localtime(event["time"]))
             say(f"  {when}  {short(event['node']) or 'HTCondor':<{width}}  {event['text']}")
             _show_processes(event, " " * (width + 22))
+            for line in usage_table(event):
+                say(f"    {line}")
     if story["logins_omitted"]:
         say(f"{count(story['logins_omitted'], 'more login')} are only in the workers' own journals.")
-    if not any("attempt" in event for event in story["events"]):
-        say("No worker reports a login, a restart or a leftover of this job.")
-    for gap in story["gaps"]:
-        say(gap)
 
 
 def _show_processes(event: Event, indent: str) -> None:

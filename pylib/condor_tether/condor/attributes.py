@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Union
 
 from ..ownership.records import Attempt, Job, Usage, host_of
@@ -15,8 +15,8 @@ Attributes = Mapping[str, Union[str, float, bool]]
 LONGEST_TEXT = 200
 CPU = ("TetherCpuSeconds", "TetherUserCpuSeconds", "TetherSysCpuSeconds")
 ENDED = ("TetherEnded", "TetherEndedNotice")
-# tether.conf has the startd copy the cumulative figures to these, in the starter's job ad, before the job starts.
-EARLIER = ("TetherEarlierUserCpu", "TetherEarlierSysCpu")
+# Our cumulative times replace those that the job came with in the startd's ad too. So those go along.
+EARLIER = "ChirpTetherEarlierCpu"
 
 
 def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
@@ -46,9 +46,18 @@ def _split(usage: Usage) -> tuple[float, float]:
 
 
 def _slot_memory_mb(job: Job, by_node: Mapping[str, Usage]) -> int:
+    return math.ceil(_per_slot(job, {node: usage.peak_memory for node, usage in by_node.items()}) / 2**20)
+
+
+def cpus_usage(job: Job, by_node: Mapping[str, Usage], seconds: float) -> float:
+    """Cores that were busy on average. Like memory it is for one slot, as policies compare it with the request."""
+    return round(_per_slot(job, {node: usage.cpu_seconds for node, usage in by_node.items()}) / seconds, 3)
+
+
+def _per_slot(job: Job, by_node: Mapping[str, float]) -> float:
     """The fullest node's, for each of the job's slots there. A guest is limited as one slot."""
     slots = Counter(map(host_of, job.slots))
-    return math.ceil(max(usage.peak_memory / max(slots[node], 1) for node, usage in by_node.items()) / 2**20)
+    return max(figure / max(slots[node], 1) for node, figure in by_node.items())
 
 
 def _ended_notice(total: int, by_node: Mapping[str, Usage]) -> str:
@@ -61,16 +70,14 @@ def _ended_notice(total: int, by_node: Mapping[str, Usage]) -> str:
     return "" if not total else text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
 
 
-def stock_usage(usage: Usage, earlier: tuple[float, float]) -> dict[str, str]:
-    """HTCondor's own CPU times. `earlier` is what its cumulative ones were before this attempt."""
+def stock_usage(usage: Usage, started: int, earlier: Sequence[float]) -> dict[str, str]:
+    """HTCondor's own CPU times. `earlier` is what its cumulative ones were when the job last `started`, if known."""
     user, system = _split(usage)
-    figures = {
-        "RemoteUserCpu": user,
-        "RemoteSysCpu": system,
-        "CumulativeRemoteUserCpu": earlier[0] + user,
-        "CumulativeRemoteSysCpu": earlier[1] + system,
-    }
-    return {name: ad_literal(round(float(seconds), 2)) for name, seconds in figures.items()}
+    figures = {"RemoteUserCpu": user, "RemoteSysCpu": system}
+    if earlier:
+        figures.update(CumulativeRemoteUserCpu=earlier[0] + user, CumulativeRemoteSysCpu=earlier[1] + system)
+    values = {name: ad_literal(round(float(seconds), 2)) for name, seconds in figures.items()}
+    return {**values, EARLIER: ad_literal(",".join(map(str, (started, *earlier))))}
 
 
 def for_job_ad(attributes: Attributes, withdrawn: tuple[str, ...] = ()) -> dict[str, str]:

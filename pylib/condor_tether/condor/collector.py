@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import base64
-import binascii
 import contextlib
 import json
-import zlib
 from collections.abc import Iterable
 from typing import Any
 
-from .. import codec
 from ..errors import TetherError
 from ..text import ad_literal
 from . import tools
@@ -18,7 +14,6 @@ from .addresses import Address
 
 STORY, AUDIT = "TetherStory", "TetherAudit"
 FIRST_SLOT = "SlotID == 1 && DynamicSlot =!= true"
-LARGEST_PAYLOAD = 16 << 20
 
 Ad = dict[str, Any]
 
@@ -64,18 +59,6 @@ def allows(command: str) -> bool:
 
 def names_in(collector_host: str) -> list[str]:
     return list(dict.fromkeys(collector_host.replace(",", " ").split()))
-
-
-def fetch(kind: str, job: str = "") -> list[dict[str, Any]]:
-    """The contents of the ads that the workers have left."""
-    constraint = f"TetherJob == {ad_literal(job)}"
-    contents = []
-    for payload in tools.run(
-        "condor_status", "-subsystem", kind, "-constraint", constraint, "-af", "TetherPayload"
-    ).split():
-        with contextlib.suppress(binascii.Error, zlib.error, ValueError):
-            contents.append(codec.loads(zlib.decompressobj().decompress(base64.b64decode(payload), LARGEST_PAYLOAD)))
-    return contents
 
 
 def _workers() -> list[Ad]:

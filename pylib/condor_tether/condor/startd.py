@@ -11,6 +11,7 @@ from ..errors import TetherError
 from ..ownership.facts import Slot
 from ..ownership.records import Job, host_of
 from ..ownership.resources import Gpus, Limits
+from .attributes import EARLIER
 from .tools import number, table
 
 PARALLEL = "11"
@@ -45,6 +46,9 @@ _COLUMNS = {
     "kill_signal": "KillSig",
     "job_vacate": "int(JobMaxVacateTime)",
     "lease": "int(JobLeaseDuration)",
+    "user_cpu": "real(CumulativeRemoteUserCpu ?: 0)",
+    "system_cpu": "real(CumulativeRemoteSysCpu ?: 0)",
+    "earlier_cpu": EARLIER,
 }
 
 
@@ -88,9 +92,19 @@ def _slot(machine: dict[str, str], claim: dict[str, str] | None, names: set[str]
     job = _job(machine, claim, enforce_if)
     # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
     unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(name)
-    return replace(
-        slot, job=job, shadow=claim["shadow"], leads=job.slots[0] == name or (unnamed and claim["proc"] == "0")
-    )
+    leads = job.slots[0] == name or (unnamed and claim["proc"] == "0")
+    return replace(slot, job=job, shadow=claim["shadow"], leads=leads, earlier_cpu=_earlier_cpu(claim))
+
+
+def _earlier_cpu(claim: dict[str, str]) -> tuple[float, ...]:
+    """Empty if the job has made something else of its cumulative times."""
+    started, _, noted = claim["earlier_cpu"].partition(",")
+    words = noted.split(",") if started and started == claim["started"] else [claim["user_cpu"], claim["system_cpu"]]
+    with contextlib.suppress(ValueError):
+        user, system = map(float, words)
+        if 0 <= user < 1e18 and 0 <= system < 1e18:
+            return user, system
+    return ()
 
 
 def _job(machine: dict[str, str], claim: dict[str, str], enforce_if: str) -> Job:

@@ -72,7 +72,7 @@ class Daemon:
         health = self._health = Health(host, driver, journal, sampler, schedds)
         exports = self._exports = Exports(host, journal)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
-        hooks, pam, self._runs = Hooks(host, driver, runs), LoginRequests(host, driver, logins), runs
+        hooks, pam, self._runs = Hooks(host, driver, runs, job_ads), LoginRequests(host, driver, logins), runs
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         self._local = LocalServer({**hooks.handlers, **pam.handlers, **commands.handlers}, alarms, tasks)
         company = self._company = Company(host, driver)

@@ -35,6 +35,7 @@ class Slot:
     gpus: Optional[Gpus] = None
     claimed: bool = False
     draining: bool = False  # or drained
+    earlier_cpu: tuple[float, ...] = ()  # user and system time, before the job came here
 
 
 @dataclass(frozen=True)

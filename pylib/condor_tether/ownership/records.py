@@ -174,6 +174,7 @@ class Run:
     grant: Optional[Grant] = None
     usage: Usage = Usage()
     before_checkpoint: Usage = Usage()  # of its starter's earlier runs, on every node
+    earlier_cpu: tuple[float, ...] = ()  # user and system time, under earlier starters
     ended: str = ""
     ended_at: float = 0
     starter_gone: bool = False

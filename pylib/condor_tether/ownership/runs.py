@@ -184,7 +184,7 @@ def _name(node: Node, run: Run, slot: Slot, job: Job) -> None:
     if not attempt:
         return
     run.attempt, run.slot_name, run.slot_id = attempt.id, slot.name, slot.id
-    run.limits, run.gpus, run.leads = slot.limits, slot.gpus, slot.leads
+    run.limits, run.gpus, run.leads, run.earlier_cpu = slot.limits, slot.gpus, slot.leads, slot.earlier_cpu
     node.parts.setdefault(attempt.id, []).append(run)
     attempt.since = min(attempt.since, run.since)
     attempt.lead_incarnation = node.incarnation if run.leads else attempt.lead_incarnation

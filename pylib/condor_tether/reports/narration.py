@@ -69,7 +69,7 @@ def usage_table(event: Event) -> list[str]:
     if len(nodes) < 2 and not any(node["ssh_seconds"] for node in nodes):
         return []
     rows = [["NODE", "USER", "SYSTEM", "OVER SSH", "PEAK MEMORY", "PROCESSES", "ENDED"]]
-    for node in nodes:
+    for node in sorted(nodes, key=lambda it: it["node"]):
         seconds = max(node["cpu_seconds"] - node["system_seconds"], 0), node["system_seconds"], node["ssh_seconds"]
         counts = size(node["peak_memory"]), str(node["peak_processes"]), str(node["ended"])
         rows.append([short(node["node"]), *(f"{each:.1f}s" for each in seconds), *counts])

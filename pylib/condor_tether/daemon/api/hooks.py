@@ -25,7 +25,7 @@ LONGEST_COMMAND = 2000
 
 
 class Hooks:
-    def __init__(self, host: Host, driver: Driver, runs: RunFinder, job_ads: JobAds | None = None) -> None:
+    def __init__(self, host: Host, driver: Driver, runs: RunFinder, job_ads: JobAds) -> None:
         self._host, self._driver, self._node, self._runs = host, driver, driver.node, runs
         self._job_ads = job_ads
         self._turns: dict[int, asyncio.Lock] = {}
@@ -71,7 +71,7 @@ class Hooks:
     async def _update(self, request: Request) -> dict[str, Any]:
         run = self._run_of(request)
         attempt = self._node.attempts.get(run.attempt) if run and run.leads else None
-        figures = {"attributes": self._job_ads.own_attributes(attempt)} if attempt and self._job_ads else {}
+        figures = {"attributes": self._job_ads.own_attributes(attempt)} if attempt else {}
         return {**self._chain(request.verb), **figures}
 
     async def _exit(self, request: Request) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Hooks:
         attempt = self._node.attempts.get(run.attempt) if run else None
         if attempt and attempt.ended and policy.enforcing and policy.covers(attempt.job):
             await self._driver.call(lambda ticket: events.AwaitingClean(ticket, attempt.job.key, 0, EXIT_SECONDS))
-        if attempt and self._job_ads:
+        if attempt:
             await self._job_ads.hand_over(attempt)
         return await self._update(request)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import time
 from dataclasses import dataclass, field
 
@@ -16,8 +17,9 @@ from ...condor import attributes
 from ...linux.sockets import plain
 from ...ownership.fences import is_clean_everywhere
 from ...ownership.node import Node
-from ...ownership.records import Attempt, Run, Usage
+from ...ownership.records import Attempt, Run
 from ...tasks import Notifier, Supervisor, within
+from ...text import ad_literal
 from ..host import Host
 from . import pace
 
@@ -26,6 +28,7 @@ KEEP_OPEN = 3
 HAND_OVER_SECONDS = 3
 # The starter passes each value on once. In an update that lacks our CPU times, its own take their place.
 REPEAT_STOCK_USAGE = 0.25
+LEAST_AGE = 3  # so that the slot's next job has a later JobStart
 
 
 def figures_of(node: Node, attempt: Attempt) -> attributes.Attributes:
@@ -35,14 +38,29 @@ def figures_of(node: Node, attempt: Attempt) -> attributes.Attributes:
     return attributes.of_attempt(attempt, node.usage_by_node(attempt))
 
 
+def cpus_usage_ads(node: Node) -> str:
+    """For the startd, whose CpusUsage the starter copies over any other. Each ad lapses with its job."""
+    ads = []
+    for run in node.latest.values():
+        attempt = node.attempts.get(run.attempt) if run.leads and run.slot_name and not run.ended else None
+        age = time.time() - run.since
+        if attempt and age >= LEAST_AGE and node.usage_everywhere(attempt).ssh_seconds:
+            this_job = f"Name == {ad_literal(run.slot_name)} && JobStart <= {math.ceil(run.since)}"
+            cores = attributes.cpus_usage(attempt.job, node.usage_by_node(attempt), age)
+            ads.append(
+                f"SlotMergeConstraint = {this_job}\nCpusUsage = {cores}\n- {run.slot_name.partition('@')[0]}_cpus\n"
+            )
+    return "".join(ads)
+
+
 @dataclass
 class _Outbox:
     """For one run's starter."""
 
     wanted: dict[str, str] = field(default_factory=dict)
     sent: dict[str, str] = field(default_factory=dict)
-    stock: Usage | None = None  # for HTCondor's own attributes
-    stock_sent: Usage | None = None
+    stock: dict[str, str] = field(default_factory=dict)  # for HTCondor's own attributes
+    stock_sent: dict[str, str] = field(default_factory=dict)
     sending: bool = False
     changed: Notifier = field(default_factory=Notifier)
 
@@ -91,12 +109,12 @@ class JobAds:
             figures, outdated or (attributes.CPU if cpu_seconds >= pace.LEAST_CPU_ALONE else ())
         )
 
-    def _stock_usage(self, attempt: Attempt, run: Run) -> Usage | None:
+    def _stock_usage(self, attempt: Attempt, run: Run) -> dict[str, str]:
         """None where HTCondor's own figures are whole, and under WAIT_FOR_ALL, where later nodes would add to ours."""
         if not self._host.settings.stock_usage or attempt.job.wait_for_all:
-            return None
+            return {}
         usage = self._node.usage_under_starter(run)
-        return usage if usage.ssh_seconds else None
+        return attributes.stock_usage(usage, attempt.job.started, run.earlier_cpu) if usage.ssh_seconds else {}
 
     def _post(self, attempt: Attempt) -> list[_Outbox]:
         runs = [run for run in self._node.runs_of(attempt) if run.leads and run.chirp and not run.starter_gone]
@@ -119,31 +137,24 @@ class JobAds:
                     with contextlib.closing(writer):
                         await self._converse(run, outbox, _Starter(reader, writer), cookie)
         finally:
-            outbox.sending, outbox.stock_sent = False, None
+            outbox.sending, outbox.stock_sent = False, {}
             outbox.changed.notify()
             if run.ended:
                 self.forget(run.id)
 
     async def _converse(self, run: Run, outbox: _Outbox, starter: _Starter, cookie: str) -> None:
         await starter.say([f"cookie {cookie}\n".encode()])
-        earlier: list[float | None] = []
         all_sent = 0.0
         while not run.starter_gone:
-            stock = outbox.stock
-            if stock and not earlier:
-                earlier = [await starter.number(name) for name in attributes.EARLIER]
             # One of the starter's updates can be lost.
             if outbox.unsent and time.monotonic() - all_sent > 1:
                 outbox.sent, all_sent = {}, time.monotonic()
-            unsent, usage = outbox.unsent, {}
-            # A job that started before the knob was set has neither these figures nor a starter that takes ours.
-            if stock and earlier[0] is not None and earlier[1] is not None:
-                usage = attributes.stock_usage(stock, (earlier[0], earlier[1]))
-            await starter.say(chirp.requests({**unsent, **usage}))
+            unsent, stock = outbox.unsent, outbox.stock
+            await starter.say(chirp.requests({**unsent, **stock}))
             outbox.sent, outbox.stock_sent = {**outbox.sent, **unsent}, stock
             outbox.changed.notify()
             # A checkpointing job's next run speaks for the same starter.
-            repeating = bool(usage) and self._node.latest.get(run.starter) is run
+            repeating = bool(stock) and self._node.latest.get(run.starter) is run
             news = await outbox.changed.until(lambda: outbox.has_news, REPEAT_STOCK_USAGE if repeating else KEEP_OPEN)
             if not (news or repeating):
                 return
@@ -161,12 +172,3 @@ class _Starter:
         agreed = b"0\n" * len(requests)
         if await within(SECONDS, self.reader.readexactly(len(agreed))) != agreed:
             raise ConnectionError("the starter refused")
-
-    async def number(self, name: str) -> float | None:
-        """An attribute of its job ad."""
-        self.writer.write(f"get_job_attr_delayed {name}\n".encode())
-        length = int(await within(SECONDS, self.reader.readuntil()))
-        if length > 64:
-            raise ValueError("no number is that long")
-        value = float(await within(SECONDS, self.reader.readexactly(length))) if length > 0 else -1
-        return value if 0 <= value < 1e18 else None

@@ -19,7 +19,7 @@ from ..host import Host
 from ..journal import Journal
 from .exports import Exports
 from .health import Health
-from .job_ads import figures_of
+from .job_ads import cpus_usage_ads, figures_of
 from .process_list import ProcessList
 from .sampler import UsageSampler
 
@@ -147,4 +147,5 @@ class Status:
         # collector updated when `node` changes, and the later of two constraints counts.
         slots["processes"] = _FOR_THE_FIRST_SLOT + self._processes.lines
         ads = {"node": f"{_FOR_THE_FIRST_SLOT}{self._exports.lines}- reports\n{self._node_lines()}", "slots": slots}
+        ads["cpus_usage"] = cpus_usage_ads(self._node) if self._host.settings.stock_usage else ""
         return {**ads, "version": hashlib.sha256(codec.dumps(ads).encode()).hexdigest()[:16]}

@@ -7,10 +7,12 @@ import contextlib
 import itertools
 import json
 import re
+import subprocess
 import time
 from pathlib import Path
 
 from harness import USERS, SceneNotReached, in_parallel, wait_for
+from harness.layers import layer_of
 
 DOCS = Path(__file__).parents[1] / "docs"
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
@@ -289,3 +291,9 @@ def _fields(value):
 def assert_documented(*reports):
     manual = (DOCS / "commands.md").read_text() + (DOCS / "journal.md").read_text()
     assert set().union(*map(_fields, reports)) - set(re.findall(r"`(\w+)`", manual)) == set()
+
+
+def add_xauth_and_screen(pool):
+    bundle = pool.outside("/home/alice/terminals.tar")
+    subprocess.run(["tar", "-C", layer_of("terminals", pool.suite), "-cf", bundle, "usr/bin", "usr/lib"], check=True)
+    pool.each("tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/terminals.tar")

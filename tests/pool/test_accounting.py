@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
     size_t size = (argc > 2 ? atol(argv[2]) : 1) << 20;
     char *held = memset(malloc(size), 1, size);
     while (clock() < atof(argv[1]) * CLOCKS_PER_SEC) {
-        for (volatile int i = 0; i < 100000; i++);
+        for (volatile int i = 0; i < 20000; i++);
         getrandom(held, 65536, 0);
     }
     getrusage(RUSAGE_SELF, &used);

@@ -95,7 +95,6 @@ def test_ps_lists_what_is_no_jobs_and_end_takes_only_that(stock):
     assert listed[f"sleep {old}"]["age_seconds"] > listed[f"sleep {hers}"]["age_seconds"]
     assert {entry["user"] for entry in listed.values()} == {"alice", "bob"}
     assert not [command for command in listed if str(ranks) in command or job.dir in command]
-    print(pool.n2.run("condor-tether ps --unowned").stdout)
     to_bob = pool.n2.run("condor-tether ps --unowned", user="bob").stdout
     assert (str(bobs) in to_bob, str(old) in to_bob) == (True, False)
 

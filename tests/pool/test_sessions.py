@@ -1,13 +1,11 @@
 """`setup --sessions`: the right owner for each ssh session, where its connection cannot tell."""
 
-import subprocess
-
 import pytest
 
 from harness import in_parallel
-from harness.layers import layer_of
 from scenes import (
     UNTIL_TOLD,
+    add_xauth_and_screen,
     detach,
     finish,
     journal,
@@ -146,13 +144,6 @@ def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_se
     stays(pool, hers, {"n2": 1})
 
 
-def add_xauth(pool, suite):
-    bundle = pool.outside("/home/alice/xauth.tar")
-    subprocess.run(["tar", "-C", layer_of("terminals", suite), "-cf", bundle, "usr/bin", "usr/lib"], check=True)
-    for host in (pool.n1, pool.n2):
-        host.run("tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/xauth.tar")
-
-
 def what_works(pool):
     """Each as a job would run it, so that our line in sshrc is run too."""
 
@@ -170,7 +161,7 @@ def what_works(pool):
 
 def test_x11_sftp_rc_files_and_forced_commands_work_as_before_and_undo_leaves_nothing(ssh_restored, suite):
     pool, host = ssh_restored, ssh_restored.n2
-    add_xauth(pool, suite)
+    add_xauth_and_screen(pool)
     host.write("/etc/ssh/sshd_config.d/site.conf", "Match User bob\n  ForceCommand echo not $SSH_ORIGINAL_COMMAND\n")
     reload_sshd(host)
     before, files = what_works(pool), host.run("find /etc/ssh -type f | sort | xargs md5sum").stdout

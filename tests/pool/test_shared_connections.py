@@ -4,6 +4,7 @@ import pytest
 
 from scenes import (
     UNTIL_TOLD,
+    add_xauth_and_screen,
     census,
     detach,
     finish,
@@ -138,7 +139,7 @@ def test_a_jobs_tmux_ends_with_it_unless_she_has_joined_it(tethered):
         ssh n2 tmux -L job new -d sleep 600; touch ready\n{until("finish")}"""
     job = pool.submit(script, on="n1")
     job.wait_file("ready")
-    commands = f"tmux -L job new -d sleep {window} \\; new -d setsid -f sleep {detached}"
+    commands = f"tmux -L job new -d sleep {window} \\; new -d 'setsid -f sleep {detached}; sleep 0.3'"
     pool.head.run("ssh n2 sh", user="alice", input=commands)
     wait_census(pool, detached, {"n2": 1})
     finish(pool, job, ranks)
@@ -147,3 +148,21 @@ def test_a_jobs_tmux_ends_with_it_unless_she_has_joined_it(tethered):
         stays(pool, tag, {"n2": 1}, 0.5)
     assert "tmux" in suspected(pool.n2, window)
     assert not journal(pool.n3, job, "set-apart")
+
+
+@pytest.mark.usually_on("trixie")
+def test_a_jobs_screen_ends_with_it_unless_she_has_joined_it(tethered):
+    pool, (ranks, unjoined, window) = tethered, [new_tag() for _ in range(3)]
+    add_xauth_and_screen(pool)
+    screen = "SCREENDIR=/var/tmp/screens screen"
+    script = f"""ssh n2 '{detach(ranks)}'; ssh n3 {screen} -dmS job sleep {unjoined}
+        ssh n2 {screen} -dmS job sleep 600\n{UNTIL_TOLD}"""
+    job = pool.submit(script, on="n1")
+    wait_census(pool, 600, {"n2": 1})
+    pool.head.run(f"ssh n2 {screen} -S job -X screen sleep {window}", user="alice")
+    for tag, host in ((window, "n2"), (unjoined, "n3")):
+        wait_census(pool, tag, {host: 1})
+    finish(pool, job, ranks)
+    wait_census(pool, unjoined, {})
+    stays(pool, window, {"n2": 1}, 0.5)
+    assert "screen" in suspected(pool.n2, window)

@@ -58,7 +58,7 @@ def check() -> None:
     _run(_sshd(), "-t")
     if MARKER not in _sshd_setting("acceptenv"):
         raise TetherError(f"sshd does not read {SERVER}. Put `Include {SERVER.parent}/*.conf` first in sshd_config.")
-    if f"sendenv {MARKER}" not in _run("ssh", "-G", "-F", "/etc/ssh/ssh_config", "localhost"):
+    if MARKER not in _values("sendenv", _run("ssh", "-G", "-F", "/etc/ssh/ssh_config", "localhost")):
         raise TetherError(f"ssh does not read {CLIENT}. Put `Include {CLIENT.parent}/*.conf` first in ssh_config.")
 
 
@@ -75,7 +75,12 @@ def _sshd() -> str:
 
 
 def _sshd_setting(name: str) -> list[str]:
-    return [line.partition(" ")[2] for line in _run(_sshd(), "-T") if line.startswith(f"{name} ")]
+    return _values(name, _run(_sshd(), "-T"))
+
+
+def _values(name: str, lines: list[str]) -> list[str]:
+    """OpenSSH's versions differ in the case of the names."""
+    return [line.partition(" ")[2] for line in lines if line.lower().startswith(f"{name} ")]
 
 
 def _run(*command: str) -> list[str]:

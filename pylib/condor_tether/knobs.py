@@ -162,6 +162,12 @@ class Settings:
     stall_after: int = _knob(
         900, _seconds(1, 30 * 86400), "Without CPU time or I/O on any node, before a job is reported as stalled."
     )
+    hooks: bool = _knob(
+        True,
+        _BOOLEAN,
+        "Run our job hooks, from HTCondor 24.8.1. Without them "
+        "[very short jobs start faster](performance.md#starting-jobs), and the promise still holds.",
+    )
     exit_hook: bool = _knob(
         False, _BOOLEAN, "Turn the exit hook on, from HTCondor 24.8.1. From 25.4.0 it breaks output transfer."
     )

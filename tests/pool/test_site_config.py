@@ -129,6 +129,9 @@ def test_s5_values_are_read_as_htcondor_reads_its_own(tethered):
         pool.n1.write(f"{CONFIG}/50-test.conf", f"TETHER_EXIT_HOOK = {text}\n")
         hook = pool.n1.run("condor_config_val -macro '$(STARTER.TETHER_HOOK_JOB_EXIT:none)'").stdout
         assert hook.endswith("/exit\n") == on, text
+        pool.n1.write(f"{CONFIG}/50-test.conf", f"TETHER_HOOKS = {text}\n")
+        hook = pool.n1.run("condor_config_val -macro '$(STARTER.TETHER_HOOK_UPDATE_JOB_INFO:none)'").stdout
+        assert hook.endswith("/update\n") == (on or text in ("a b", "")), text
 
 
 @pytest.mark.usually_on("forky")

@@ -156,6 +156,24 @@ def test_the_update_hook_puts_usage_into_the_job_ad(tethered):
 
 
 @pytest.mark.suites("forky")
+def test_without_the_hooks_a_restart_still_meets_nothing_of_the_last_run(tethered, bystander):
+    pool, tag = tethered, new_tag()
+    configure([pool.n1], "TETHER_HOOKS = false\nTETHER_EXIT_HOOK = true")
+    assert "the hooks are off, by TETHER_HOOKS" in pool.n1.run("condor-tether doctor").stdout
+    hook_lines = "cat /var/log/condor/StarterLog.slot* | grep -c HOOK_"
+    before = pool.n1.run(hook_lines, check=False).stdout
+    count = f"ssh n2 \"pgrep -cfx 'sleep {tag}'\" >>met"
+    job = pool.submit(f"{count}\n{leave_on(['n2'], tag, IGNORING_TERM)}\n{UNTIL_TOLD}", on="n1", job_max_vacate_time=2)
+    wait_census(pool, tag, {"n2": 1})
+    job.vacate()
+    wait_for(lambda: len(job.read("met").split()) == 2, "the second run")
+    tell(job)
+    assert job.wait_done()["ChirpTetherAttempt"]
+    wait_census(pool, tag, {})
+    assert (job.read("met").split(), pool.n1.run(hook_lines, check=False).stdout) == (["0", "0"], before)
+
+
+@pytest.mark.suites("forky")
 def test_the_exit_hook_holds_the_job_until_its_last_writer_is_gone(tethered):
     pool, tag = tethered, new_tag()
     pool.n1.write(

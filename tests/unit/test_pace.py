@@ -5,14 +5,14 @@ import pytest
 from condor_tether.daemon.telemetry import pace
 
 
-@pytest.mark.parametrize("jobs", [1, 3, 26, 240])
-def test_young_jobs_together_are_sampled_four_times_a_second_at_most(jobs):
-    assert jobs / pace.after_sample_alone(age=1, awake=jobs) <= 4
+@pytest.mark.parametrize(("jobs", "pause"), [(1, 0), (4, 0), (8, 16), (26, 88), (256, 900)])
+def test_more_than_a_few_jobs_share_about_one_sample_in_four_seconds(jobs, pause):
+    assert pace.in_a_crowd(jobs) == pause
 
 
 @pytest.mark.parametrize(("age", "pause"), [(1, 0.5), (100, 0.5), (1000, 5)])
 def test_a_single_job_is_sampled_by_its_age(age, pause):
-    assert pace.after_sample_alone(age, awake=1) == pause
+    assert pace.after_sample_alone(age) == pause
 
 
 @pytest.mark.parametrize(("by_lineage", "share"), [(False, 0.002), (True, 0.02)])

@@ -49,12 +49,12 @@ def load_apart() -> Config:
     return codec.decode(Config, tools.apart(__name__, {}, seconds=120))
 
 
-def is_true(name: str) -> bool:
+def is_true(name: str, default: bool = False) -> bool:
     from .bindings import evaluate, param
 
     with contextlib.suppress(ValueError):
         return read_boolean(evaluate(param(name)))
-    return False
+    return default
 
 
 def _read_knobs() -> tuple[Settings, list[tuple[Knob | None, str]]]:

@@ -133,10 +133,22 @@ def check_hooks(libexec: Path) -> Iterator[Finding]:
             "None is needed; the wrapper and the daemon do their work. A newer HTCondor turns them on.",
         )
         return
+    if not config.is_true("TETHER_HOOKS", default=True):
+        yield _check_hooks_are_off(libexec)
+        return
     kinds = starters()
     for role in HOOKS:
         findings = dict.fromkeys(_check_hook(libexec, role, starter) for starter in kinds)
         yield from [finding for finding in findings if finding.level != OK] or findings
+
+
+def _check_hooks_are_off(libexec: Path) -> Finding:
+    if not any(
+        value(f"{_keyword(starter)[1]}_{HOOKS['update']}", starter) == str(libexec / "update") for starter in starters()
+    ):
+        return Finding(OK, "hooks", "the hooks are off, by TETHER_HOOKS; the wrapper and the daemon do their work")
+    text = f"the hooks are still on: {line_of('TETHER_HOOKS')} is set after our include"
+    return Finding(NOTE, "hooks", text, "Move that line to a file that is read before our include.")
 
 
 def _check_hook(libexec: Path, role: str, starter: str) -> Finding:

@@ -16,6 +16,8 @@ from .records import NAMELESS, Attempt, Holder, Job, Run, host_of
 
 # Most short jobs are gone by then, and have cost the startd no query.
 NAME_AFTER = 1.0
+# A query costs the startd in proportion to its slots. So on a large node one waits longer, and names many runs.
+NAME_AFTER_FOR_EACH_RUN = 0.1
 LONGEST_PAUSE = 30
 # Each costs a descriptor, and a job can give its starter any number of children.
 MOST_MAINS = 16
@@ -70,7 +72,8 @@ def discover(node: Node, starter: Starter) -> Run:
     if not run or run.ended:
         run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)
         run.before_checkpoint = node.usage_under_starter(former) if former else run.before_checkpoint
-        run.name_since, run.visited = node.now + NAME_AFTER, node.policy.off
+        run.name_since = node.now + min(max(NAME_AFTER_FOR_EACH_RUN * len(node.latest), NAME_AFTER), LONGEST_PAUSE)
+        run.visited = node.policy.off
         node.latest[starter.pid] = run
         node.touch(starter.pid)
         node.touch(run)

@@ -8,7 +8,8 @@ FASTEST, SLOWEST = 0.05, 2.0
 REPORTS_A_SECOND = 200  # that one lead hears
 # For attempts that are only in their own slots, where HTCondor counts too.
 FASTEST_ALONE, SLOWEST_ALONE = 0.5, 60.0
-SAMPLES_A_SECOND_ALONE = 4
+# Beyond the first few, each such attempt lengthens the pause of all, up to that of a shadow's updates.
+FEW, PAUSE_FOR_EACH, SLOWEST_IN_A_CROWD = 4, 4.0, 900.0
 # Counting processes and memory may take this share of a core. Without a cgroup, CPU time depends on it too.
 CENSUS_SHARE, LINEAGE_SHARE = 0.002, 0.02
 FASTEST_CENSUS = 0.5
@@ -21,9 +22,13 @@ def after_sample(age: float, nodes: int) -> float:
     return max(min(max(STALENESS * age, FASTEST), SLOWEST), nodes / REPORTS_A_SECOND)
 
 
-def after_sample_alone(age: float, awake: int) -> float:
-    """`awake`: how many of the node's attempts are being sampled."""
-    return max(STALENESS * age, FASTEST_ALONE, awake / SAMPLES_A_SECOND_ALONE)
+def after_sample_alone(age: float) -> float:
+    return max(STALENESS * age, FASTEST_ALONE)
+
+
+def in_a_crowd(awake: int) -> float:
+    """The least pause. `awake`: how many of the node's attempts are being sampled."""
+    return min(max(awake - FEW, 0) * PAUSE_FOR_EACH, SLOWEST_IN_A_CROWD)
 
 
 def keeps_up(pause: float, age: float, cpu_seconds: float) -> bool:

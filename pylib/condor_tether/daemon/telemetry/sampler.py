@@ -185,8 +185,8 @@ class UsageSampler:
         age = time.time() - attempt.since
         if self._is_spread(attempt):
             return pace.after_sample(age, len(attempt.job.hosts))
-        pause = pace.after_sample_alone(age, len(self._wakers) - len(self._resting))
-        return min(max(pause, 2 * last if idle else 0), self._slowest_alone)
+        pause = min(max(pace.after_sample_alone(age), 2 * last if idle else 0), self._slowest_alone)
+        return max(pause, pace.in_a_crowd(len(self._wakers) - len(self._resting)))
 
     def _put_to_rest(self, attempt: Attempt) -> bool:
         """Only a cgroup's CPU time shows, without a round, that nothing has happened."""

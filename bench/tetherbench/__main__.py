@@ -8,11 +8,12 @@ import time
 import traceback
 from pathlib import Path
 
+from harness import SUITES
 from harness.cache import CHECKOUT, progress
 
 from . import machine, targets
 from .cluster import Cluster
-from .measures import MEASURES
+from .measures import MEASURES, ON_BOTH_VERSIONS
 from .probes import OtherLoad
 
 
@@ -22,6 +23,12 @@ def parse_arguments():
         "bench/run", description=__doc__, epilog=f"measures:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help="all of them, if none is named")
+    parser.add_argument(
+        "--suite",
+        choices=SUITES,
+        help="only HTCondor 23.9 (trixie) or 25 (forky)\n"
+        f"(default: all measures on trixie, and {', '.join(ON_BOTH_VERSIONS)} on forky)",
+    )
     parser.add_argument("--quick", action="store_true", help="a tenth of each size, and few rounds")
     parser.add_argument(
         "--output",
@@ -43,14 +50,14 @@ def save(results, output):
     output.write_text(json.dumps(results, indent=1) + "\n")
 
 
-def run(names, arguments, results):
+def run(suite, names, arguments, everything):
     """The file is written after each measure, so that a failure loses no other."""
-    revision = machine.revision()
-    with Cluster() as cluster:
+    revision, results = machine.revision(), everything.setdefault(suite, {"measures": {}})
+    with Cluster(suite) as cluster:
         cluster.prepare()
         results["machine"] = machine.describe(cluster)
         for name in names:
-            progress(f"measuring {name}")
+            progress(f"measuring {name} on {suite}")
             began, load = time.monotonic(), OtherLoad(cluster)
             results["measures"].pop(name, None)
             try:
@@ -65,16 +72,19 @@ def run(names, arguments, results):
                     "cores_busy_with_other_work": load.read(),
                     "figures": figures,
                 }
-            save(results, arguments.output)
+            save(everything, arguments.output)
             cluster.reset()
-    return [name for name in names if name not in results["measures"]]
+    return [f"{name} on {suite}" for name in names if name not in results["measures"]]
 
 
 def report(results, output):
     from . import chart  # only this needs matplotlib
 
-    figures = {name: measure["figures"] for name, measure in results["measures"].items()}
-    print(*targets.verdicts(figures), sep="\n")
+    figures = {}
+    for suite in filter(results.__contains__, SUITES):
+        version = results[suite]["machine"]["packages"]["condor"].partition("+")[0].partition("-")[0]
+        figures[version] = {name: measure["figures"] for name, measure in results[suite]["measures"].items()}
+        print(f"HTCondor {version}", *targets.verdicts(figures[version]), sep="\n")
     chart.draw(figures, output.with_suffix(".svg"))
     progress(f"the results are in {output}")
 
@@ -84,9 +94,11 @@ def main():
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     output, names, failed = arguments.output, arguments.measures or list(MEASURES), []
     output.parent.mkdir(parents=True, exist_ok=True)
-    results = json.loads(output.read_text()) if output.exists() else {"measures": {}}
-    if not arguments.report:
-        failed = run(names, arguments, results)
+    results = json.loads(output.read_text()) if output.exists() else {}
+    usual = {"trixie": names, "forky": [name for name in names if name in ON_BOTH_VERSIONS]}
+    for suite, chosen in ({arguments.suite: names} if arguments.suite else usual).items():
+        if chosen and not arguments.report:
+            failed += run(suite, chosen, arguments, results)
     report(results, output)
     return f"bench/run: failed: {', '.join(failed)}" if failed else 0
 

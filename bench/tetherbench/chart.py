@@ -9,6 +9,7 @@ STYLES = {
     "stock": ("stock HTCondor", "#8c8c8c"),
     "cgroup_kill": ("bare cgroup.kill", "#8c8c8c"),
     "tether": ("condor-tether", "#0072b2"),
+    "tether_without_hooks": ("… without hooks", "#56b4e9"),
     "slurm": ("Slurm", "#e69f00"),
 }
 
@@ -18,15 +19,15 @@ def _panels(figures):
     if "cases" in figures:
         cases = figures["cases"].values()
         for fate, title in (("leaked", "Processes leaked"), ("wrongly_ended", "Processes wrongly ended")):
-            totals = {name: {"median": sum(case[name][fate] for case in cases)} for name in next(iter(cases))}
+            best = [{**case, "tether": case.get("tether_with_sessions", case["tether"])} for case in cases]
+            totals = {name: {"median": sum(case[name][fate] for case in best)} for name in ("stock", "tether", "slurm")}
             yield f"{title} in {len(cases)} cases", totals, 1
     if "login" in figures:
         yield "A job's ssh login (ms)", figures["login"]["job"], 1000
     if "ending" in figures:
         yield "From a job's end to its last rank's (ms)", figures["ending"], 1000
     if "throughput" in figures:
-        size, at = largest(figures["throughput"])
-        yield f"{size} empty jobs (a second; more is better)", at["jobs_a_second"], 1
+        yield "Empty jobs a second (more is better)", figures["throughput"]["jobs_a_second"], 1
     if "kill" in figures:
         size, at = largest(figures["kill"])
         yield f"Ending {int(size):,} processes (ms)", at["seconds"], 1000
@@ -42,14 +43,18 @@ def _bars(axes, title, spreads, factor):
         label = f"{median:,.0f}" if median >= 100 else f"{median:.3g}"
         axes.annotate(label, (high, row), xytext=(4, 0), textcoords="offset points", va="center")
     axes.set_yticks(range(len(names)), [STYLES[name][0] for name in names])
-    axes.set(xticks=[], ylim=(2.5, -0.5), xlim=(0, 1.15 * max(axes.get_xlim()[1], 1)))
-    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.set(xticks=[], ylim=(max(len(names), 3) - 0.5, -0.5), xlim=(0, 1.15 * max(axes.get_xlim()[1], 1)))
+    axes.set_title(title, loc="left", fontsize=9, fontweight="bold")
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     axes.tick_params(length=0)
 
 
-def draw(figures, path):
-    panels = list(_panels(figures))
+def draw(figures_by_version, path):
+    panels = [
+        (f"{title}, on {version}", *rest)
+        for version, figures in figures_by_version.items()
+        for title, *rest in _panels(figures)
+    ]
     if not panels:
         return
     rows = (len(panels) + 1) // 2
@@ -58,5 +63,9 @@ def draw(figures, path):
         figure = Figure(figsize=(9.5, 1.35 * rows + 0.3), layout="constrained")
         for number, panel in enumerate(panels, 1):
             _bars(figure.add_subplot(rows, 2, number), *panel)
-        figure.supxlabel("Bars are medians, and lines span the quartiles.", fontsize=8, color="#555555")
+        figure.supxlabel(
+            "Bars are medians, and lines span the quartiles. The cases are with setup --sessions where it matters.",
+            fontsize=8,
+            color="#555555",
+        )
         figure.savefig(path, metadata={"Date": None})

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import Host, Pool, cgroups, in_parallel, wait_for
 from scenes import reload_sshd, wait_daemon
 
-from .root import SUITE, root_with_slurm
+from .root import root_with_slurm
 
 GUEST = Path(__file__).resolve().parent.parent / "guest"
 TOOLS = "/opt/bench"
@@ -22,17 +22,19 @@ STARTER_UPDATE_INTERVAL = 300
 SHADOW_QUEUE_UPDATE_INTERVAL = 900
 PERIODIC_EXPR_INTERVAL = 60
 """
+PARTITIONABLE = "NUM_SLOTS_TYPE_1 = 1\nSLOT_TYPE_1 = 100%\nSLOT_TYPE_1_PARTITIONABLE = true\n"
 
 
 class Cluster(Pool):
-    def __init__(self):
-        super().__init__(SUITE)
+    def __init__(self, suite):
+        super().__init__(suite)
         self.cgroup = cgroups.own("pool")
         self._tethered = False
         Host.patience = 60
 
     def _build(self):
-        self._root = root_with_slurm()
+        self._root = root_with_slurm(self.suite)
+        self._files = str(self._root)
 
     def prepare(self):
         self.install()
@@ -41,8 +43,9 @@ class Cluster(Pool):
         idle = "sinfo --noheader --states idle --format %D"
         wait_for(lambda: self.head.run(idle, check=False).stdout.strip() == "3", "Slurm's nodes", self.patience)
 
-    def resize(self, host, slots=SLOTS):
-        sizes = f"NUM_CPUS = {slots}\nNUM_SLOTS_TYPE_1 = {slots}\nMEMORY = {slots * 1024}\n"
+    def resize(self, host, slots=SLOTS, dynamic=False):
+        sizes = f"NUM_CPUS = {slots}\nMEMORY = {slots * 1024}\n"
+        sizes += PARTITIONABLE if dynamic else f"NUM_SLOTS_TYPE_1 = {slots}\n"
         host.write("/etc/condor/config.d/10-bench.conf", CALM + sizes)
         host.restart_condor()
         if self._tethered and host in self.workers:

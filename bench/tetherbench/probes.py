@@ -61,13 +61,12 @@ class Trigger:
 
 
 class Gauge:
-    """What a host's condor-tether daemon uses from now on."""
+    """What a host's condor-tether daemon, or the one with that in its command line, uses from now on."""
 
-    def __init__(self, cluster, host):
+    def __init__(self, cluster, host, command="tether/daemon\0--kept", with_children=True):
+        self._fields = slice(11, 15 if with_children else 13)
         pids = [pid for file in (cluster.cgroup / host.name).rglob("cgroup.procs") for pid in _read(file).split()]
-        self._proc = next(
-            Path("/proc", pid) for pid in pids if "tether/daemon\0--kept" in _read(Path("/proc", pid, "cmdline"))
-        )
+        self._proc = next(Path("/proc", pid) for pid in pids if command in _read(Path("/proc", pid, "cmdline")))
         (self._proc / "clear_refs").write_text("5")  # resets the peak
         self._cpu, self._began = self._cpu_seconds(), time.monotonic()
 
@@ -81,8 +80,7 @@ class Gauge:
         }
 
     def _cpu_seconds(self):
-        """With the tools that it has run."""
-        return sum(map(int, (self._proc / "stat").read_text().rpartition(")")[2].split()[11:15])) / TICKS
+        return sum(map(int, (self._proc / "stat").read_text().rpartition(")")[2].split()[self._fields])) / TICKS
 
 
 class OtherLoad:

@@ -5,14 +5,13 @@ import subprocess
 from harness.cache import CACHE, digest, locked, progress
 from harness.rootfs import GUEST, build_step, remove_tree, root_of
 
-SUITE = "trixie"
 PACKAGES = ("slurmctld", "slurmd", "slurm-client", "libpam-slurm-adopt", "munge")
 
 
-def root_with_slurm():
-    base = root_of(SUITE)
+def root_with_slurm(suite):
+    base = root_of(suite)
     stamps = sorted(path.name for path in base.glob(".*.sh-*"))
-    root = CACHE / "bench" / f"root-{digest(base.name, *stamps, *PACKAGES)}"
+    root = CACHE / "bench" / suite / f"root-{digest(base.name, *stamps, *PACKAGES)}"
     with locked(root.parent / "lock", "another build of the root with Slurm"):
         if not root.exists():
             progress("adding Slurm to a copy of the root file system, once")

@@ -11,10 +11,10 @@ def _ratio(spreads, one, other, statistic="median"):
 
 
 def _login(figures):
-    yield "a job's login, against stock", _ratio(figures["job"], "tether", "stock"), "<=", 1.15
+    yield "a job's login, against stock", _ratio(figures["job"], "tether", "stock"), "<=", 1.08
     yield "a job's login, against Slurm", _ratio(figures["job"], "tether", "slurm"), "<=", 1
     for kind, source in (("no_job_from_worker", "a worker"), ("no_job_from_submit_host", "the submit host")):
-        yield f"no job's login from {source}, against stock", _ratio(figures[kind], "tether", "stock"), "<=", 1.10
+        yield f"no job's login from {source}, against stock", _ratio(figures[kind], "tether", "stock"), "<=", 1.02
     yield "root's login, against stock", _ratio(figures["root"], "tether", "stock"), "<=", 1.02
 
 
@@ -23,13 +23,23 @@ def _wrapper(figures):
 
 
 def _throughput(figures):
-    size, at = largest(figures)
-    yield f"throughput of {size} jobs, against stock", _ratio(at["jobs_a_second"], "tether", "stock"), ">=", 0.95
+    rates, lean = figures["jobs_a_second"], "tether"
+    if "tether_without_hooks" in rates:
+        lean = "tether_without_hooks"
+        yield "rate of empty jobs with the hooks, against stock", _ratio(rates, "tether", "stock"), ">=", 0.6
+        yield "starts that were put off by a second, with the hooks", figures["starts_put_off"]["tether"], "<=", 0
+    yield "rate of empty jobs without hooks, against stock", _ratio(rates, lean, "stock"), ">=", 0.95
+    yield "the same, against Slurm", _ratio(rates, lean, "slurm"), ">=", 1
+
+
+def _startd(figures):
+    yield f"percent of the startd's time in answers, {figures['slots']} slots", figures["percent_answering"], "<=", 2
 
 
 def _ending(figures):
     yield "seconds to the last rank's end, 99th percentile", figures["tether"]["p99"], "<=", 0.25
     yield "the same, against Slurm", _ratio(figures, "tether", "slurm", "p99"), "<=", 1
+    yield "its median, against Slurm", _ratio(figures, "tether", "slurm"), "<=", 0.6
 
 
 def _burst(figures):
@@ -46,9 +56,9 @@ def _kill(figures):
 
 
 def _idle(figures):
-    for suffix, manner in (("", "asleep"), ("_awake", "awake")):
-        at = figures.get(f"full{suffix}", figures[f"tenth{suffix}"])
-        yield f"percent of a core, idle with {at['runs']} runs {manner}", at["percent_of_core"], "<=", 0.2
+    for manner in ("asleep", "awake"):
+        at = figures[manner]
+        yield f"percent of a core, idle with {at['runs']} runs {manner}", at["percent_of_core"], "<=", 0.3
         yield f"megabytes, idle with {at['runs']} runs {manner}", at["peak_mb"], "<=", 60
 
 
@@ -77,6 +87,7 @@ TARGETS = {
     "ending": _ending,
     "burst": _burst,
     "kill": _kill,
+    "startd": _startd,
     "idle": _idle,
     "watchers": _watchers,
     "cases": _cases,

@@ -13,24 +13,16 @@ from ..systems import contenders
 SETTLE = 70
 # Ten sweeps and one health check.
 WINDOW = 300
-# Runs, processes, and the crowd's manner. The loads of one round have a worker each, and share the wait.
-ROUNDS = (
-    {"tenth": (26, 1000, ""), "full": (256, 10_000, "")},
-    {"tenth_awake": (26, 1000, "awake"), "full_awake": (256, 10_000, "awake")},
-)
+# Runs, processes, and the crowd's manner. The loads have a worker each, and share the wait.
+FULL = {"asleep": (256, 10_000, ""), "awake": (256, 10_000, "awake"), "few_awake": (26, 1000, "awake")}
+TENTH = {"asleep": (26, 1000, ""), "awake": (26, 1000, "awake")}
 
 
 def measure(cluster, quick):
-    figures = {}
-    for loads in ROUNDS:
-        figures.update(_round(cluster, loads, quick))
-    return figures
-
-
-def _round(cluster, loads, quick):
     _, tether, _ = contenders(cluster)
     tether.take_turn()
-    hosts = {name: host for name, host in zip(loads, cluster.workers) if not (quick and name.startswith("full"))}
+    loads = TENTH if quick else FULL
+    hosts = dict(zip(loads, cluster.workers))
     in_parallel(lambda name: _fill(cluster, tether, hosts[name], *loads[name]), list(hosts))
     time.sleep(SETTLE)
     gauges = {name: Gauge(cluster, host) for name, host in hosts.items()}

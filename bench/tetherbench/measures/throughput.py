@@ -2,32 +2,34 @@
 
 from scenes import configure
 
-from ..cluster import TOOLS
-from ..figures import in_turns, sizes, spreads
+from ..figures import in_turns, spreads
 from ..probes import Gauge, wait_lines
 from ..systems import contenders
 
-FLOOR = "stock_with_empty_python_wrapper"
+LEAN = "tether_without_hooks"
+# A shadow writes this, and sleeps for a second, when the slot's last starter has not yet exited.
+PUT_OFF = "cd /var/log/condor; cat ShadowLog* | grep -c 'was DELAYED'; truncate -cs 0 ShadowLog*"
 
 
 def measure(cluster, quick):
-    systems, counts = {system.name: system for system in contenders(cluster)}, sizes(500, quick)
-    systems[FLOOR] = systems["stock"]
-    rates = {count: {name: [] for name in systems} for count in counts}
-    daemon = {}
+    systems, count = {system.name: system for system in contenders(cluster)}, 100 if quick else 400
+    if cluster.suite == "forky":  # 23.9 runs none of our hooks
+        systems[LEAN] = systems["tether"]
+    rates, put_off, daemon = {name: [] for name in systems}, dict.fromkeys(systems, 0), {}
     for name in in_turns(systems, 1 if quick else 3):
         systems[name].take_turn()
-        if name == FLOOR:
-            configure(cluster.workers, f"USER_JOB_WRAPPER = {TOOLS}/empty-wrapper")
-        for count in counts:
-            gauge = Gauge(cluster, cluster.n1) if name == "tether" else None
-            directory = systems[name].submit_many("echo $EPOCHREALTIME >>times", count)
-            times = [float(line) for line in wait_lines(directory / "times", count, 600)]
-            # From the first job to the last, which leaves out the wait for the first match.
-            rates[count][name].append((count - 1) / (max(times) - min(times)))
-            if gauge:
-                daemon[count] = gauge.read()
-            cluster.reset()
-        if name == FLOOR:
+        if name == LEAN:
+            configure(cluster.workers, "TETHER_HOOKS = false")
+        gauge = Gauge(cluster, cluster.n1) if name.startswith("tether") else None
+        cluster.head.run(PUT_OFF)
+        directory = systems[name].submit_many("echo $EPOCHREALTIME >>times", count)
+        times = [float(line) for line in wait_lines(directory / "times", count, 600)]
+        # From the first job to the last, which leaves out the wait for the first match.
+        rates[name].append((count - 1) / (max(times) - min(times)))
+        put_off[name] += int(cluster.head.run(PUT_OFF).stdout)
+        if gauge:
+            daemon[name] = gauge.read()
+        cluster.reset()
+        if name == LEAN:
             configure(cluster.workers, None)
-    return {str(count): {"jobs_a_second": spreads(rates[count]), "daemon": daemon[count]} for count in counts}
+    return {"jobs": count, "jobs_a_second": spreads(rates), "starts_put_off": put_off, "daemon": daemon}

@@ -1,0 +1,71 @@
+"""What is done to the pool while the jobs run. Each method is one fault."""
+
+import time
+from collections import Counter
+
+from harness import USERS, wait_for
+from scenes import STATE, daemon_pid, detach, wait_daemon
+
+# How often each comes. A stop and a drain evict all jobs of a node.
+WEIGHTS = {"starter": 8, "link": 3, "daemon": 3, "descriptors": 3, "damage": 2, "sharing": 4, "stop": 1, "drain": 1}
+DAMAGE = (": >$file", "truncate -s 20 $file", "echo garbage >$file", "rm $file")
+
+
+class Faults:
+    def __init__(self, pool, random, witness, tag):
+        """The witness's daemon is never restarted. `tag` is that of the bystanders."""
+        self._pool, self._random, self._tag = pool, random, tag
+        self._victims = [host for host in pool.workers if host is not witness]
+        self.counts = Counter()
+        self.evictions = []  # the host's name, and from when to when
+
+    def do_one(self):
+        [name] = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        anywhere = name in ("starter", "link", "sharing", "drain")
+        host, began = self._random.choice(self._pool.workers if anywhere else self._victims), time.time()
+        getattr(self, name)(host)
+        self.counts[name] += 1
+        if name in ("stop", "drain"):
+            self.evictions.append((host.name, began, time.time()))
+
+    def starter(self, host):
+        if pids := host.condor_pids("condor_starter"):
+            host.run(f"kill -KILL {self._random.choice(pids)}", check=False)
+
+    def link(self, host):
+        self._pool.cut(host)
+        time.sleep(self._random.uniform(0.2, 2.5))
+        self._pool.heal()
+
+    def daemon(self, host, first="true"):
+        pid = daemon_pid(host)
+        host.run(f"kill -STOP {pid}; {first}; kill -KILL {pid}")
+        wait_daemon(host, other_than=pid, timeout=60)
+
+    def damage(self, host):
+        self.daemon(host, f"for file in $(find {STATE} -type f); do {self._random.choice(DAMAGE)}; done")
+
+    def descriptors(self, host):
+        limit = f"prlimit --pid {daemon_pid(host)} --nofile"
+        usual = f"usual=$({limit} --noheadings --raw --output SOFT)"
+        host.run(f"{usual}; {limit}=3:; sleep {self._random.uniform(0.2, 2):.1f}; {limit}=$usual:")
+
+    def sharing(self, host):
+        """A person leaves a process over the master that her jobs use."""
+        user, target = self._random.choice(sorted(USERS)), self._random.choice(self._pool.workers)
+        options = f"-o ControlMaster=auto -o ControlPersist=2 -o ControlPath=/home/{user}/soak/master-%l-%h"
+        # If the master dies meanwhile, only the far end knows whether it has started.
+        line = f"ssh -n {options} {target.name} '{detach(self._tag)} echo >>soak/bystanders' >/dev/null 2>&1"
+        host.run(line, user=user, check=False)
+
+    def stop(self, host):
+        host.run(f"kill -{self._random.choice(['TERM', 'QUIT'])} {min(host.condor_pids('condor_master'))}")
+        wait_for(lambda: not host.condor_pids("condor_master"), f"HTCondor on {host.name} to stop", 180)
+        host.start_condor()
+        wait_daemon(host, timeout=60)
+        wait_for(host.slots, f"the startd of {host.name}", 60)
+
+    def drain(self, host):
+        drain = f"condor_drain -fast -resume-on-completion {host.fqdn}"
+        wait_for(lambda: self._pool.head.run(drain, check=False).returncode == 0, f"{host.name} to drain", 120)
+        time.sleep(3)

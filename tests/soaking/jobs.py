@@ -1,0 +1,75 @@
+"""Keep the queue full of mixed jobs, and tell what has become of them."""
+
+import re
+from pathlib import Path
+
+from harness import USERS
+
+SCRIPT = Path(__file__).with_name("job.sh").read_text()
+# The share of each kind. One parallel job comes with every other batch.
+KINDS = {"plain": 50, "detached": 15, "attached": 8, "stubborn": 8, "removed": 7, "shared": 7, "hop": 5}
+BATCH, QUEUED = 40, 80
+COMMON = """executable = job
+should_transfer_files = NO
+environment = PATH=/usr/bin
+job_max_vacate_time = 1
+job_lease_duration = 60
+"""
+VANILLA = """arguments = $(kind) $(seconds) $(first) $(second)
+periodic_remove = "$(kind)" == "removed" && JobStatus == 2 && time() - JobCurrentStartDate > 1 + $(seconds)
+queue kind, seconds, first, second from (
+{}
+)
+"""
+PARALLEL = "universe = parallel\nmachine_count = 2\narguments = {}\nqueue\n"
+
+
+class Jobs:
+    def __init__(self, pool, random):
+        self._pool, self._random = pool, random
+        self.submitted, self.may_share = 0, False
+        for user in USERS:
+            pool.head.run("mkdir soak && cat >soak/job && chmod +x soak/job", user=user, input=SCRIPT)
+
+    def queued(self):
+        """Those that are held never leave by themselves."""
+        answer = self._pool.head.run("condor_q -allusers -constraint 'JobStatus != 5' -af ClusterId", check=False)
+        return len(answer.stdout.split()) if answer.returncode == 0 else QUEUED
+
+    def top_up(self, until):
+        if self.submitted < until and self.queued() < QUEUED:
+            count, user = min(BATCH, until - self.submitted), self._random.choice(sorted(USERS))
+            parallel = count > 1 and self._random.random() < 0.5
+            kinds = [kind for kind in KINDS if kind != "shared" or self.may_share]
+            chosen = self._random.choices(kinds, [KINDS[kind] for kind in kinds], k=count - parallel)
+            self._submit(user, VANILLA.format("\n".join(map(self._arguments, chosen))))
+            if parallel:
+                self._submit(user, PARALLEL.format(self._arguments("parallel")))
+            self.submitted += count
+
+    def _arguments(self, kind):
+        hosts = [host.name for host in self._random.choices(self._pool.workers, k=2)]
+        return f"{kind} {self._random.randint(0, 3)} {' '.join(hosts)}"
+
+    def _submit(self, user, description):
+        self._pool.head.run("cd soak && condor_submit", user=user, input=COMMON + description)
+
+    def failed(self):
+        """Those that are held, or have exited with an error."""
+        fields = "-af:j Args Arguments ExitCode ExitSignal HoldReason LastRemoteHost CompletionDate"
+        held = f"condor_q -allusers -constraint 'JobStatus == 5' {fields}"
+        wrong = f"condor_history -constraint 'JobStatus == 4 && ExitCode =!= 0' {fields}"
+        return self._pool.head.run(f"{held}; {wrong}", timeout=300).stdout.splitlines()
+
+    def sleepers(self):
+        processes = [(host, process) for host in self._pool.workers for process in host.processes()]
+        return [(host, process) for host, process in processes if re.fullmatch(r"sleep 9\d{17}", process.args)]
+
+    def lines_of(self, name):
+        texts = [self._pool.read_home(f"/home/{user}/soak/{name}") or "" for user in USERS]
+        return [line for text in texts for line in text.splitlines()]
+
+
+def began(tag):
+    """A sleeper's tag holds the time at which its run began."""
+    return int(tag[1:-1]) / 1e6

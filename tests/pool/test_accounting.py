@@ -14,16 +14,17 @@ BURN = r"""
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
 int main(int argc, char **argv) {
     struct rusage used;
     size_t size = (argc > 2 ? atol(argv[2]) : 1) << 20;
     char *held = memset(malloc(size), 1, size);
     while (clock() < atof(argv[1]) * CLOCKS_PER_SEC) {
-        for (volatile int i = 0; i < 20000; i++);
-        getrandom(held, 65536, 0);
+        for (volatile int i = 0; i < 100000; i++);
+        syscall(SYS_getrandom, held, 65536, 0); // glibc's own stays out of the kernel
     }
     getrusage(RUSAGE_SELF, &used);
     printf("%f %f\n", used.ru_utime.tv_sec + used.ru_utime.tv_usec / 1e6,
@@ -46,25 +47,22 @@ def logged_seconds(job, label):
     return sum(map(int, times))
 
 
-def test_htcondors_own_attributes_have_the_ranks_work_across_restarts(site, suite):
+def assert_stock_usage_across_restarts(pool):
     """Each job exits the moment that its last rank does, and has been evicted before."""
-    site.each("gcc -x c -o /usr/local/bin/burn -", input=BURN)
-    configure([site.head], FOR_SUBMIT_HOSTS)
-    configure(site.workers, "TETHER_STOCK_USAGE = true\nUPDATE_INTERVAL = 2")  # CpusUsage moves at that interval
+    pool.each("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    configure([pool.head], FOR_SUBMIT_HOSTS)
+    configure(pool.workers, "TETHER_STOCK_USAGE = true\nUPDATE_INTERVAL = 2")  # CpusUsage moves at that interval
     first = "if mkdir once; then ssh n3 burn 2 >earlier; touch burnt; exec sleep 600; fi"
     other_node = "[ $_CONDOR_PROCNO = 0 ] || { mkdir other || burn 1.5 >>used; exec sleep 600; }\n"
-    vanilla = site.submit(first + IN_THE_SLOT_AND_OVER_SSH, on="n1", request_memory=300)
-    parallel = site.submit(other_node + first + IN_THE_SLOT_AND_OVER_SSH, nodes=["n1", "n2"], request_memory=300)
+    vanilla = pool.submit(first + IN_THE_SLOT_AND_OVER_SSH, on="n1", request_memory=300)
+    parallel = pool.submit(other_node + first + IN_THE_SLOT_AND_OVER_SSH, nodes=["n1", "n2"], request_memory=300)
     for job in (vanilla, parallel):
         job.wait_file("burnt", timeout=60)
         job.vacate()
     for job in (vanilla, parallel):
         job.wait_file("midway", timeout=90)
-    in_parallel(restart_daemon, [site.n1, site.n3])
+    in_parallel(restart_daemon, [pool.n1, pool.n3])
     ads = {job: job.wait_done(timeout=120) for job in (vanilla, parallel)}
-    for job, ad in ads.items():
-        print(job, own_times(job), own_times(job, "earlier"), {k: v for k, v in ad.items() if "Cpu" in k})
-        print(job.log()[-2500:])
 
     for job, ad in ads.items():
         used, earlier = own_times(job), own_times(job, "earlier")
@@ -76,20 +74,31 @@ def test_htcondors_own_attributes_have_the_ranks_work_across_restarts(site, suit
             assert [*ours, sum(ours)] == pytest.approx([*used, whole], abs=tolerance)
         cumulative = ad["CumulativeRemoteUserCpu"] + ad["CumulativeRemoteSysCpu"]
         assert cumulative == pytest.approx(whole + sum(earlier), rel=0.02)
-        assert wait_event(site.n1, job, "usage")["cpu_seconds"] == pytest.approx(whole, rel=0.02)
+        assert wait_event(pool.n1, job, "usage")["cpu_seconds"] == pytest.approx(whole, rel=0.02)
 
         # Two nodes have held 200 MB each, and a slot may hold 300.
-        memory = int(site.head.run(f"condor_history -limit 1 {job.id} -af MemoryUsage").stdout)
+        memory = int(pool.head.run(f"condor_history -limit 1 {job.id} -af MemoryUsage").stdout)
         assert 200 <= memory < 300 <= ad["ChirpTetherPeakMemoryMB"]
         assert re.search(rf"Memory \(MB\) +: +{memory} ", job.log())
         assert logged_seconds(job, "Total") == pytest.approx(cumulative, abs=2)
-        assert (logged_seconds(job, "Run") > whole - 2) == (suite == "trixie")
+        assert (logged_seconds(job, "Run") > whole - 2) == (pool.suite == "trixie")
     seconds = ads[vanilla]["CompletionDate"] - ads[vanilla]["JobCurrentStartDate"]
     assert 3 / seconds < ads[vanilla]["CpusUsage"] < 1.05
 
-    idle = site.submit("sleep 600", on="n1")
+    idle = pool.submit("sleep 600", on="n1")
     idle.wait_running()
-    wait_for(lambda: slot_value(site, site.n1, "JobId", "CpusUsage < 0.1") == [idle.id], "the next job's own figure")
+    wait_for(lambda: slot_value(pool, pool.n1, "JobId", "CpusUsage < 0.1") == [idle.id], "the next job's own figure")
+
+
+@pytest.mark.suites("forky")
+def test_htcondors_own_attributes_have_the_ranks_work_across_restarts(site):
+    assert_stock_usage_across_restarts(site)
+
+
+@pytest.mark.suites("trixie")
+def test_they_have_it_on_23_9_too(tethered):
+    """With static slots, as 23.9 often fails to start a parallel job on partitionable ones."""
+    assert_stock_usage_across_restarts(tethered)
 
 
 @pytest.mark.usually_on("forky")

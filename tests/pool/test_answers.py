@@ -37,12 +37,10 @@ FAST_DAGMAN = "_CONDOR_DAGMAN_USER_LOG_SCAN_INTERVAL=1"
 def story_with(pool, job, *words):
     def told():
         done = pool.head.run(f"{EXPLAIN} {job}", user="alice", check=False)
+        print(done.stdout, done.stderr)  # shown if the test fails
         return all(word in done.stdout for word in words) and not done.returncode and done.stdout
 
-    try:
-        return wait_for(told, f"a whole story with {words}")
-    finally:
-        print(pool.head.run(f"{EXPLAIN} {job} 2>&1", user="alice", check=False).stdout)
+    return wait_for(told, f"a whole story with {words}")
 
 
 @pytest.fixture
@@ -110,7 +108,6 @@ def test_the_submitter_of_a_dag_learns_what_was_ended_and_no_arguments(with_post
     assert "another user's" in pool.head.run(f"{EXPLAIN} {dag.cluster}", user="bob", check=False).stderr
 
     why = pool.n2.run(f"condor-tether why {left.pid}", user="alice").stdout
-    print(why)
     assert re.search(rf"sleep {tag}\nIt was ended at .*, with SIGTERM.\nIt belonged to job {copy.id} of alice", why)
     assert_documented(report(pool.n2, f"why {left.pid}"))
     assert "there is no process" in pool.n2.run(f"condor-tether why {left.pid}", user="bob", check=False).stderr

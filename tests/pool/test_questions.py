@@ -74,7 +74,7 @@ def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bysta
     assert "secret" not in json.dumps(told)
     carriers = site.head.run(f"condor_status -direct {N1} -constraint 'TetherLeaks =!= undefined' -af Name")
     assert carriers.stdout.split() == [f"slot1@{N1}"]
-    assert [it["job"] for it in answer(site, "ps --user bob")["jobs"]] == [his.id]
+    assert [it["job"] for it in answer(site, "ps --user bob", lambda it: it["jobs"])["jobs"]] == [his.id]
     assert "only root can ask about alice's jobs" in ask(site, "ps --user alice", user="bob").stderr
     assert f"job {hers.id} has no process on any worker" in ask(site, f"ps {hers.id}", user="bob").stderr
     for host in (site.head, site.n2):

@@ -149,21 +149,22 @@ def test_the_peer_port_is_closed_to_users_strangers_and_crowds(daemon):
     assert until_closed(as_peer(), HELLO) == b""
     for client in crowd:
         client.close()
-    assert os.system("ip address add 10.2.2.2/32 dev lo") == 0  # after the daemon's survey, so not known as its own
+    assert os.system("ip route add local 10.2.2.2 dev lo") == 0  # no interface has it, so it is not the node's own
     try:
         assert until_closed(as_peer(address="10.2.2.2"), HELLO) == b""
     finally:
-        os.system("ip address delete 10.2.2.2/32 dev lo")
+        os.system("ip route delete local 10.2.2.2 dev lo")
 
 
-def test_a_connection_is_told_of_only_to_its_other_end(daemon):
-    for server_address, told in (("127.0.0.1", True), ("127.0.0.9", False)):
-        with (
-            socket.create_server((server_address, 0)) as listener,
-            socket.create_connection(listener.getsockname()) as client,
-        ):
-            ends = " ".join(map(str, client.getsockname() + listener.getsockname()))
-            assert ask_as_peer(lambda number: Whose(number, ends)).finding.certain == told  # noqa: B023
+def test_a_connection_is_told_of_only_to_one_who_knows_both_its_ends(daemon):
+    def told(*ends):
+        return ask_as_peer(lambda number: Whose(number, " ".join(map(str, ends)))).finding.evidence
+
+    with socket.create_server(("127.0.0.9", 0)) as listener, socket.create_connection(listener.getsockname()) as client:
+        near, (address, port) = client.getsockname(), listener.getsockname()
+        assert told(*near, address, port) == "its socket on here is outside every job"
+        for guess in ((*near, address, port + 1), (*near, "127.0.0.8", port), (*near, "0.0.0.0", 0)):
+            assert "outside every job" not in told(*guess)
 
 
 def test_with_a_key_a_stranger_and_a_replay_both_fail(_isolated_and_tidy):

@@ -173,7 +173,7 @@ def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
     ]
     if installed.suite == "forky":
         problems.append(f"SLOT_TYPE_1.STARTER_JOB_HOOK_KEYWORD in {EARLY}, line 4 is not the whole node's keyword")
-        notes.append(f"SLOT_TYPE_1.SITE_HOOK_PREPARE_JOB in {EARLY}, line 6 displaces it")
+        notes.append(f"SLOT_TYPE_1.SITE_HOOK_PREPARE_JOB in {EARLY}, line 6 has its place")
     found = findings(host, "problem")
     assert_each_named(found, *problems)
     assert len(found) == len(problems)

@@ -327,8 +327,8 @@ class History:
 
         self.crash(worker, damage)
 
-    def hang(self, worker):
-        seconds = self.pick((3, 10, LEASE + 30))
+    def hang(self, worker, choices=(3, 10, LEASE + 30)):
+        seconds = self.pick(choices)
         self.log(worker, ("hang", seconds))
         self.troubled(seconds + 3)
         if worker.daemon:
@@ -374,11 +374,11 @@ class History:
         self._for_a_while(worker, "no_names_until", (3, 15))
 
     def schedd(self, worker):
-        """It hangs, and with it some lead's daemon."""
-        self.troubled(LEASE * 2)
+        """It hangs, and with it some lead's daemon. It takes several leases to add up one of unanswered questions."""
+        self.troubled(LEASE * 4)
         self.schedd_hangs = True
-        self.after(LEASE * 2, setattr, self, "schedd_hangs", False)
-        self.hang(worker)
+        self.after(LEASE * 4, setattr, self, "schedd_hangs", False)
+        self.hang(worker, (3, LEASE + 30, LEASE * 4))
 
     def collector(self, worker):
         self.collector_hangs = True

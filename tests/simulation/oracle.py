@@ -65,7 +65,9 @@ class Oracle:
         if process.ordered_ended:
             require(not process.cgroup or process.cgroup.path.startswith(APART), f"{what}, though a job holds it")
             return
-        if process.login and process.login.adopted and not (execution and self.may_end(worker, execution)):
+        with_a_person = process.cgroup and process.cgroup.path.startswith(ADOPTED)
+        as_a_jobs = execution and self.may_end(worker, execution) and not with_a_person
+        if process.login and process.login.adopted and not as_a_jobs:
             self._may_act(worker, what, process.uid)
             require(self.may_adopt(worker, process), f"{what}, though logins are not adopted")
             parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == process.login.uid]

@@ -10,6 +10,7 @@ STYLES = {
     "cgroup_kill": ("bare cgroup.kill", "#8c8c8c"),
     "tether": ("condor-tether", "#0072b2"),
     "tether_without_hooks": ("… without hooks", "#56b4e9"),
+    "empty_hooks": ("stock, empty hooks", "#c4c4c4"),
     "slurm": ("Slurm", "#e69f00"),
 }
 

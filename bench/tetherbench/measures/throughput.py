@@ -2,24 +2,31 @@
 
 from scenes import configure
 
+from ..cluster import TOOLS
 from ..figures import in_turns, spreads
 from ..probes import Gauge, wait_lines
 from ..systems import contenders
 
-LEAN = "tether_without_hooks"
+EMPTY_HOOKS = f"""
+STARTER_DEFAULT_JOB_HOOK_KEYWORD = EMPTY
+EMPTY_HOOK_PREPARE_JOB = {TOOLS}/empty-hook
+EMPTY_HOOK_UPDATE_JOB_INFO = {TOOLS}/empty-hook
+"""
+# On 25, where our hooks run. Each is a system with more config.
+VARIANTS = {"tether_without_hooks": ("tether", "TETHER_HOOKS = false"), "empty_hooks": ("stock", EMPTY_HOOKS)}
 # A shadow writes this, and sleeps for a second, when the slot's last starter has not yet exited.
 PUT_OFF = "cd /var/log/condor; cat ShadowLog* | grep -c 'was DELAYED'; truncate -cs 0 ShadowLog*"
 
 
 def measure(cluster, quick):
     systems, count = {system.name: system for system in contenders(cluster)}, 100 if quick else 400
-    if cluster.suite == "forky":  # 23.9 runs none of our hooks
-        systems[LEAN] = systems["tether"]
+    if cluster.suite == "forky":
+        systems |= {name: systems[base] for name, (base, _) in VARIANTS.items()}
     rates, put_off, daemon = {name: [] for name in systems}, dict.fromkeys(systems, 0), {}
     for name in in_turns(systems, 1 if quick else 3):
         systems[name].take_turn()
-        if name == LEAN:
-            configure(cluster.workers, "TETHER_HOOKS = false")
+        if name in VARIANTS:
+            configure(cluster.workers, VARIANTS[name][1])
         gauge = Gauge(cluster, cluster.n1) if name.startswith("tether") else None
         cluster.head.run(PUT_OFF)
         directory = systems[name].submit_many("echo $EPOCHREALTIME >>times", count)
@@ -30,6 +37,6 @@ def measure(cluster, quick):
         if gauge:
             daemon[name] = gauge.read()
         cluster.reset()
-        if name == LEAN:
+        if name in VARIANTS:
             configure(cluster.workers, None)
     return {"jobs": count, "jobs_a_second": spreads(rates), "starts_put_off": put_off, "daemon": daemon}

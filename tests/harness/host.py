@@ -120,11 +120,22 @@ class Host(ABC):
         return self._slots(DIRECT)
 
     def advertises(self, slots: list[list[str]]) -> bool:
-        return bool(slots) and slots == self._slots(f"-constraint 'Machine == \"{self.fqdn}\"'")
+        own = f'Machine == "{self.fqdn}"'
+        listed = self._slots(f"-constraint {quote(own)}")
+        if slots and len(listed) > len(slots):
+            self._withdraw_earlier_startds(own)
+        return bool(slots) and slots == listed
 
     def condor_pids(self, program: str = "condor_") -> list[int]:
         """The live HTCondor processes whose name starts so."""
         return [p.pid for p in self.processes() if p.args.split(" ")[0].rpartition("/")[2].startswith(program)]
+
+    def _withdraw_earlier_startds(self, own: str) -> None:
+        """One that is stopped fast can leave a dynamic slot's ad in the collector."""
+        starts = self.run(f"condor_status -constraint {quote(own)} -af DaemonStartTime", check=False).stdout.split()
+        if len(set(starts)) > 1:
+            query = f'MyType = "Query"\nTargetType = "Machine"\nRequirements = {own} && DaemonStartTime < {max(starts)}'
+            self.run("condor_advertise INVALIDATE_STARTD_ADS", input=query, check=False)
 
     def _slots(self, options: str) -> list[list[str]]:
         answer = self.run(f"condor_status {options} {SLOT_FIELDS}", check=False)

@@ -8,6 +8,7 @@ import pytest
 from harness import wait_for
 from harness.job import Job
 from scenes import (
+    UNTIL_TOLD,
     assert_documented,
     configure,
     leave_on,
@@ -17,7 +18,6 @@ from scenes import (
     tell,
     wait_census,
     wait_daemon,
-    with_ranks,
 )
 
 pytestmark = pytest.mark.usually_on("forky")
@@ -31,6 +31,7 @@ JOB copy copy.sub
 PARENT prepare CHILD copy
 """
 NODE = 'executable = {}\nrequirements = Machine == "n1.pool.test"\nshould_transfer_files = NO\n{}\n'
+WORK = 'python3 -c "import time\nwhile time.process_time() < 0.2: pass"'
 FAST_DAGMAN = "_CONDOR_DAGMAN_USER_LOG_SCAN_INTERVAL=1"
 
 
@@ -124,7 +125,9 @@ def test_the_metrics_count_work_over_ssh_and_explain_names_a_worker_that_does_no
         return cpu, samples["condor_tether_ended_processes_total"]
 
     cpu_before, ended_before = metrics()
-    job, tag = with_ranks(site, ["n2"], on="n1")
+    tag = new_tag()
+    job = site.submit(f"ssh n2 '{WORK}'\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    wait_census(site, tag, {"n2": 1})
     tell(job)
     wait_census(site, tag, {})
     story_with(site, job.id, "OVER SSH", "ended 1 process")
@@ -132,7 +135,7 @@ def test_the_metrics_count_work_over_ssh_and_explain_names_a_worker_that_does_no
     assert (told["complete"], told["gaps"]) == (True, [])
     [usage] = [event for event in told["events"] if event["event"] == "usage"]
     cpu, ended = metrics()
-    assert usage["ssh_seconds"] > 0.01
+    assert usage["ssh_seconds"] > 0.1
     assert (cpu - cpu_before, ended - ended_before) == (pytest.approx(usage["ssh_seconds"], abs=0.02), 1)
 
     configure([site.n2], "TETHER_STORY_DAYS = 0")

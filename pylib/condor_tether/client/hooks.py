@@ -1,5 +1,6 @@
 """The prepare, update and exit hooks. Each does its own work, then becomes the site's hook."""
 
+import posix
 import sys
 
 from .channel import ask
@@ -20,7 +21,7 @@ def main(role: str, chain: bool = True) -> int:
     site_hook = site_program(role, reply) if chain else ""
     if reply and (refusal := reply.get("refuse") or (not site_hook and _fault_of_the_site(reply))):
         reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in refusal)
-        print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"')
+        print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"', flush=True)
         return 0
     if reply and reply.get("attributes"):
         publish(reply["attributes"], environment)
@@ -39,6 +40,11 @@ def post_cmd() -> int:
     """It is no hook, so it has no ad to read and no hook of the site's to run. The daemon hands the figures over."""
     ask("exit")
     return 0
+
+
+def leave(status: int) -> None:
+    """Python's own clean-up would be a seventh of a hook's time."""
+    posix._exit(status)
 
 
 def _fault_of_the_site(reply: "dict[str, Any]") -> str:

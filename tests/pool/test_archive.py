@@ -21,7 +21,10 @@ def archived(pool):
 def test_the_collector_holds_no_more_than_a_workers_last_stories(tethered):
     pool, jobs = tethered, [f"{cluster}.0" for cluster in range(70000, 70000 + MOST_STORIES)]
     configure([pool.n3], "TETHER_STORY_DAYS = 0")
-    wait_for(lambda: not archived(pool), "earlier tests' stories to be withdrawn")
+    # A daemon withdraws only what it has sent itself.
+    everything = 'MyType = "Query"\nTargetType = "TetherStory"\nRequirements = true'
+    pool.head.run("condor_advertise INVALIDATE_ADS_GENERIC", input=everything)
+    wait_for(lambda: not archived(pool), "earlier tests' stories to be gone")
     line = {"v": 1, "time": time.time() - 60, "node": pool.n3.fqdn, "event": "ended", "count": 1, "signal": 15}
     lines = [{**line, "job": job, "attempt": job, "schedd": "elsewhere", "owner": "bob"} for job in jobs]
     pool.n3.write(JOURNAL, "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))

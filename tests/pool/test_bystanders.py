@@ -192,7 +192,7 @@ def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it
     assert [[p["pid"] for p in suspect["processes"]] for suspect in report(pool.n2, "ps")["suspects"]] == [[pid]]
     assert report(pool.n2, "ps", user="bob")["suspects"] == []
     assert "only root" in pool.n2.run(f"condor-tether end --yes {pid}", user="alice", check=False).stderr
-    assert "not a suspect" in pool.n2.run("condor-tether end --yes 1", check=False).stderr
+    assert "is never ended" in pool.n2.run("condor-tether end --yes 1", check=False).stderr
     declined = pool.n2.run(f"condor-tether end {pid}", input="n\n", check=False)
     assert (declined.returncode, f"sleep {own}" in declined.stdout, census(pool, own)) == (1, True, {"n2": 1})
     pool.n2.run(f"condor-tether end {pid}", input="y\n")

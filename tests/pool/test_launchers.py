@@ -184,7 +184,8 @@ def test_l8_every_kind_of_login_is_attributed(outcome, bystander):
     for tag in tags.values():
         wait_census(pool, tag, {"n2": 1})
     if outcome.tethered:
-        assert [len(journal(host, job, "login")) for host in (pool.n2, pool.n3)] == [len(WAYS), 2]
+        # The journal is written behind the daemon's back.
+        wait_for(lambda: [len(journal(h, job, "login")) for h in (pool.n2, pool.n3)] == [len(WAYS), 2], "a line each")
     remove(pool, job)
     for tag in tags.values():
         outcome.after_the_job(tag, {"n2": 1})

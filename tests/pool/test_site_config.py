@@ -158,6 +158,13 @@ def test_s6_setup_finds_a_place_after_the_sites_files(host):
     assert host.run(FILES).stdout.splitlines() == before
 
 
+@pytest.mark.suites("forky")
+def test_doctor_says_when_a_sites_prepare_hooks_leave_ours_no_place(installed, host):
+    hooks = "SITE_HOOK_PREPARE_JOB = /bin/true\nSITE_HOOK_PREPARE_JOB_BEFORE_TRANSFER = /bin/true\n"
+    host.write(EARLY, f"STARTER_JOB_HOOK_KEYWORD = SITE\n{hooks}")
+    assert_each_named(findings(host, "note"), f"hook is off: SITE_HOOK_PREPARE_JOB in {EARLY}, line 2 has its place")
+
+
 @pytest.mark.usually_on("forky")
 def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
     host.write(
@@ -173,7 +180,7 @@ def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
     ]
     if installed.suite == "forky":
         problems.append(f"SLOT_TYPE_1.STARTER_JOB_HOOK_KEYWORD in {EARLY}, line 4 is not the whole node's keyword")
-        notes.append(f"SLOT_TYPE_1.SITE_HOOK_PREPARE_JOB in {EARLY}, line 6 has its place")
+        assert_each_named(findings(host, "ok"), "prepare hook is on, under the keyword SITE, before input transfer")
     found = findings(host, "problem")
     assert_each_named(found, *problems)
     assert len(found) == len(problems)

@@ -167,6 +167,7 @@ def test_doctor_says_when_a_sites_prepare_hooks_leave_ours_no_place(installed, h
 
 @pytest.mark.usually_on("forky")
 def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
+    assert_each_named(findings(host, "ok"), "each slot's ad has")
     host.write(
         EARLY,
         "SLOT_TYPE_1.USER_JOB_WRAPPER = /bin/env\nSLOT_TYPE_1_START = true\nSTARTD.STARTD_CRON_JOBLIST = SITE\n"

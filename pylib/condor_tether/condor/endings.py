@@ -52,5 +52,7 @@ def _ask(location: Ad, ids: Collection[str], since: float) -> list[Ad]:
     constraint = f'stringListMember(strcat(ClusterId, ".", ProcId), {queries.quote(",".join(ids))})'
     found = list(schedd.query(constraint, list(_WANTED)))
     if left := len(ids) - len(found):
-        found += schedd.history(constraint, list(_WANTED), left, f"EnteredCurrentStatus < {int(since) - _MARGIN}")
+        # 23.9 takes a string here for a job's id.
+        stop_at = classad.ExprTree(f"EnteredCurrentStatus < {int(since) - _MARGIN}")
+        found += schedd.history(constraint, list(_WANTED), left, stop_at)
     return [queries.plain(ad, _WANTED) for ad in found]

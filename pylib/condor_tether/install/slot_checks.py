@@ -13,8 +13,7 @@ from .findings import NOTE, OK, Finding
 from .wiring import GOES_ON_MATCHING, WITHHOLDING
 
 PROBE_SECONDS = 6  # a probe that has just been configured or has died is started within this
-# A slot that is drained or withdrawn has another START for the while.
-_WITHHOLDS = f'regexp("{WITHHOLDING}", unparse(Start)) || Draining =?= true || Requirements =?= false'
+_WANTED = ["Name", "SlotTypeID", "TetherHealthy", "Start", "Draining", "Requirements"]
 
 
 def check_slots() -> Iterator[Finding]:
@@ -37,15 +36,19 @@ def _slots() -> list[Ad]:
 
 
 def _ask(address: str) -> list[Ad]:
+    from ..condor.bindings import htcondor
+
     # A dynamic slot has its parent's START, and gets our attributes only with their next change.
-    slots = queries.ads(address, "Startd", "DynamicSlot =!= true", ["Name", "SlotTypeID", "TetherHealthy"])
-    withholding = {ad["Name"] for ad in queries.ads(address, "Startd", _WITHHOLDS, ["Name"])}
+    slots = htcondor.Collector(address).query(htcondor.AdType.Startd, "DynamicSlot =!= true", _WANTED)
     return [
         {
             "name": ad["Name"],
             "type": ad.get("SlotTypeID"),
             "probed": "TetherHealthy" in ad,
-            "withholds": ad["Name"] in withholding,
+            # A slot that is drained or withdrawn has another START for the while.
+            "withholds": WITHHOLDING in str(ad.get("Start"))
+            or ad.get("Draining") is True
+            or ad.get("Requirements") is False,
         }
         for ad in slots
     ]

@@ -27,7 +27,8 @@
 #define MARKER "CONDOR_TETHER_RUN"
 #define ERROR_FILE "_CONDOR_WRAPPER_ERROR_FILE"
 
-enum { SILENCE_SECONDS = 5, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600, SIZE = 8192, LONGEST_FIELD = 256 };
+enum { SILENCE_SECONDS = 5, RESTART_SECONDS = 10, LATELY_SECONDS = 14, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600 };
+enum { SIZE = 8192, LONGEST_FIELD = 256 };
 
 static long long now_ms(void)
 {
@@ -91,6 +92,25 @@ static bool ask(const char *const fields[], char answer[SIZE])
                     read_all(daemon, answer, SILENCE_SECONDS);
     close(daemon);
     return answered && strstr(answer, "\nend\n");
+}
+
+/* A daemon that is at work touches this file every few seconds. */
+static bool was_up_lately(void)
+{
+    struct stat status;
+    return stat(RUN_DIR "/lock", &status) == 0 && llabs(time(NULL) - status.st_mtime) < LATELY_SECONDS;
+}
+
+/* Later, a run could get no marker and a session no owner. So a restart is worth waiting for. A hang is not. */
+static bool ask_patiently(const char *const fields[], char answer[SIZE])
+{
+    for (long long began = now_ms(), asked; (asked = now_ms()) < began + RESTART_SECONDS * 1000LL; usleep(50000)) {
+        if (ask(fields, answer))
+            return true;
+        if (now_ms() - asked >= SILENCE_SECONDS * 1000LL || !was_up_lately())
+            break;
+    }
+    return false;
 }
 
 /* The rest of the line that starts so, or NULL. */
@@ -197,12 +217,12 @@ int main(int count, char **arguments)
     if (strcmp(arguments[1], "--ssh-session") == 0) {
         const char *const session[] = {"verb", "sshrc", "marker", getenv(MARKER), NULL};
         if (session[3] && !off)
-            ask(session, answer);
+            ask_patiently(session, answer);
         return 0;
     }
     read_start(getenv("_CONDOR_CHIRP_CONFIG"), chirp); /* here, so that root never opens a path that the job chose */
     const char *const fields[] = {"verb", "start", "hint", hint(), "chirp", chirp, NULL};
-    bool answered = !off && ask(fields, answer);
+    bool answered = !off && ask_patiently(fields, answer);
 
     /* A job submitted with getenv from inside another job must not carry that job's marker. */
     char *run = answered ? field(answer, "run ") : NULL;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import logging
 import queue
 import threading
@@ -140,6 +141,36 @@ class Lookups(Generic[T]):
         if not call.done():
             raise TimeoutError(f"no answer in {seconds:g} s")
         return call.result()
+
+
+class Patience:
+    """Waits out a short outage. A long one costs only those who ask in its first seconds."""
+
+    FORGET_AFTER = 600
+    PAUSE = 0.1
+
+    def __init__(self, seconds: float, is_outage: Callable[[Exception], bool]) -> None:
+        self._seconds, self._is_outage = seconds, is_outage
+        self._since: dict[Hashable, float] = {}
+
+    async def wait_out(self, of_what: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        asked = time.monotonic()
+        while True:
+            try:
+                result = await work()
+            except Exception as error:
+                now = time.monotonic()
+                self._since = {key: since for key, since in self._since.items() if now - since < self.FORGET_AFTER}
+                if not self._is_outage(error) or now - min(asked, self._since.setdefault(of_what, now)) > self._seconds:
+                    raise
+                await asyncio.sleep(self.PAUSE)
+            else:
+                self._since.pop(of_what, None)
+                return result
+
+
+def lacks_descriptors(error: Exception) -> bool:
+    return any(getattr(it, "errno", None) in (errno.EMFILE, errno.ENFILE) for it in (error, error.__context__))
 
 
 class Notifier:

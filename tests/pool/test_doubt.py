@@ -100,6 +100,19 @@ def test_f11_a_job_that_starts_while_the_lead_is_short_of_descriptors_is_protect
 
 
 @pytest.mark.usually_on("forky")
+@pytest.mark.parametrize(("name", "spare"), [("n1", 0), ("n2", 1), ("n2", 2)])
+def test_f11_a_short_login_waits_out_a_short_lack_of_descriptors_on_either_end(tethered, bystander, name, spare):
+    pool, tag = tethered, new_tag()
+    job = pool.submit(f"ssh n2 true; touch ready\n{until('go')}\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    with short_of_descriptors(getattr(pool, name), spare):
+        tell(job, "go")
+        time.sleep(1.5)
+    wait_census(pool, tag, {"n2": 1})
+    finish(pool, job, tag)
+
+
+@pytest.mark.usually_on("forky")
 def test_f11_a_job_cannot_use_up_the_descriptors_by_repeating_start(tethered, bystander):
     pool, tag = tethered, new_tag()
     before = len(descriptors(pool.n1))

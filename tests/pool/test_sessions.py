@@ -6,6 +6,7 @@ from harness import in_parallel
 from scenes import (
     UNTIL_TOLD,
     add_xauth_and_screen,
+    daemon_pid,
     detach,
     finish,
     journal,
@@ -17,6 +18,7 @@ from scenes import (
     tell,
     until,
     wait_census,
+    wait_daemon,
 )
 
 FILES = "/etc/ssh/sshrc /etc/ssh/ssh_config.d/*tether* /etc/ssh/sshd_config.d/*tether*"
@@ -90,6 +92,21 @@ def over_every_route(pool):
         pool.n1.run("nft delete table ip masked; ip address delete 10.88.0.1/32 dev lo", check=False)
         pool.n2.run("ip route delete default")
     return job, own.values(), hers
+
+
+@pytest.mark.parametrize("name", ["n1", "n2"])
+def test_a_session_waits_out_a_restart_of_the_daemon_on_either_end(pool_with_sessions, name):
+    pool, ssh, (its, hers) = pool_with_sessions, f"{master()} n2", [new_tag() for _ in range(2)]
+    pool.n1.run(f"{ssh} '{detach(hers)}'", user="alice")
+    job = pool.submit(f"touch ready\n{until('go')}\n{ssh} '{detach(its)}'\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    host = getattr(pool, name)
+    pid = daemon_pid(host)
+    host.run(f"kill -KILL {pid}; touch {job.dir}/go")
+    wait_daemon(host, other_than=pid)
+    wait_census(pool, its, {"n2": 1})
+    finish(pool, job, its)
+    stays(pool, hers, {"n2": 1})
 
 
 def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(pool_with_sessions):

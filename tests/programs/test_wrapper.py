@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -130,6 +131,16 @@ def test_without_the_daemon_or_the_config_the_daemons_last_word_counts(built, da
     assert output(built) == "run= site="
 
 
+@pytest.mark.parametrize(("age", "requests"), [(0, 3), (60, 1), (-60, 1)])
+@pytest.mark.parametrize("arguments", [JOB, ["--ssh-session"]])
+def test_it_waits_out_a_restart_and_no_longer_outage(built, daemon, arguments, age, requests):
+    (RUN_DIR / "lock").touch()
+    os.utime(RUN_DIR / "lock", (time.time() - age,) * 2)
+    daemon.answer(b"", b"", PLAIN)
+    assert start(built, arguments, CONDOR_TETHER_RUN="abc").returncode == 0
+    assert len(daemon.requests) == requests
+
+
 def test_switched_off_the_daemon_is_not_asked(built, daemon):
     (RUN_DIR / "off").touch()
     daemon.answer(PLAIN)
@@ -137,6 +148,7 @@ def test_switched_off_the_daemon_is_not_asked(built, daemon):
 
 
 def test_a_hung_daemon_and_a_hung_config_tool_are_given_up_on(sanitized, daemon, config_tool):
+    (RUN_DIR / "lock").touch()
     script(config_tool, "exec sleep 1000")
     daemon.hang()
     job = ["/bin/cat", "/proc/thread-self/children"]

@@ -8,7 +8,7 @@ from scenes import STATE, daemon_pid, detach, wait_daemon
 
 # How often each comes. A stop and a drain evict all jobs of a node.
 WEIGHTS = {"starter": 8, "link": 3, "daemon": 3, "descriptors": 3, "damage": 2, "sharing": 4, "stop": 1, "drain": 1}
-DAMAGE = (": >$file", "truncate -s 20 $file", "echo garbage >$file", "rm $file")
+DAMAGE = ("truncate -s 0", "truncate -s 20", "shred -n 1", "rm")
 
 
 class Faults:
@@ -43,7 +43,7 @@ class Faults:
         wait_daemon(host, other_than=pid, timeout=60)
 
     def damage(self, host):
-        self.daemon(host, f"for file in $(find {STATE} -type f); do {self._random.choice(DAMAGE)}; done")
+        self.daemon(host, f"find {STATE} -type f -exec {self._random.choice(DAMAGE)} {{}} +")
 
     def descriptors(self, host):
         limit = f"prlimit --pid {daemon_pid(host)} --nofile"

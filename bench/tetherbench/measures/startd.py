@@ -10,7 +10,7 @@ from ..systems import contenders
 # Each job sleeps for up to twice this, and its dynamic slot goes with it.
 MEAN_SECONDS = 90
 WINDOW = 60
-STATISTICS = 'condor_status -direct "$(head -1 /var/log/condor/.startd_address)" -statistics DC:2 -limit 1 -long'
+STATISTICS = 'condor_status -direct "$(head -1 /var/log/condor/.startd_address)" -statistics DC:2 -long'
 
 
 def measure(cluster, quick):

@@ -21,7 +21,7 @@ def send(collector: str, started: int | None, ads: list[Ad], withdrawn: list[tup
     `withdrawn` are each a type and a name. Raises TetherError.
     """
     order = {"collector": collector, "started": started, "ads": ads, "withdrawn": withdrawn}
-    return int(tools.apart(__name__, order, seconds=queries.FIRST_ANSWER + queries.WHOLE_ANSWER + 10)["started"])
+    return int(tools.apart(__name__, order, queries.FIRST_ANSWER + queries.WHOLE_ANSWER + 10, urgent=False)["started"])
 
 
 def _send(collector: str, started: int | None, ads: list[Ad], withdrawn: list[list[str]]) -> dict[str, Any]:

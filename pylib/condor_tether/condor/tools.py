@@ -1,7 +1,7 @@
 """Run one of HTCondor's command-line tools, for the daemon. The commands use the bindings, through `queries`.
 
-The daemon must be able to kill a query, so it needs a process for each. `condor_status` then takes 26 ms where the
-bindings take 90 (tests/collector_load.py).
+The daemon must be able to kill a query, so it needs a process for each. `condor_status` then takes a quarter of the
+bindings' time (tests/collector_load.py).
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from ..errors import TetherError
 
 # Every value is one harmless word, whatever the job put in its ad.
 _WORD = 'replaceall("[^]A-Za-z0-9_.@#:,<>?&=+[-]", strcat("=", {}), "_")'
+_AFTER_THE_JOBS = ("nice", "-n", "15")  # the daemon itself runs at -5
 
 
 def run(*command: str, seconds: float = 20, text: str = "") -> str:
@@ -30,9 +31,17 @@ def run(*command: str, seconds: float = 20, text: str = "") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def apart(module: str, question: dict[str, Any], seconds: float) -> dict[str, Any]:
+def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = True) -> dict[str, Any]:
     """Run one of our modules that needs the bindings, in a process of its own. It takes and prints one JSON object."""
-    printed = run(sys.executable, "-I", "-m", module, text=codec.dumps(question), seconds=seconds)
+    printed = run(
+        *([] if urgent else _AFTER_THE_JOBS),
+        sys.executable,
+        "-I",
+        "-m",
+        module,
+        text=codec.dumps(question),
+        seconds=seconds,
+    )
     try:
         return codec.loads(printed.rstrip().rpartition("\n")[2])
     except codec.Malformed:

@@ -74,7 +74,8 @@ class Daemon:
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, pam, self._runs = Hooks(host, driver, runs, job_ads), LoginRequests(host, driver, logins), runs
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
-        self._local = LocalServer({**hooks.handlers, **pam.handlers, **commands.handlers}, alarms, tasks)
+        handlers = {**hooks.handlers, **pam.handlers, **commands.handlers}
+        self._local = LocalServer(handlers, driver.shortage, alarms, tasks)
         company = self._company = Company(host, driver)
         sessions = SessionTracer(host, driver, workers, leads)
         sensors = {

@@ -14,7 +14,7 @@ from ..ownership import actions, events
 from ..ownership.core import Core
 from ..ownership.facts import State, Unknown
 from ..ownership.records import Record
-from ..tasks import Supervisor, offload
+from ..tasks import Patience, Supervisor, lacks_descriptors, offload
 from .alarms import Alarms
 from .enforcer import Enforcer
 from .host import Host
@@ -23,6 +23,8 @@ from .store import Store
 
 # After a bug in a rule, everything is advanced again, since the step that it cut short is lost.
 RESUME_AFTER = 5
+# A login that waits for an answer may be gone by the time that the core asks again.
+SHORTAGE_SECONDS = 4
 
 
 class Driver:
@@ -45,6 +47,7 @@ class Driver:
         self._callers: dict[int, tuple[asyncio.Future[Any], Callable[[], bool]]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._resume_at = 0.0
+        self.shortage = Patience(SHORTAGE_SECONDS, lacks_descriptors)
         self._sensors: dict[type, Callable[[Any], Awaitable[Any]]] = {}
 
     def connect(
@@ -122,7 +125,9 @@ class Driver:
             if isinstance(request, actions.Act):
                 result = await offload(self._enforcer.carry_out, request)
             else:
-                result = await self._sensors[type(request)](request)
+                result = await self.shortage.wait_out(
+                    type(request).__name__, lambda: self._sensors[type(request)](request)
+                )
         except (OSError, TetherError) as error:
             result = Unknown(f"{type(request).__name__} failed: {error}")
             self.notice_switch()

@@ -33,7 +33,7 @@ from ..tasks import log
 from ..text import printable
 from . import keeper, settings
 from .assembly import Daemon
-from .host import take_lock
+from .host import LOCK, take_lock
 from .sensors.runs import exit_of
 
 
@@ -87,6 +87,13 @@ def _beat(heartbeat: int) -> None:
     asyncio.get_running_loop().call_later(keeper.BEAT_EVERY, _beat, heartbeat)
 
 
+def _stay_fresh() -> None:
+    """By this the wrapper tells a daemon that is restarting from one that is down."""
+    with contextlib.suppress(OSError):
+        os.utime(LOCK)
+    asyncio.get_running_loop().call_later(keeper.BEAT_EVERY, _stay_fresh)
+
+
 async def _serve(master: int, heartbeat: int) -> None:
     _beat(heartbeat)
     above, config = processes.look_at([master, os.getppid()]), await settings.first_load()
@@ -97,6 +104,7 @@ async def _serve(master: int, heartbeat: int) -> None:
     for stamp in (DOWN_SINCE, HUNG_SINCE):
         with contextlib.suppress(OSError):
             os.unlink(stamp)
+    _stay_fresh()
 
     def stop_after(work: Coroutine[Any, Any, object]) -> None:
         daemon.tasks.start(work).add_done_callback(lambda _: stop.set())

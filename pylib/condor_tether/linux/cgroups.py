@@ -74,6 +74,11 @@ class Tree:
     def of(self, number: int) -> Cgroup:
         return at(self.path_of(number))
 
+    def warm_up(self) -> None:
+        """Have the caller move to where it is. A move waits for an RCU grace period, which the next one is spared."""
+        with contextlib.suppress(OSError), open(f"{self.path_of(os.getpid())}/cgroup.procs", "r+b", 0) as file:
+            file.write(b"0")
+
     def controllers(self) -> list[str]:
         return read(f"{self.mount}/cgroup.controllers").decode().split()
 

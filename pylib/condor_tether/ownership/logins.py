@@ -162,7 +162,7 @@ def _trace(node: Node, login: Login, account: Account) -> None:
         # A submit host never answers, and its logins are the very ones to deny.
         if node.policy.may_deny and login.may_be_submit_host:
             node.ask(login, IsSubmitHost(address), asked_collector, asked_collector)
-        elif not node.before(login.since + BRIEF_WAIT, login):
+        elif not (node.is_out(login, AskSource) and node.before(login.since + BRIEF_WAIT, login)):
             _release(node, login)
 
 

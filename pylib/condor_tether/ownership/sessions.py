@@ -16,7 +16,7 @@ from .facts import Client, Finding, Unknown
 from .node import Node
 from .records import Annex, Attempt, SharedLogin
 
-LONGEST_WAIT = 10
+LONGEST_WAIT = 15
 # A client that is older has had its session, or will get none.
 MATCH_WITHIN = 30
 MOST_CLIENTS = 500
@@ -38,6 +38,7 @@ class Inquiry:
     asked: WhoseMarker
     since: float
     clients: list[Client] | None = None
+    has_met_all_runs: bool = False
 
 
 def advance(node: Node, session: Session) -> None:
@@ -46,6 +47,8 @@ def advance(node: Node, session: Session) -> None:
     if opened.session.root in node.logins:
         node.reply(opened.ticket)
     elif not finding:
+        if not (shared or opened.in_annex) and _is_being_traced(node, session):
+            return
         if (shared or not _is_a_jobs_own(node, opened)) and (question := _question(node, opened)):
             answered = partial(_answered, node, session, question)
             node.ask(session, question, answered, answered)
@@ -80,6 +83,11 @@ def advance_inquiry(node: Node, inquiry: Inquiry) -> None:
         node.ask(inquiry, find, partial(setattr, inquiry, "clients"), cannot_tell)
         return
     holders = [node.holder(name) for name in dict.fromkeys(client.holder for client in clients)]
+    if None in holders and not inquiry.has_met_all_runs:
+        if runs.discover_all(node, inquiry, inquiry.since) is not None:
+            inquiry.has_met_all_runs, inquiry.clients, inquiry.since = True, None, node.now
+            node.touch(inquiry)
+        return
     own = [it for it in holders if it and it.uid == asked.uid and not (isinstance(it, Annex) and it.shared)]
     found = [runs.attempt_of(node, inquiry, holder, inquiry.since) for holder in own]
     if None in found:
@@ -91,6 +99,14 @@ def advance_inquiry(node: Node, inquiry: Inquiry) -> None:
         node.reply(asked.ticket, Finding(evidence, origin, source=node.name, clients=clients[-MOST_CLIENTS:]))
     else:
         node.reply(asked.ticket, Finding(f"its session has a marker that, on {node.name}, is not one job's alone"))
+
+
+def _is_being_traced(node: Node, session: Session) -> bool:
+    """Its connection tells whom to ask. After a restart, a session can come before the sweep that would find that."""
+    logins.found(node, session.opened.carrier)
+    carrier = node.logins[session.opened.carrier.root]
+    is_known = carrier.finding or carrier.place or carrier.source_silent
+    return not is_known and node.before(min(node.now + logins.BRIEF_WAIT, session.since + LONGEST_WAIT), session)
 
 
 def _is_a_jobs_own(node: Node, opened: SessionOpened) -> bool:

@@ -20,6 +20,8 @@ MOST_LINGERING = 256
 # For this long a connection can still be traced to the cgroup of a run that has ended.
 CGROUP_LINGER = 10
 MOST_NAMESPACES = 200
+# An attempt's ranks get the cores first, to exit.
+SWEEP_AFTER_SIGNAL = 0.03
 _AT_REST = (AnnexState.LEFT, AnnexState.UNKILLABLE, AnnexState.CLOSED)
 
 Ended = TypeVar("Ended", Run, Attempt)
@@ -60,7 +62,7 @@ def settle(node: Node, attempt: Attempt) -> None:
         unsignalled = annex.state in (AnnexState.OPEN, AnnexState.SIGNALLING)
         if unsignalled or (annex.ending and node.before(annex.crowd_until, attempt)):
             return
-    attempt.sweep_since = attempt.sweep_since or node.now
+    attempt.sweep_since = attempt.sweep_since or node.now + SWEEP_AFTER_SIGNAL
     if own_runs or own_annexes:
         if isinstance(swept := sweep(node, attempt, attempt.sweep_since), Unknown):
             attempt.sweep_since = node.now + 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from dataclasses import replace
 from typing import Any
 
 from ...client.channel import MARKER
@@ -57,7 +58,8 @@ class LoginRequests:
         connection = known.seen.connection if known else await offload(sshd.connection_of, root)
         if connection and processes.real_uid(process.pid.number) == request.uid:
             session = NewLogin(process.pid, request.uid, str(connection))
-            carrier = NewLogin(root.pid, request.uid, str(connection), sshd.own_session(root))
+            is_older = doors.started_at(root) < self._driver.node.started_at
+            carrier = replace(login_of(self._host, root, request.uid, connection), predates_us=is_older)
             in_annex = cgroups.within(self._host.cgroup_path(root.pid.number), self._host.jobs_cgroup())
             facts = request.uid, request["marker"], doors.started_at(process), process.terminal, in_annex
             await self._driver.call(lambda it: events.SessionOpened(it, session, carrier, *facts), request.is_waiting)

@@ -12,6 +12,7 @@ import struct
 from collections import Counter
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 from ... import codec
@@ -19,7 +20,7 @@ from ...client.channel import DEADLINE, HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PAT
 from ...errors import TetherError
 from ...linux import processes
 from ...linux.processes import Process
-from ...tasks import Allowance, Supervisor, within
+from ...tasks import Allowance, Patience, Supervisor, within
 from ..alarms import Alarms
 from . import lines
 
@@ -29,6 +30,8 @@ REPLY_SECONDS = 30
 MOST_OF_ONE_USER = 512
 MOST_OF_ALL_USERS = 4096
 A_SECOND, BURST = 100, 1000
+# Their callers ask only once, and to begin one again does no harm.
+REPEATABLE = ("start", "session", "login", "sshrc")
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -58,8 +61,10 @@ def parse(line: bytes) -> tuple[str, dict[str, str]]:
 
 
 class LocalServer:
-    def __init__(self, handlers: dict[str, Handler], alarms: Alarms, supervisor: Supervisor) -> None:
-        self._handlers, self._alarms, self._supervisor = handlers, alarms, supervisor
+    def __init__(
+        self, handlers: dict[str, Handler], shortage: Patience, alarms: Alarms, supervisor: Supervisor
+    ) -> None:
+        self._handlers, self._shortage, self._alarms, self._supervisor = handlers, shortage, alarms, supervisor
         self._listeners: dict[str, socket.socket] = {}
         self._open: Counter[int] = Counter()
         self._allowances: dict[int, Allowance] = {}
@@ -145,7 +150,8 @@ class LocalServer:
             verb, fields = parse(line)
             if verb not in self._handlers:
                 return {"error": "unknown-verb", "text": "the running daemon does not know this request"}
-            return await self._handlers[verb](Request(verb, fields, uid, caller, is_waiting))
+            answer = partial(self._handlers[verb], Request(verb, fields, uid, caller, is_waiting))
+            return await (self._shortage.wait_out(verb, answer) if verb in REPEATABLE else answer())
         except codec.Malformed as error:
             return {"error": "malformed", "text": str(error)}
         except TetherError as error:

@@ -19,7 +19,7 @@ from ...ownership.events import WhoseConnection
 from ...ownership.facts import Finding, Unknown
 from ...peers.links import Link, Links
 from ...peers.messages import Found, Ping, Whose
-from ...tasks import Lookups, Supervisor
+from ...tasks import Lookups, Supervisor, offload
 from ..alarms import Alarms
 from ..driver import Driver
 from ..host import Host
@@ -49,6 +49,7 @@ class LoginTracer:
         self._answered = dict.fromkeys(os.fsdecode(processes.read(ANSWERED)).split(), "")  # with the name it gave
         self._failed: dict[str, float] = {}
         self._probed: set[str] = set()
+        self._warming: asyncio.Future[None] | None = None
         # What sources have said that are not yet known to be workers. The connection may be gone by the time they are.
         self._unverified: dict[str, tuple[str, Finding]] = {}
 
@@ -76,8 +77,16 @@ class LoginTracer:
             return kept[1] if is_worker else Finding(f"its source {kept[0]} is not a worker")
         if asked.closed:
             return Finding("its connection closed before it could be traced", certain=False)
-        finding = await self._trace(Connection.parse(asked.connection), asked.uid)
+        connection = Connection.parse(asked.connection)
+        self._prepare_for_a_move(connection.client)
+        finding = await self._trace(connection, asked.uid)
         return finding if finding.certain else Unknown(finding.evidence)
+
+    def _prepare_for_a_move(self, source: str) -> None:
+        """So that the kernel's wait and the source's answer come side by side."""
+        may_be_a_jobs = source in self._answered or self._host.network.is_local(source)
+        if self._host.tree and may_be_a_jobs and (not self._warming or self._warming.done()):
+            self._warming = offload(self._host.tree.warm_up)
 
     async def _trace(self, connection: Connection, uid: int) -> Finding:
         source, network = connection.client, await self._host.refresh_network()

@@ -13,11 +13,11 @@ from ...ownership.actions import AskMarker, FindClients
 from ...ownership.events import WhoseMarker
 from ...ownership.facts import Client, Finding, Unknown
 from ...peers.messages import Found, WhoSent
-from ...tasks import offload
+from ...tasks import Patience, offload
 from ..driver import Driver
 from ..host import Host
 from .leads import LeadWatch
-from .logins import checked
+from .logins import PATIENCE, checked
 from .workers import Workers
 
 
@@ -25,6 +25,7 @@ class SessionTracer:
     def __init__(self, host: Host, driver: Driver, workers: Workers, leads: LeadWatch) -> None:
         self._host, self._driver, self._workers, self._leads = host, driver, workers, leads
         self._turns: dict[int, asyncio.Lock] = {}
+        self._restarts = Patience(PATIENCE, lambda error: isinstance(error, OSError))
 
     async def ask_marker(self, asked: AskMarker) -> Finding:
         """Of the clients that it names, only those that are bound for this node are kept."""
@@ -32,11 +33,7 @@ class SessionTracer:
         if asked.node == self._host.name:
             finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid))
         else:
-            link = await self._leads.link_to(asked.node, asked.address)
-            answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid))
-            if not isinstance(answer, Found):
-                return Finding(f"{asked.node} did not understand the question", certain=False)
-            finding = checked(answer.finding, asked.node, link.wire.address)
+            finding = await self._restarts.wait_out(asked.node, lambda: self._ask_worker(asked))
         names = {name for client in finding.clients for name in client.hosts} if asked.match else set()
         ours = {name for name in names if any(map(self._is_ours, await self._workers.addresses(name) or ()))}
         return replace(finding, clients=[client for client in finding.clients if ours.intersection(client.hosts)])
@@ -45,6 +42,13 @@ class SessionTracer:
         """One search at a time for each user, who can ask for any number of them."""
         async with self._turns.setdefault(asked.uid, asyncio.Lock()):
             return await offload(self._clients, asked)
+
+    async def _ask_worker(self, asked: AskMarker) -> Finding:
+        link = await self._leads.link_to(asked.node, asked.address)
+        answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid))
+        if not isinstance(answer, Found):
+            return Finding(f"{asked.node} did not understand the question", certain=False)
+        return checked(answer.finding, asked.node, link.wire.address)
 
     def _is_ours(self, address: str) -> bool:
         return address in self._host.network.outward_addresses

@@ -27,6 +27,7 @@ CGROUP_V1_OPTIONS = (
 class VmHost(Host):
     # By this machine's clock, and the VM may have a third of a core.
     patience = 480
+    cores = 1
 
     def __init__(self, name: str) -> None:
         super().__init__(name, addresses(name)[""], HEAD_DAEMONS + WORKER_DAEMONS)
@@ -40,7 +41,7 @@ class VmHost(Host):
         cgroups.create(cgroup)
         with far_end, console.open("w") as log:
             self._qemu = subprocess.Popen(
-                [*cgroups.entering(cgroup), *_qemu_command(image, far_end.fileno(), options)],
+                [*cgroups.entering(cgroup), *_qemu_command(image, far_end.fileno(), options, self.cores)],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -88,13 +89,14 @@ class VmHost(Host):
         return Outcome(*self._agent.call("execute", command, stdin, timeout, timeout=timeout + self.patience))
 
 
-def _qemu_command(image: Path, agent_descriptor: int, kernel_options: str) -> list[str]:
+def _qemu_command(image: Path, agent_descriptor: int, kernel_options: str, cores: int) -> list[str]:
     options = {
         "-accel": "tcg",
         # The guest's clock counts instructions (4 ns each), so a busy machine trips no timeout inside.
         "-icount": "shift=2,sleep=on",
         # Emulated vector instructions are slower than the plain code that libraries fall back to.
         "-cpu": "Nehalem",
+        "-smp": str(cores),
         "-m": "2048",
         "-display": "none",
         "-serial": "stdio",

@@ -43,7 +43,7 @@ def post_cmd() -> int:
 
 
 def leave(status: int) -> None:
-    """Python's own clean-up would be a seventh of a hook's time."""
+    """The starter waits for a hook, so it skips Python's own clean-up."""
     posix._exit(status)
 
 

@@ -18,16 +18,17 @@ _WORD = 'replaceall("[^]A-Za-z0-9_.@#:,<>?&=+[-]", strcat("=", {}), "_")'
 _AFTER_THE_JOBS = ("nice", "-n", "15")  # the daemon itself runs at -5
 
 
-def run(*command: str, seconds: float = 20, text: str = "") -> str:
+def run(*command: str, seconds: float = 20, text: str = "", name: str = "") -> str:
+    name = name or command[0]
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=seconds, cwd="/")
     except subprocess.TimeoutExpired:
-        raise TetherError(f"{command[0]} gave no answer in {seconds:g} s") from None
+        raise TetherError(f"{name} gave no answer in {seconds:g} s") from None
     except OSError as error:
-        raise TetherError(f"cannot run {command[0]}: {error.strerror}") from None
+        raise TetherError(f"cannot run {name}: {error.strerror}") from None
     if done.returncode:
         complaint = " ".join((done.stderr or done.stdout).decode(errors="replace").split())[:300]
-        raise TetherError(f"{command[0]} failed: {complaint}")
+        raise TetherError(f"{name} failed: {complaint}")
     return done.stdout.decode(errors="replace")
 
 
@@ -41,6 +42,7 @@ def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = 
         module,
         text=codec.dumps(question),
         seconds=seconds,
+        name=module,
     )
     try:
         return codec.loads(printed.rstrip().rpartition("\n")[2])

@@ -66,6 +66,13 @@ class Faults:
         wait_for(host.slots, f"the startd of {host.name}", 60)
 
     def drain(self, host):
-        drain = f"condor_drain -fast -resume-on-completion {host.fqdn}"
-        wait_for(lambda: self._pool.head.run(drain, check=False).returncode == 0, f"{host.name} to drain", 120)
-        time.sleep(3)
+        """With -resume-on-completion, the startd would take no jobs until its next update, minutes later."""
+
+        def order(option):
+            line = f"condor_drain {option} {host.fqdn}"
+            wait_for(lambda: self._pool.head.run(line, check=False).returncode == 0, f"`{line}` to succeed", 120)
+
+        order("-fast")
+        wait_for(lambda: not host.condor_pids("condor_starter"), f"{host.name} to drain", 120)
+        time.sleep(2)
+        order("-cancel")

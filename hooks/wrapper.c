@@ -91,7 +91,7 @@ static bool ask(const char *const fields[], char answer[SIZE])
                     send(daemon, request, (size_t)(end - request), MSG_NOSIGNAL) == end - request &&
                     read_all(daemon, answer, SILENCE_SECONDS);
     close(daemon);
-    return answered && strstr(answer, "\nend\n");
+    return answered && (strcmp(answer, "end\n") == 0 || strstr(answer, "\nend\n"));
 }
 
 /* A daemon that is at work touches this file every few seconds. */

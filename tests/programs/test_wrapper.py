@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from condor_tether.daemon.api import lines
 from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, waited
 
 PLAIN = b"run abc\nchain \nend\n"
@@ -139,6 +140,15 @@ def test_it_waits_out_a_restart_and_no_longer_outage(built, daemon, arguments, a
     daemon.answer(b"", b"", PLAIN)
     assert start(built, arguments, CONDOR_TETHER_RUN="abc").returncode == 0
     assert len(daemon.requests) == requests
+
+
+@pytest.mark.parametrize("reply", [{}, {"error": "refused"}])
+@pytest.mark.parametrize("arguments", [JOB, ["--ssh-session"]])
+def test_an_answer_with_nothing_in_it_is_whole(built, daemon, arguments, reply):
+    (RUN_DIR / "lock").touch()
+    daemon.answer(lines.encode(reply), PLAIN)
+    assert start(built, arguments, CONDOR_TETHER_RUN="abc").returncode == 0
+    assert len(daemon.requests) == 1
 
 
 def test_switched_off_the_daemon_is_not_asked(built, daemon):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import in_parallel
+from harness import in_parallel, wait_for
 from scenes import (
     UNTIL_TOLD,
     add_xauth_and_screen,
@@ -107,6 +107,29 @@ def test_a_session_waits_out_a_restart_of_the_daemon_on_either_end(pool_with_ses
     wait_census(pool, its, {"n2": 1})
     finish(pool, job, its)
     stays(pool, hers, {"n2": 1})
+
+
+def test_a_session_that_is_cut_off_before_it_is_traced_stays_and_is_reported(pool_with_sessions):
+    pool, ssh, its = pool_with_sessions, f"{master()} n2", new_tag()
+    pool.n1.run(f"{ssh} true", user="alice")
+    command = f"echo $$ >cut-off; {detach(its)}"
+    job = pool.submit(f"touch ready\n{until('go')}\n{ssh} '{command}'\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    pid = daemon_pid(pool.n2)
+    pool.n2.run(f"kill -STOP {pid}; touch {job.dir}/go")
+    try:
+        wait_for(lambda: any("--ssh-session" in it.args for it in pool.n2.processes()), "the session to be held up")
+        pool.n1.run(f"{ssh} -O exit", user="alice")
+        wait_for(lambda: not any("alice [priv]" in it.args for it in pool.n2.processes()), "the connection to close")
+    finally:
+        pool.n2.run(f"kill -CONT {pid}")
+    wait_census(pool, its, {"n2": 1})
+    tell(job)
+    job.wait_done()
+    stays(pool, its, {"n2": 1})
+    session = int(pool.read_home("/home/alice/cut-off"))
+    [line] = [line for line in journal(pool.n2, event="login-left") if line["pid"] == session]
+    assert "closed before it could be traced" in line["evidence"]
 
 
 def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(pool_with_sessions):

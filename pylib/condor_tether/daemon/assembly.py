@@ -72,7 +72,8 @@ class Daemon:
         health = self._health = Health(host, driver, journal, sampler, schedds)
         exports = self._exports = Exports(host, journal)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
-        hooks, pam, self._runs = Hooks(host, driver, runs, job_ads), LoginRequests(host, driver, logins), runs
+        hooks, self._runs = Hooks(host, driver, runs, job_ads), runs
+        pam = LoginRequests(host, driver, logins, journal)
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         handlers = {**hooks.handlers, **pam.handlers, **commands.handlers}
         self._local = LocalServer(handlers, driver.shortage, alarms, tasks)

@@ -18,6 +18,7 @@ from ...ownership.facts import Admission, NewLogin
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host
+from ..journal import Journal
 from ..sensors.logins import LoginTracer
 from ..sensors.sweep import login_of
 from .lines import plain
@@ -27,8 +28,8 @@ _MARKER = re.compile(r"\w{1,64}(@[\w.-]{1,180})?", re.ASCII)
 
 
 class LoginRequests:
-    def __init__(self, host: Host, driver: Driver, tracer: LoginTracer) -> None:
-        self._host, self._driver, self._tracer = host, driver, tracer
+    def __init__(self, host: Host, driver: Driver, tracer: LoginTracer, journal: Journal) -> None:
+        self._host, self._driver, self._tracer, self._journal = host, driver, tracer, journal
         self.handlers: dict[str, Handler] = {"session": self._session, "login": self._login, "sshrc": self._sshrc}
 
     async def _session(self, request: Request) -> dict[str, Any]:
@@ -48,22 +49,37 @@ class LoginRequests:
 
     async def _sshrc(self, request: Request) -> dict[str, Any]:
         """Hold one session up until it is placed. Its process is the child of the sshd that runs as the user."""
+        if not (request.uid and _MARKER.fullmatch(request["marker"])):
+            return {}
         line = list(processes.ancestors(request.caller))
         found = [(below, root) for below, above in zip(line, line[1:]) if (root := sshd.login_above(above))]
+        if not found and len(orphans := [process for process in line if process.name in sshd.NAMES]) == 1:
+            self._report_cut_off(orphans[0], request.uid)
         # Once the session runs its command, it has that one's name.
-        if not (found and found[0][0].name in sshd.NAMES and request.uid and _MARKER.fullmatch(request["marker"])):
+        if not (found and found[0][0].name in sshd.NAMES):
             return {}
         process, root = found[0]
         known = self._driver.node.logins.get(root.pid)
         connection = known.seen.connection if known else await offload(sshd.connection_of, root)
-        if connection and processes.real_uid(process.pid.number) == request.uid:
+        if not connection:
+            self._report_cut_off(process, request.uid)
+        elif processes.real_uid(process.pid.number) == request.uid:
             session = NewLogin(process.pid, request.uid, str(connection))
             is_older = doors.started_at(root) < self._driver.node.started_at
             carrier = replace(login_of(self._host, root, request.uid, connection), predates_us=is_older)
-            in_annex = cgroups.within(self._host.cgroup_path(root.pid.number), self._host.jobs_cgroup())
-            facts = request.uid, request["marker"], doors.started_at(process), process.terminal, in_annex
+            facts = request.uid, request["marker"], doors.started_at(process), process.terminal, self._is_held(root)
             await self._driver.call(lambda it: events.SessionOpened(it, session, carrier, *facts), request.is_waiting)
         return {}
+
+    def _report_cut_off(self, session: Process, uid: int) -> None:
+        """sshd runs its command all the same. The client, which alone could have proven whose it is, is gone."""
+        if processes.real_uid(session.pid.number) == uid and not self._is_held(session):
+            user = account.name if (account := self._driver.node.accounts.get(uid)) else uid
+            evidence = "its session has a marker, but its connection closed before it could be traced"
+            self._journal.note("login-left", user=user, pid=session.pid.number, connection="", evidence=evidence)
+
+    def _is_held(self, process: Process) -> bool:
+        return cgroups.within(self._host.cgroup_path(process.pid.number), self._host.jobs_cgroup())
 
     async def _announce(self, request: Request, root: Process | None, can_refuse: bool) -> Admission:
         """Hold a login up until it is placed."""

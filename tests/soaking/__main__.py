@@ -85,9 +85,15 @@ class Soak:
         descriptors, links = map(int, self.witness.run(count, check=False).stdout.split())
         return {"pid": pid, "memory": self.memory(), "descriptors": descriptors - links}
 
+    def was_cut_off(self, host, process):
+        """Its job never heard that it started, and the daemon has reported the very session that started it."""
+        tag = process.args.removeprefix("sleep ")
+        session = (self.pool.read_home(f"/home/{user_of(process)}/soak/lock.{tag}") or "").strip()
+        left = [e for e in journal(host, event="login-left") if 0 < e["time"] - began(tag) < 30]
+        return tag not in self.jobs.lines_of("launched") and any(str(e["pid"]) == session for e in left)
+
     def account_for(self, host, process):
-        since = began(process.args.removeprefix("sleep "))
-        user = next(name for name, uid in USERS.items() if uid == process.uid)
+        since, user = began(process.args.removeprefix("sleep ")), user_of(process)
         left = [e for e in journal(host, event="login-left") if e["user"] == user and 0 < e["time"] - since < 15]
         reasons = [f"    {e['time'] - since:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
         why = host.run(f"condor-tether why {process.pid}", check=False).stdout.strip().rpartition("\n")[2]
@@ -101,6 +107,10 @@ class Soak:
             return kind == "parallel" and any(start - 20 < began(tag) < end for start, end in spans)
 
         return [line for line in self.jobs.lines_of("ended-early") if not was_evicted(*line.split())]
+
+
+def user_of(process):
+    return next(name for name, uid in USERS.items() if uid == process.uid)
 
 
 def soak(pool, jobs, seed):
@@ -123,6 +133,7 @@ def soak(pool, jobs, seed):
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),
         "processes leaked": len(leaks),
+        "of those, by a session that was cut off and reported": sum(run.was_cut_off(*leak) for leak in leaks),
         "bystanders": bystanders,
         "bystanders ended": max(0, bystanders - sum(census(pool, run.tag).values())),
         "live jobs' processes ended": len(early),

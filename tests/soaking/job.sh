@@ -1,20 +1,26 @@
 #!/bin/bash
 # Usage: job KIND SECONDS HOST HOST. Each run leaves sleepers of its own, and checks that they live as long as it does.
-kind=$1 seconds=$2 first=$3 second=$4 tag=9${EPOCHREALTIME/./}$((RANDOM % 10))
+kind=$1 seconds=$2 first=$3 second=$4
 [ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 1
 [ "$kind" != plain ] || exec sleep "$seconds"
 
 # The home folders are shared, so a lock tells without another login that the sleeper lives.
-lock=$PWD/lock.$tag host=$first
-hold="exec 9>$lock; flock 9;"
-[ "$kind" != stubborn ] || hold+=' trap "" TERM;'
-detach="$hold setsid env -i sleep $tag </dev/null >/dev/null 2>&1 &"
+# The file names the ssh session's process.
+new_sleeper() {
+    tag=9${EPOCHREALTIME/./}$((RANDOM % 10))
+    lock=$PWD/lock.$tag
+    hold="exec 9>$lock; flock 9; echo \$\$ >&9;"
+    [ "$kind" != stubborn ] || hold+=' trap "" TERM;'
+    detach="$hold setsid env -i sleep $tag </dev/null >/dev/null 2>&1 &"
+}
+new_sleeper
+host=$first
 share=(-o ControlMaster=auto -o ControlPersist=2 -o "ControlPath=$PWD/master-%l-%h")
 case $kind in
     hop) host=$second && ssh "$first" "ssh $second '$detach'" ;;
     attached) ssh -f "$first" "$hold : >$lock.held; exec sleep $tag" && until [ -e "$lock.held" ]; do sleep 0.1; done ;;
     # A master dies with the job that has opened it, also on stock HTCondor, and cuts the others off.
-    shared) ssh "${share[@]}" "$first" "$detach" || { lock=$lock.again && ssh "$first" "${detach/9>*; flock/9>$lock; flock}"; } ;;
+    shared) ssh "${share[@]}" "$first" "$detach" || { new_sleeper && ssh "$first" "$detach"; } ;;
     *) ssh "$first" "$detach" ;;
 esac || { sleep 3; exit 3; }
 echo "$tag" >>launched

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import Job, released_wheel
+from harness import Job, released_wheel, wait_for
 from scenes import (
     ON_NODE_0,
     UNTIL_TOLD,
@@ -14,6 +14,7 @@ from scenes import (
     new_tag,
     report,
     stays,
+    stopped,
     tell,
     until,
     wait_census,
@@ -77,7 +78,22 @@ def upgrade(pool, host):
     assert status["pid"] != old, "setup has left the old daemon running"
     assert status["mode"] == "enforce"
     host.run("grep -q pam_tether.so /etc/pam.d/sshd && ! grep -q pam-session /etc/pam.d/sshd")
-    assert not {"announce", "login"} & {*host.run("ls /usr/local/libexec/condor-tether").stdout.split()}
+    assert "announce" not in host.run("ls /usr/local/libexec/condor-tether").stdout.split()
+
+
+def test_a_login_that_the_old_daemon_never_answered_is_the_jobs(released, bystander):
+    pool, tag = released, new_tag()
+    job = pool.submit(f"touch ready\n{until('go')}\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("ready")
+    with stopped(pool.n2, daemon_pid(pool.n2)):
+        tell(job, "go")
+        lobby = "/run/condor-tether/lobby"
+        helper = wait_for(lambda: pool.n2.run(f"find {lobby} -type f -size +0 -printf %f").stdout, "the login")
+        pool.n2.run(f"kill -STOP {helper}; rm {lobby}/{helper}")
+    upgrade(pool, pool.n2)
+    pool.n2.run(f"kill -CONT {helper}")
+    wait_census(pool, tag, {"n2": 1})
+    finish(pool, job, tag)
 
 
 def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, bystander):

@@ -19,9 +19,9 @@ from .edits import Edit, edits_for
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
 MODULE = "pam_tether.so"
-PROGRAMS = ("daemon", "exit", "pam-session", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
+PROGRAMS = ("daemon", "exit", "login", "pam-session", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
 # What an earlier release put there.
-RETIRED = ("announce", "login", "lib/condor_tether/client/wrapper.py")
+RETIRED = ("announce", "lib/condor_tether/client/wrapper.py")
 # A starter keeps the paths of these for as long as it lives.
 STARTERS_NEED = ("exit", "lib", "prepare", "prepare-early", "update", "wrapper")
 CLIENT_PYTHON = "/usr/bin/python3"

@@ -14,6 +14,7 @@ from scenes import (
     configure,
     daemon_pid,
     detach,
+    finish,
     in_cgroups_of_ours,
     journal,
     leave_on,
@@ -28,6 +29,7 @@ from scenes import (
     stays,
     stop_daemon,
     tell,
+    until,
     wait_census,
     wait_daemon,
     wait_event,
@@ -88,6 +90,25 @@ def test_a_login_ends_with_a_run_whose_starter_died_before_the_startd_was_asked(
         return False
 
     # A test in which something was ended is not retried, so this one has its own second try.
+    assert staged_in_time() or staged_in_time(), "the startd was stopped too late, twice"
+
+
+def test_a_login_that_comes_and_goes_while_its_sources_startd_hangs_ends_with_the_job(tethered, bystander):
+    pool = tethered
+
+    def staged_in_time():
+        tag, startd = new_tag(), min(pool.n1.condor_pids("condor_startd"))
+        job = pool.submit(f"touch ready\n{until('go')}\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+        try:
+            pool.n1.run(f"until [ -e {job.dir}/ready ]; do sleep 0.01; done; kill -STOP {startd}; touch {job.dir}/go")
+            wait_census(pool, tag, {"n2": 1}, timeout=60)
+            unnamed = not journal(pool.n2, job, "login")
+        finally:
+            pool.n1.run(f"kill -CONT {startd}")
+        assert wait_event(pool.n2, job, "login")["late"] == unnamed
+        finish(pool, job, tag)
+        return unnamed
+
     assert staged_in_time() or staged_in_time(), "the startd was stopped too late, twice"
 
 

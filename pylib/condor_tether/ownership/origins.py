@@ -14,6 +14,8 @@ from .records import Annex, Attempt, Door, Holder, Run
 from .resources import Limits
 
 CAN_BE_SHARED = "it can be shared, and"
+# A startd that hangs is asked again for a run's name. One that fails at once must not hold up every login.
+HANGS_AFTER, STARTD_PATIENCE, STARTD_PAUSE = 5, 300, 1
 
 
 @dataclass(eq=False)
@@ -28,6 +30,7 @@ class Inquiry:
     unvetted: Annex | None = None  # it has shared logins, whose proofs are being renewed
     has_master: bool | None = None
     upstream: Finding | None = None  # from where the login that relays the connection began
+    unnamed_since: float | None = None
 
 
 def advance(node: Node, inquiry: Inquiry) -> None:
@@ -129,13 +132,23 @@ def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence
         return
     inquiry.holder, inquiry.evidence = holder, evidence
     attempt = runs.attempt_of(node, inquiry, holder, inquiry.since)
-    if isinstance(attempt, Unknown):
-        node.reply(ticket, Finding(attempt.why, certain=False))
-    elif attempt and attempt.job.is_person and inquiry.owner:
+    if not isinstance(attempt, Attempt):
+        _await_name(node, inquiry, holder, attempt)
+    elif attempt.job.is_person and inquiry.owner:
         node.reply(ticket, _no_jobs(node, inquiry.owner))
-    elif attempt and (found := _exposure(node, inquiry, holder)):
+    elif found := _exposure(node, inquiry, holder):
         origin = origin_of(node, holder, attempt)
         node.reply(ticket, replace(found, evidence=f"its socket on {node.name} {evidence}", origin=origin))
+
+
+def _await_name(node: Node, inquiry: Inquiry, holder: Holder, failure: Unknown | None) -> None:
+    """The login goes on meanwhile, and once it has closed nobody asks again. So this answer is its last chance."""
+    inquiry.unnamed_since = inquiry.unnamed_since or node.now
+    if failure and holder.id in node.runs and HANGS_AFTER <= node.now - inquiry.unnamed_since < STARTD_PATIENCE:
+        inquiry.since = node.now + STARTD_PAUSE
+        node.before(inquiry.since, inquiry)
+    elif failure:
+        node.reply(inquiry.asked.ticket, Finding(failure.why, certain=False))
 
 
 def origin_of(node: Node, holder: Holder, attempt: Attempt) -> Origin:

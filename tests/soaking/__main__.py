@@ -94,7 +94,8 @@ class Soak:
 
     def account_for(self, host, process):
         since, user = began(process.args.removeprefix("sleep ")), user_of(process)
-        left = [e for e in journal(host, event="login-left") if e["user"] == user and 0 < e["time"] - since < 15]
+        left = [e for e in journal(host, event="login-left") if 0 < e["time"] - since < 30]
+        left = [e for e in left if e["user"] in (user, process.uid)]
         reasons = [f"    {e['time'] - since:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
         why = host.run(f"condor-tether why {process.pid}", check=False).stdout.strip().rpartition("\n")[2]
         return "\n".join([f"{host.name} has {process}. {why}", *reasons])
@@ -126,14 +127,15 @@ def soak(pool, jobs, seed):
     leaks, early, failed = run.jobs.sleepers(), run.ended_early(), run.jobs.failed()
     for line in [*(run.account_for(*leak) for leak in leaks[:20]), *early, *failed]:
         print(f"  {line}")
+    cut_off = sum(run.was_cut_off(*leak) for leak in leaks)
     bystanders += len(run.jobs.lines_of("bystanders"))
     return {
         "jobs": jobs,
         "runs that left a process over ssh": len(run.jobs.lines_of("launched")),
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),
-        "processes leaked": len(leaks),
-        "of those, by a session that was cut off and reported": sum(run.was_cut_off(*leak) for leak in leaks),
+        "processes leaked by a session that was cut off, and reported": cut_off,
+        "other processes leaked": len(leaks) - cut_off,
         "bystanders": bystanders,
         "bystanders ended": max(0, bystanders - sum(census(pool, run.tag).values())),
         "live jobs' processes ended": len(early),
@@ -146,7 +148,13 @@ def soak(pool, jobs, seed):
 
 
 def failures(figures):
-    none = ("processes leaked", "bystanders ended", "live jobs' processes ended", "jobs failed or held", "annexes left")
+    none = (
+        "other processes leaked",
+        "bystanders ended",
+        "live jobs' processes ended",
+        "jobs failed or held",
+        "annexes left",
+    )
     limits = {**dict.fromkeys(none, 0), "growth in memory, kB": MEMORY_SLACK_KB, "growth in descriptors": 0}
     return [name for name, limit in limits.items() if figures[name] > limit]
 

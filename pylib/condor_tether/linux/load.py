@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
 
-from ..handles import Pid
 from .processes import TICKS, Process
 
 # Over less than this many seconds, the kernel's ticks are too coarse.
 SHORTEST = 1.0
 
-# The last two looks, the later one first: when, and each process's CPU time.
-_looks: list[tuple[float, dict[Pid, float]]] = []
+# The last two looks, the later one first: when, and each process's CPU time by its key.
+_looks: list[tuple[float, dict[int, float]]] = []
 
 
-def remember(members: Iterable[Process]) -> None:
-    _looks[:] = [(_now(), {process.pid: process.cpu for process in members}), *_looks[:1]]
+def key_of(process: Process) -> int:
+    """As good as its Pid, in a sixth of the memory. A process's number has 22 bits at most."""
+    return process.pid.start << 22 | process.pid.number
+
+
+def remember(cpu_by_key: dict[int, float]) -> None:
+    _looks[:] = [(_now(), cpu_by_key), *_looks[:1]]
 
 
 def cores(process: Process) -> float:
-    now = _now()
-    earlier = ((when, seen[process.pid]) for when, seen in _looks[:] if process.pid in seen and now - when >= SHORTEST)
+    now, key = _now(), key_of(process)
+    earlier = ((when, seen[key]) for when, seen in _looks[:] if key in seen and now - when >= SHORTEST)
     when, cpu = next(earlier, (process.pid.start / TICKS, 0))
     return round(max(process.cpu - cpu, 0) / max(now - when, SHORTEST), 2)
 

@@ -104,7 +104,7 @@ class Sweeper:
         changed = self._list({name: traced.get(name, (it, it))[1] for name, it in asked.holdings.items()}, asked)
         left = {number: self._members[number] for number in changed if number not in self._inside}
         newcomers = [number for number in changed | young if number in self._inside]
-        for process in processes.look_at(newcomers):
+        for process in filter(None, map(processes.look, newcomers)):
             self._members[process.pid.number] = process.pid.start, self._inside[process.pid.number]
             self._outsiders.pop(process.pid.number, None)
         self._outsiders.update((number, _Outsider()) for number in {*young, *left} if number not in self._inside)

@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import heapq
 import math
 import time
-from typing import Any
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any, NamedTuple
 
 from ...condor import attributes, packing
 from ...handles import Holding
 from ...linux import holdings, load, sshd
+from ...linux.processes import Process
 from ...ownership.node import Node
 from ...ownership.records import Annex, Attempt, Holder, Run
 from ...tasks import offload
 from ..host import Host
 
-LIST_BYTES = 8_000
+LIST_BYTES, MOST_ROWS = 8_000, 500
 # The pause after a listing is at least this many seconds, and this many times its cost in CPU time.
 AFTER_A_CHANGE, WHILE_BUSY, WHILE_ASLEEP = (1, 500), (5, 2000), (120, 10_000)
+
+
+class _Row(NamedTuple):
+    cores: float
+    heading: int
+    process: Process
 
 
 class ProcessList:
@@ -70,29 +80,44 @@ def _list(
 ) -> tuple[attributes.Attributes, float]:
     """And its cost. The look is taken even if nothing is published: the journal's `cores` go by it."""
     began = time.thread_time()
-    looks = [(place, holdings.members(holding)) for place, holding in places]
     headings: list[dict[str, Any]] = []
-    rows: list[dict[str, Any]] = []
-    for place, members in looks if published else []:
-        if members := [process for process in members if not sshd.is_its_own(process)]:
-            here: list[dict[str, Any]] = [
-                {
-                    **{"in": len(headings), "pid": process.pid.number, "parent": process.parent},
-                    **{"state": process.state, "cpu_seconds": round(process.cpu, 1), "cores": load.cores(process)},
-                    **{"memory_bytes": process.memory, "program": process.name if with_names else None},
-                }
-                for process in members
-            ]
-            sums = {name: round(sum(row[name] for row in here), 2) for name in ("cpu_seconds", "cores", "memory_bytes")}
-            headings.append({**place, "count": len(here), **sums})
-            rows += here
-    load.remember(process for _, members in looks for process in members)
-    rows.sort(key=lambda row: (row["cores"], row["memory_bytes"]), reverse=True)
+    cpu_by_key: dict[int, float] = {}
+
+    def look() -> Iterator[_Row]:
+        """Place by place, so that a full node's processes are never all in memory."""
+        for place, holding in places:
+            members = holdings.members(holding)
+            cpu_by_key.update((load.key_of(process), process.cpu) for process in members)
+            here = [_Row(load.cores(it), len(headings), it) for it in members if published and not sshd.is_its_own(it)]
+            headings.extend([{**place, **_sums(here)}] if here else [])
+            yield from here
+
+    busiest = heapq.nlargest(MOST_ROWS, look(), key=lambda row: (row.cores, row.process.memory))
+    load.remember(cpu_by_key)
     top = [{"time": round(time.time(), 1), "places": len(headings)}, *headings]
-    packed, taken = packing.pack([*top, *rows], LIST_BYTES) if headings else ("", 1)
+    rows = (_fields(row, with_names) for row in busiest)
+    packed, taken = packing.pack(chain(top, rows), LIST_BYTES) if headings else ("", 1)
     lines: attributes.Attributes = {
         "TetherProcessList": packed if taken >= len(top) else packing.pack(top)[0],
         "TetherLiveClusters": ",".join(dict.fromkeys(place["job"].partition(".")[0] for place in headings)),
         "TetherLiveOwners": ",".join(dict.fromkeys(place["owner"] for place in headings)),
     }
     return lines, time.thread_time() - began
+
+
+def _sums(rows: list[_Row]) -> dict[str, Any]:
+    return {
+        "count": len(rows),
+        "cpu_seconds": round(sum(round(row.process.cpu, 1) for row in rows), 2),
+        "cores": round(sum(row.cores for row in rows), 2),
+        "memory_bytes": sum(row.process.memory for row in rows),
+    }
+
+
+def _fields(row: _Row, with_names: bool) -> dict[str, Any]:
+    process = row.process
+    return {
+        **{"in": row.heading, "pid": process.pid.number, "parent": process.parent},
+        **{"state": process.state, "cpu_seconds": round(process.cpu, 1), "cores": row.cores},
+        **{"memory_bytes": process.memory, "program": process.name if with_names else None},
+    }

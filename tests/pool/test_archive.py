@@ -34,7 +34,7 @@ def test_the_collector_holds_no_more_than_a_workers_last_stories(tethered):
         configure([pool.n3], f"TETHER_JOURNAL = {JOURNAL}")
         wait_for(lambda: archived(pool) == set(jobs), "all stories in the collector")
         job, _ = with_ranks(pool, ["n3"], on="n1")
-        wait_for(lambda: archived(pool) == {*jobs[1:], job.id}, "the oldest story to give way")
+        wait_for(lambda: archived(pool) == {*jobs[1:], job.id}, "the oldest story to give way", 60)
 
         pool.head.run("condor_restart -daemon COLLECTOR")
         wait_for(lambda: not archived(pool), "the collector to forget")

@@ -14,13 +14,15 @@ from ...condor.collector import AUDIT, STORY
 from ...condor.queries import Ad
 from ...errors import TetherError
 from ...reports.stories import Story
-from ...tasks import Supervisor, log, offload
+from ...tasks import Allowance, Supervisor, log, offload
 from ..host import Host
 from .exports import Exports, pack_leaks
 
 # How often to see whether a collector has restarted: while a slot's ad lacks something, and otherwise.
 CHECK_EVERY, RARELY = 120, 1800
 FIRST_RETRY = 30
+# Each send starts a process that loads HTCondor's bindings.
+SENDS_A_SECOND, SENDS_AT_ONCE = 1 / 20, 3
 LEAK_BYTES = 40_000
 Key = tuple[str, str]  # an ad's type and name
 
@@ -52,8 +54,13 @@ class Archives:
 
     async def _keep_sending(self, collector: _Collector) -> None:
         exports, retry_after = self._exports, FIRST_RETRY
+        allowance, last_sent = Allowance(SENDS_A_SECOND, SENDS_AT_ONCE), 0.0
         await exports.changed.until(lambda: exports.is_on)
         while collector.name in self._names:
+            # There is no hurry while the slot's ad has all that the archive lacks.
+            while collector.holds and exports.is_on and exports.since <= last_sent and not allowance.take():
+                await exports.changed.wait(1)
+            last_sent = time.time()
             try:
                 await self._send(collector)
             except TetherError as error:

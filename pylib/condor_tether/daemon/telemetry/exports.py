@@ -47,6 +47,7 @@ class Exports:
         self._is_whole = False
         self._made_from: object = None
         self.lines = ""  # for the first slot's ad
+        self.since = 0  # they lack no story that is newer than this
         self.overflows = False
         self.changed = Notifier()
         written.readers.append(self._add)
@@ -112,10 +113,11 @@ class Exports:
         rows, changed_at = self.leaks.rows(), self.leaks.changed_at
         packed, taken = await offload(packing.pack, ({"node": node, **it.content()} for it in stories), STORY_BYTES)
         leaks, all_rows = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if self.is_on else ("", True)
+        self.since = max([horizon, *(int(story.last) + 1 for story in stories[taken:])])
         report: attributes.Attributes = {
             "TetherStories": packed,
             "TetherClusters": ",".join(dict.fromkeys(story.job.partition(".")[0] for story in stories[:taken])),
-            "TetherStoriesSince": max([horizon, *(int(story.last) + 1 for story in stories[taken:])]),
+            "TetherStoriesSince": self.since,
             "TetherLeaks": leaks,
         }
         self.lines = attributes.lines(report) + f"TetherStoryDays = {days if self._is_whole else 'undefined'}\n"

@@ -283,7 +283,7 @@ class Daemon:
         starter = next((above for above in process.line() if above.role == "starter"), None)
         access = {"master": Access.MASTER, "sshd": Access.FORWARD}.get(process.role, Access.CLIENT)
         server_since = min((above.born for above in process.line() if above.role == "server"), default=None)
-        described = starter and self.describe(starter)
+        described = self.describe(starter) if starter and asked.with_starter else None
         return SocketOwner(self._sighting(process), next(held, ""), described, access, process.born, server_since)
 
     def FindMasters(self, asked):

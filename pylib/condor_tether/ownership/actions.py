@@ -138,6 +138,7 @@ class FindOwner(Request[Optional[SocketOwner]]):
     socket: Socket
     holdings: dict[str, Holding]
     marked_uids: set[int]
+    with_starter: bool  # which takes a look at all of the node's processes
 
 
 @dataclass(frozen=True)

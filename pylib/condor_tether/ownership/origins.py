@@ -24,6 +24,7 @@ class Inquiry:
     since: float
     socket: Socket | None = None
     owner: SocketOwner | None = None
+    with_starter: bool = False  # how the owner was asked for
     holder: Holder | None = None
     evidence: str = ""
     vetted_since: float | None = None
@@ -42,6 +43,10 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         if not fact:
             cannot_tell(Unknown(f"{node.name} has no such connection"))
 
+    def keep_owner(with_starter: bool, owner: SocketOwner | None) -> None:
+        inquiry.with_starter = with_starter
+        keep("owner", owner)
+
     socket, uid = inquiry.socket, inquiry.asked.uid
     if not socket:
         within = None if uid is None else [holder.holding for holder in node.holders() if holder.uid == uid]
@@ -52,13 +57,14 @@ def advance(node: Node, inquiry: Inquiry) -> None:
             node.wait(inquiry)
             return
         inquiry.unvetted = inquiry.owner = inquiry.holder = None  # the process may have been set apart
-    if not (owner := inquiry.owner):
-        holdings = {holder.id: holder.holding for holder in node.holders()}
-        node.ask(inquiry, FindOwner(socket, holdings, node.marked_uids()), lambda it: keep("owner", it), cannot_tell)
-        return
     holder = inquiry.holder or _by_cgroup(node, socket)
     # A run whose end we could have missed may have left its cgroup to the slot's next job.
     outdated = isinstance(holder, Run) and (holder.ended or node.is_failing(holder))
+    needs_starter = not inquiry.holder and (bool(outdated) or not isinstance(holder, Run))
+    if not (owner := inquiry.owner) or (needs_starter and not inquiry.with_starter):
+        find = FindOwner(socket, {it.id: it.holding for it in node.holders()}, node.marked_uids(), needs_starter)
+        node.ask(inquiry, find, partial(keep_owner, needs_starter), cannot_tell)
+        return
     set_apart = isinstance(holder, Annex) and owner.holder != holder.id
     if not holder or (not inquiry.holder and (outdated or set_apart)):
         _by_owner(node, inquiry, socket, owner)

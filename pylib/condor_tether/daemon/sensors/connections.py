@@ -42,7 +42,7 @@ class ConnectionFinder:
         if not (above or holder or seen.login) and seen.uid in asked.marked_uids:
             seen = replace(seen, marker=peeking.variable(MARKER, [process.pid.number]).get(process.pid.number, ""))
         servers = [doors.started_at(each) for each in processes.ancestors(process) if doors.is_server(each)]
-        starter = self._runs.describe(above) if above else None
+        starter = self._runs.describe(above) if above and asked.with_starter else None
         owner = SocketOwner(seen, holder, starter, access, doors.started_at(process), min(servers, default=None))
         # What was read of a process that has exited meanwhile says nothing.
         return owner if processes.alive(process.pid) else None

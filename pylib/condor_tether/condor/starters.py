@@ -10,12 +10,13 @@ from ..handles import Pid
 from ..linux import peeking, processes
 from ..linux.processes import Process
 
+NAME = "condor_starter"
 READ_SECONDS = 3
 
 
 def is_starter(process: Process, master: int) -> bool:
     """Of this node's own startd, and not of a glidein's, a container's or a second one: their slots have our names."""
-    startd = processes.look(process.parent) if process.name == "condor_starter" else None
+    startd = processes.look(process.parent) if process.name == NAME else None
     if not (startd and startd.name == "condor_startd" and startd.parent == master):
         return False
     return b"-local-name" not in _arguments(startd.pid)
@@ -27,7 +28,7 @@ def starter_above(process: Process, master: int) -> Process | None:
 
 def is_daemon(process: Process) -> bool:
     """One that starts jobs, in any HTCondor on this node. By name, so it can only make us leave a process alone."""
-    return process.name in ("condor_starter", "condor_schedd", "condor_master")
+    return process.name in (NAME, "condor_schedd", "condor_master")
 
 
 def slot_of(starter: Process) -> str | None:

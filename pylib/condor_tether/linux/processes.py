@@ -111,6 +111,11 @@ def everyone() -> list[Process]:
     return look_at(numbers())
 
 
+def one_by_one() -> Iterator[Process]:
+    """Python keeps much of the memory that a table of a full node has once taken."""
+    return filter(None, map(look, numbers()))
+
+
 def ancestors(process: Process) -> Iterator[Process]:
     """From the parent upwards. A parent that is younger than its child is a reused number, and ends the chain."""
     while (parent := look(process.parent)) and parent.pid.start <= process.pid.start:

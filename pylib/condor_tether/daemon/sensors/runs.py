@@ -7,6 +7,7 @@ import contextlib
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ...condor import startd, starters
@@ -60,8 +61,13 @@ class RunFinder:
 
     async def find_starters(self, asked: FindStarters) -> list[Starter]:
         def find() -> list[Starter]:
-            table = processes.everyone()
-            return [starter for process in table if (starter := self.describe(process, table))]
+            parents, named = {}, []
+            for process in processes.one_by_one():
+                parents[process.pid.number] = process.parent
+                named += [process] if process.name == starters.NAME else []
+            numbers = {process.pid.number for process in named}
+            table = named + processes.look_at(n for n in parents.keys() - numbers if parents[n] in numbers)
+            return [starter for process in named if (starter := self.describe(process, table))]
 
         return await offload(find)
 
@@ -69,9 +75,8 @@ class RunFinder:
         def look() -> SlotContents:
             if not (members := holdings.members(holdings.trace(asked.holding))):
                 return SlotContents({})
-            others = [
-                p for p in processes.everyone() if starters.is_starter(p, self._host.master) and p.pid != asked.starter
-            ]
+            table = processes.one_by_one()
+            others = [p for p in table if starters.is_starter(p, self._host.master) and p.pid != asked.starter]
             shared = any(starters.slot_of(other) in ("", asked.slot) for other in others if not other.dead)
             return SlotContents({p.pid: processes.real_uid(p.pid.number) or 0 for p in members}, shared)
 
@@ -129,7 +134,7 @@ class RunFinder:
 
     def startd(self) -> Pid | None:
         """Call it off the event loop."""
-        table = processes.everyone()
+        table = processes.one_by_one()
         own = (p for p in table if p.name == "condor_startd" and p.parent == self._host.master and not p.dead)
         return next((process.pid for process in own), None)
 
@@ -142,10 +147,10 @@ class RunFinder:
         return slots, min(annex, used(asked.annex))
 
 
-def _possible_children(starter: Process) -> list[Process]:
+def _possible_children(starter: Process) -> Iterable[Process]:
     """To look at every process would cost each job's start dearly on a full node."""
     young = time.clock_gettime(time.CLOCK_BOOTTIME) - starter.pid.start / processes.TICKS < YOUNG_SECONDS
     since = range(starter.pid.number + 1, int(processes.read("/proc/sys/kernel/ns_last_pid") or 0) + 1)
     if young and 0 < len(since) < MOST_TRIED:
         return processes.look_at(filter(processes.is_process, since))
-    return processes.everyone()
+    return processes.one_by_one()

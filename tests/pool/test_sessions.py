@@ -169,19 +169,69 @@ def test_a_marker_alone_proves_nothing(pool_with_sessions):
     stays(pool, bobs, {"n2": 2}, 0)
 
 
-def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_sessions):
+def log_in_with_its_marker(pool, job, tag):
+    pool.head.run(f"source {job.dir}/job.env; ssh -o SendEnv=CONDOR_TETHER_RUN n2 '{detach(tag)}'", user="alice")
+
+
+def test_a_client_that_never_gets_through_vouches_for_no_session(pool_with_sessions):
     """She logs in from the submit host with the job's marker, while the job's own client is still on its way there."""
     pool, hers = pool_with_sessions, new_tag()
-    slow = f"ssh -o ProxyCommand=\"sh -c 'touch waiting; {until('go')}; exec ssh -W n2:22 head'\" n2 true"
-    job = pool.submit(f"{EXPORT}\n{slow}; touch done\n{UNTIL_TOLD}", on="n1")
+    stalled = "ssh -o ProxyCommand=\"sh -c 'touch waiting; exec sleep 600'\" n2 true &"
+    job = pool.submit(f"{EXPORT}\n{stalled}\n{UNTIL_TOLD}", on="n1")
     job.wait_file("waiting")
-    pool.head.run(f"source {job.dir}/job.env; ssh -o SendEnv=CONDOR_TETHER_RUN n2 '{detach(hers)}'", user="alice")
-    assert journal(pool.n2, job, "login"), "her session was not taken for the job's"
-    tell(job, "go")
+    log_in_with_its_marker(pool, job, hers)
+    tell(job)
+    job.wait_done()
+    stays(pool, hers, {"n2": 1})
+    assert "no ssh client of that job" in journal(pool.n2, event="login-left")[-1]["evidence"]
+
+
+def test_a_client_whose_session_was_refused_vouches_for_no_other(pool_with_sessions):
+    """An open, direct login keeps the job's session through the submit host from being matched. Then that closes."""
+    pool, hers = pool_with_sessions, new_tag()
+    script = f"""{EXPORT}
+        ssh -n n2 "cd $PWD; touch direct; {until("relayed")}" & direct=$!
+        {until("direct")}
+        ssh -n -J head n2 "cd $PWD; touch relayed; {until("done")}" &
+        wait $direct; sleep 0.5; touch ready
+        {UNTIL_TOLD}"""
+    job = pool.submit(script, on="n1")
+    job.wait_file("ready")
+    log_in_with_its_marker(pool, job, hers)
+    tell(job)
+    job.wait_done()
+    tell(job, "done")
+    stays(pool, hers, {"n2": 1})
+
+
+def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_sessions):
+    """The job's client has connected, but the shell of its session is slow to get to sshrc."""
+    pool, hers = pool_with_sessions, new_tag()
+    rc = pool.n2.read("/etc/ssh/sshrc")
+    slow = f"if mv ~/slow ~/waiting 2>/dev/null; then {until('~/go')}; fi"
+    pool.n2.write("/etc/ssh/sshrc", f"{slow}\n{rc}")
+    job = pool.submit(f"{EXPORT}\ntouch ~alice/slow; ssh -J head n2 true; touch done\n{UNTIL_TOLD}", on="n1")
+    try:
+        wait_for(lambda: pool.read_home("/home/alice/waiting") is not None, "the job's session to be held up")
+        log_in_with_its_marker(pool, job, hers)
+        assert journal(pool.n2, job, "login"), "her session was not taken for the job's"
+    finally:
+        pool.head.run("touch go; sleep 1; rm -f go slow waiting", user="alice")
     job.wait_file("done")
     tell(job)
     job.wait_done()
     stays(pool, hers, {"n2": 1})
+
+
+def test_every_manner_of_client_vouches_through_the_submit_host(pool_with_sessions):
+    pool, own = pool_with_sessions, new_tag()
+    manners = ["ssh", "ssh -n", "ssh -f", "ssh -tt", master(name="first"), master(name="first"), "ssh 2>/dev/null"]
+    lines = [f"{ssh} -J head n2 '{detach(own)} sleep 0.2'; sleep 0.6" for ssh in manners]
+    together = f"for _ in 1 2 3 4; do ssh -n -J head n2 '{detach(own)}' & done; wait"
+    job = pool.submit("\n".join([together, *lines, "touch left", UNTIL_TOLD]), on="n1")
+    job.wait_file("left")
+    wait_census(pool, own, {"n2": len(manners) + 4})
+    finish(pool, job, own)
 
 
 def what_works(pool):

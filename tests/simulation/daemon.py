@@ -144,6 +144,9 @@ class Daemon:
     def _note(self, line):
         self.world.log(self.worker, line)
         self.world.counts[line.kind] += 1
+        if line.kind == "login" and line.attempt.job.is_person:  # without cgroups, the kernel sees nothing of it
+            [login] = [it for it in self.world.logins if it.root.pid.number == line.fields["pid"]]
+            login.adopted = True
 
     def _is_waiting(self, ticket):
         return ticket in self.callers and self.callers[ticket][2]()
@@ -232,7 +235,7 @@ class Daemon:
             process.uid,
             marker=process.marker,
             condor_above=above.get("starter"),
-            in_jobs_cgroup=bool(process.cgroup) and not in_container,
+            in_jobs_cgroup=bool(process.cgroup) and not process.cgroup.path.startswith((CONTAINERS, APART)),
             in_container=in_container,
             login=above.get("sshd"),
             session=process.session,
@@ -327,6 +330,7 @@ class Daemon:
                 "" if p.through_door else self._holder_of(p, asked.holdings, {}),
                 self.world.now - p.born,
                 p.hosts,
+                connecting=p.connecting,
             )
             for p in clients
             if p.marker == asked.marker

@@ -11,7 +11,7 @@ from condor_tether.ownership import events
 from condor_tether.ownership.records import Suspect
 from condor_tether.ownership.sweeps import LINGER
 
-from .daemon import ONLY_ALICE, USERS, replace_the_kernel
+from .daemon import ADOPTED, APART, ONLY_ALICE, USERS, replace_the_kernel
 from .jobs import LEASE, Job, Login
 from .kernel import Process
 from .oracle import Oracle
@@ -122,7 +122,8 @@ class History:
         for execution in self.executions:
             execution.leave_queue()
         self.run_for(8)
-        if any(process.owner for worker in workers for process in worker.kernel.processes.values()):
+        left = [process for worker in workers for process in worker.kernel.processes.values()]
+        if any(it.owner or (it.cgroup and it.cgroup.path.startswith(ADOPTED)) for it in left):
             self.run_for(LEASE + 7)
         self.oracle.check_nothing_is_left()
         if chance() < 0.2:  # only now and then, because it is slow
@@ -211,7 +212,10 @@ class History:
         """A job logs in by way of the submit host, and so may a person there who has sourced its environment."""
         if part := self._running_part():
             target = self.pick(self.workers.values())
-            Login(self, part.worker, part.main, target, self.pick((0.1, 1)), by_head=True)
+            if self.random.random() < 0.8:
+                Login(self, part.worker, part.main, target, self.pick((0.1, 1)), by_head=True)
+            else:  # it never gets there
+                part.kernel.spawn(part.main.uid, part.main, "ssh", hosts=[target.name], connecting=True)
             self.had_company = True
             if self.random.random() < 0.5:
                 sourced = Process(None, part.main.uid, None, "shell", marker=part.main.marker)
@@ -221,7 +225,8 @@ class History:
         """Root names any process, rightly or not."""
         worker, process = self._some_process("rank", "work", "main")
         if worker and worker.daemon and not self.faults and not process.through_door:
-            process.ordered_ended = not process.cgroup and process.role != "main"
+            in_no_job = not process.cgroup or process.cgroup.path.startswith(APART)
+            process.ordered_ended = in_no_job and process.role != "main"
             held = Suspect("", Account("", process.uid), "", None, "", Holding().following([process.pid]))
             self.had_company = True
             if not any(other.parent is process for other in worker.kernel.processes.values()):
@@ -454,8 +459,9 @@ class History:
         wrapper.failed = True
 
         def tell(daemon, ticket):
-            starter = daemon.describe(part.starter)
-            return events.StartFailed(ticket, starter, wrapper.pid, "reason", 2) if part.main.alive else None
+            if not part.main.alive:
+                return None
+            return events.StartFailed(ticket, daemon.describe(part.starter), wrapper.pid, "reason", 2)
 
         worker.ask_daemon(tell, lambda _: part.kernel.exit(wrapper))
 

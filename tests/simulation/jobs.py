@@ -242,24 +242,19 @@ class Login:
             return
         if admission:
             self.root.marker, self.root.folders = admission.marker, [*admission.folders.values()]
-            self.adopted = self.adopted or self._is_held_as_a_persons()
         self.command = self.kernel.spawn(self.uid, self.root, "command")
         self._run_sshrc(self.command, self.parent.marker if self.parent and not self.plain else "", self._work)
-
-    def _is_held_as_a_persons(self):
-        """Without cgroups, the kernel sees nothing of it."""
-        annexes = self.target.daemon.core.node.annexes.values() if self.target.daemon else ()
-        return any(it.attempt.startswith("login") and self.root.pid in it.holding.family for it in annexes)
 
     def _run_sshrc(self, session, marker, go_on):
         def announce(daemon, ticket):
             seen, carrier = NewLogin(session.pid, self.uid, self.connection), daemon.login_of(self)
             in_annex = bool(self.root.cgroup) and not self.root.cgroup.path.startswith(APART)
-            opened = events.SessionOpened(ticket, seen, carrier, self.uid, marker, session.born, False, in_annex)
+            times = session.born, self.root.born
+            opened = events.SessionOpened(ticket, seen, carrier, self.uid, marker, *times, False, in_annex)
             return opened if session.alive else None
 
         if self.world.has_sessions and marker:
-            self.target.ask_daemon(announce, lambda _: session.alive and go_on())
+            self.target.ask_daemon(announce, lambda _: session.alive and go_on(), events.SessionMissed(self.uid))
         else:
             go_on()
 
@@ -279,7 +274,7 @@ class Login:
         """Another process on the master's node runs a command over it, which leaves something behind."""
         if self.command and self.root.alive and parent.alive:
             worker = self.jump.source if self.jump else self.source
-            client = worker.kernel.spawn(parent.uid, parent, "ssh")
+            client = worker.kernel.spawn(parent.uid, parent, "ssh", hosts=[self.target.name])
             if worker.daemon:
                 worker.daemon.hear_of(client)
             session = self.kernel.spawn(self.uid, self.root, "command", owner=parent.owner)

@@ -19,8 +19,8 @@ class Process:
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
         self.through_door = bool(parent and parent.through_door)  # by a master or a server, which others can use
-        self.hosts = []  # of an ssh client
-        self.ordered_ended = False  # by root
+        self.hosts, self.connecting = [], False  # of an ssh client
+        self.ordered_ended = bool(parent and parent.ordered_ended)  # by root
         self.on_exit, self.by_descent, self.failed = [], False, False
         for name, value in traits.items():
             setattr(self, name, value)

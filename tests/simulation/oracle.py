@@ -58,6 +58,15 @@ class Oracle:
     def may_end(self, worker, execution):
         return not execution or self._is_over(execution) or self._is_evicted(worker, execution)
 
+    def _is_adopted(self, worker, process):
+        """Without cgroups, a job's process in a person's login can be held as both."""
+        login = process.login
+        return login and login.adopted and not self._has_had_a_job_since(worker, login)
+
+    def _has_had_a_job_since(self, worker, login):
+        parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == login.uid]
+        return any(it.since <= login.opened_at for it in parts)
+
     def signalled(self, worker, process, number):
         what, execution = f"{process} on {worker} got signal {number}", process.owner
         if process.login and process.login.lie:
@@ -65,13 +74,12 @@ class Oracle:
         if process.ordered_ended:
             require(not process.cgroup or process.cgroup.path.startswith(APART), f"{what}, though a job holds it")
             return
-        with_a_person = process.cgroup and process.cgroup.path.startswith(ADOPTED)
+        with_a_person = process.cgroup.path.startswith(ADOPTED) if process.cgroup else self._is_adopted(worker, process)
         as_a_jobs = execution and self.may_end(worker, execution) and not with_a_person
         if process.login and process.login.adopted and not as_a_jobs:
             self._may_act(worker, what, process.uid)
             require(self.may_adopt(worker, process), f"{what}, though logins are not adopted")
-            parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == process.login.uid]
-            require(all(it.since > process.login.opened_at for it in parts), f"{what}, though its user has a job")
+            require(not self._has_had_a_job_since(worker, process.login), f"{what}, though its user has a job")
             self.world.counts["signals to adopted logins"] += 1
             return
         require(execution, f"{what}, and is no job's")
@@ -118,7 +126,7 @@ class Oracle:
         if cgroup.path.startswith(ADOPTED):
             require(self.may_adopt(worker, process) or in_window, f"{what}, though it is a job's")
             process.login.adopted = True
-        elif process.owner and not process.through_door and "run_" not in cgroup.path:
+        elif process.owner and not process.through_door and cgroup.ours and "run_" not in cgroup.path:
             self._owners.setdefault(cgroup, process.owner.job)
             require(self._owners[cgroup] is process.owner.job, f"{what}, which is another job's")
         if not cgroup.ours:
@@ -179,12 +187,18 @@ class Oracle:
         calm = not (world.had_company or world.faults or world.stormy)
         return calm and len(world.executions) == 1 and from_slots and ends_in_time and len(world.logins) <= 2
 
+    def _is_disputed(self, process):
+        """Only its marker spoke for its session, and more than one has come with that."""
+        login, apart = process.login, process.cgroup and process.cgroup.path.startswith(APART)
+        return apart and self.world.has_sessions and login and (login.by_head or not self.is_due(login, at_once=True))
+
     def check_limits(self):
         for worker in self.world.workers.values():
             for process in worker.kernel.processes.values():
                 execution, cgroup = process.owner, process.cgroup
                 live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
                 live = live and not process.through_door and not (process.login and process.login.adopted)
+                live = live and not self._is_disputed(process)
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
                     parts = [part for part in execution.parts if part.worker is worker]
                     limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)
@@ -201,7 +215,7 @@ class Oracle:
     def check_gone(self, ranks, what):
         for rank in ranks:
             require(
-                not rank.alive or rank.through_door or rank.stuck_until > self.world.now - 5,
+                not rank.alive or rank.through_door or self._is_disputed(rank) or rank.stuck_until > self.world.now - 5,
                 f"{rank} has outlived {what}",
             )
 
@@ -211,7 +225,7 @@ class Oracle:
                 execution = process.owner
                 adopted = process.cgroup and process.cgroup.path.startswith(ADOPTED)
                 require(not adopted or self.spared_users or process.stuck_until, f"{process} has outlived her jobs")
-                if not execution or execution in self.excused or execution.job.owner in self.spared_users:
+                if adopted or not execution or execution in self.excused or execution.job.owner in self.spared_users:
                     continue
                 in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
                 in_annex = in_annex and not process.cgroup.path.startswith(APART)

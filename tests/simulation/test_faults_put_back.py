@@ -174,6 +174,12 @@ FAULTS = {
         "not run.ended",
         "which is the engine's",
     ),
+    "a client that never gets through vouches for a person's session": (
+        "ownership/matching.py",
+        "not client.connecting and ",
+        "",
+        "and is no job's",
+    ),
     "the grace period runs out before the signal": (
         "ownership/annexes.py",
         "annex.deadline = node.now + node.policy.grace(attempt.job)",

@@ -61,7 +61,7 @@ class Worker:
             self.configure(off=True)
             self.world.after(4, lambda: self.configure(off=False))
 
-    def ask_daemon(self, make, go_on):
+    def ask_daemon(self, make, go_on, if_it_fails=None):
         """As the wrapper and the PAM helper do. `go_on` is called once, with the reply or None."""
         waiting, daemon = [True], self.daemon
 
@@ -76,7 +76,11 @@ class Worker:
             elif waiting:
                 self.world.after(CLIENT_DEADLINE, give_up_if_hung)
 
-        if not daemon or self.policy.off or self.fails():
+        if not daemon or self.policy.off:
+            done()
+        elif self.fails():
+            if if_it_fails:
+                daemon.when_awake(daemon.feed, if_it_fails)
             done()
         else:
             daemon.call(lambda ticket: make(daemon, ticket), done, done, lambda: bool(waiting))

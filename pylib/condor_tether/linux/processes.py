@@ -180,6 +180,10 @@ def open_files(number: int) -> Iterator[str]:
         yield link(number, f"fd/{name}")
 
 
+def files_beyond_stderr(number: int) -> set[str]:
+    return {link(number, f"fd/{name}") for name in _listing(f"/proc/{number}/fd") if int(name) > 2} - {""}
+
+
 def pidfd_by_number(number: int) -> int | None:
     """None if no process has that number. A thread may."""
     try:

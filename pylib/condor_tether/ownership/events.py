@@ -75,8 +75,16 @@ class SessionOpened(Event):
     uid: int
     marker: str
     began: float
+    connected: float  # when its connection began
     terminal: bool = False
     in_annex: bool = False
+
+
+@dataclass(frozen=True)
+class SessionMissed(Event):
+    """One with a marker has gone ahead, and could not be looked at."""
+
+    uid: int
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,7 @@ class Client:
     age: float
     hosts: list[str]  # the names of the one on which it wants a session
     terminal: bool = False
+    connecting: bool = False  # it has not yet asked for its session
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from enum import Enum
 from functools import partial
 
 from ..handles import Account, Holding
-from . import adoption, annexes, attempts, confinement, fences, runs, sharing, suspects
+from . import adoption, annexes, attempts, confinement, fences, matching, runs, sharing, suspects
 from .actions import (
     Admit,
     AskSource,
@@ -86,16 +86,6 @@ def found(node: Node, seen: NewLogin) -> None:
 def confirmed(node: Node, seen: NewLogin, ticket: int, finding: Finding) -> Login:
     _add(node, login := Login(seen, node.now, ticket, finding=finding, by_marker=True))
     return login
-
-
-def dispute(node: Node, login: Login, entry: SharedLogin) -> None:
-    """A session that was confirmed may be another's after all."""
-    assert login.finding
-    login.finding, annex = replace(login.finding, doubt=entry.doubt), login.annex
-    if annex and node.annexes.get(annex.id) is annex:
-        login.shared, entry.admitted = entry, bool(login.place)
-        annex.shared.append(entry)
-        node.save(annex)
 
 
 def advance(node: Node, login: Login) -> None:
@@ -339,6 +329,8 @@ def _release(node: Node, login: Login, admission: Admission = Admission()) -> No
 
 def _closed(node: Node, login: Login) -> None:
     login.closed = True
+    if login.ticket is not None and not login.by_marker:
+        matching.never_let_in(node, login)
     _release(node, login)
 
 

@@ -13,7 +13,7 @@ from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, U
 
 if TYPE_CHECKING:
     from .logins import Login
-    from .sessions import Session
+    from .matching import Tally
     from .strays import Claim
 
 
@@ -37,7 +37,7 @@ class Node(Agenda):
         # When each user last had something here, by its holder or "", and when anybody may have without being seen.
         self.activity: dict[int, dict[str, float]] = {}
         self.blind_at = self.started_at = 0.0
-        self.vouched: dict[tuple[str, Pid], Session] = {}  # by the node and the ssh client that matched it
+        self.tallies: dict[tuple[int, str], Tally] = {}  # by uid and marker
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0

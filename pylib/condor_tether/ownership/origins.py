@@ -100,7 +100,9 @@ def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) 
         # It has left its parent, as `ssh -f` does, or an engine started it, maybe for a run that we have not met.
         if (starters := runs.discover_all(node, inquiry, inquiry.since)) is None:
             return
-        holder = None if isinstance(starters, Unknown) else _by_cgroup(node, socket) or holder
+        # A socket stays in an annex's cgroup after its process has been set apart.
+        run = found if isinstance(found := _by_cgroup(node, socket), Run) else None
+        holder = None if isinstance(starters, Unknown) else run or holder
         in_doubt = in_doubt or isinstance(starters, Unknown) or any(it.contained and not it.cgroup for it in starters)
     elif not holder and (claim := strays.evidence_for(node, process)) and claim.proof:
         holder = claim.holder

@@ -9,16 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
-from . import logins, origins, runs, sharing, suspects
+from . import logins, matching, origins, runs, sharing, suspects
 from .actions import AskMarker, FindClients
 from .events import SessionOpened, WhoseMarker
 from .facts import Client, Finding, Unknown
 from .node import Node
-from .records import Annex, Attempt, SharedLogin
+from .records import Annex, Attempt
 
 LONGEST_WAIT = 15
-# A client that is older has had its session, or will get none.
-MATCH_WITHIN = 30
 MOST_CLIENTS = 500
 
 
@@ -28,6 +26,9 @@ class Session:
     since: float
     finding: Finding | None = None
     login: logins.Login | None = None
+    needs_match: bool = False
+    crowded: bool = False  # when it came, a session that had spent no client was still connected
+    matched_at: float = 0.0
     disputed: bool = False
 
 
@@ -39,6 +40,12 @@ class Inquiry:
     since: float
     clients: list[Client] | None = None
     has_met_all_runs: bool = False
+
+
+def opened(node: Node, event: SessionOpened) -> None:
+    node.serve(event.ticket, session := Session(event, node.now))
+    if event.session.root not in node.logins:
+        matching.expect(node, session)
 
 
 def advance(node: Node, session: Session) -> None:
@@ -53,6 +60,7 @@ def advance(node: Node, session: Session) -> None:
             answered = partial(_answered, node, session, question)
             node.ask(session, question, answered, answered)
         else:
+            matching.spent_none(node, session)
             node.reply(opened.ticket)
     elif not finding.origin or session.disputed or not node.before(session.since + LONGEST_WAIT, session):
         why = finding.evidence if not finding.origin else "it cannot be told from another with its marker"
@@ -60,6 +68,8 @@ def advance(node: Node, session: Session) -> None:
         fields = {"user": account.name if account else opened.uid, "pid": seen.root.number}
         node.note("login-left", None, **fields, connection=seen.connection, evidence=why)
         node.reply(opened.ticket)
+    elif session.needs_match and matching.may_have_a_rival(node, session):
+        node.before(node.now + logins.BRIEF_WAIT, session)
     elif any(not login.apart_at for _, login in shared):
         # From here on the connection is nobody's, and each of its sessions is judged by itself.
         for annex, login in shared:
@@ -130,39 +140,10 @@ def _question(node: Node, opened: SessionOpened) -> AskMarker | None:
 def _answered(node: Node, session: Session, question: AskMarker, finding: Finding | Unknown) -> None:
     if isinstance(finding, Unknown):
         finding = Finding(f"its session has a marker, and {question.node} does not answer", certain=False)
-    elif finding.origin and question.match and not _matches(node, session, question.node, finding):
-        finding = Finding(
-            f"its session has a marker, but no ssh client of that job on {question.node} is waiting for it"
-        )
+    session.needs_match = question.match
+    if not matching.spend_a_client(node, session, question.node, finding):
+        matching.spent_none(node, session)
+        if finding.origin and question.match:
+            why = f"no ssh client of that job on {question.node} is waiting for it"
+            finding = Finding(f"its session has a marker, but {why}")
     session.finding = finding
-
-
-def _matches(node: Node, session: Session, source: str, finding: Finding) -> bool:
-    """Each client vouches for one session. If two claim the same, neither is proven."""
-    assert finding.origin
-    # The clients may be those of logins that never needed to ask.
-    traced = {login.attempt.id for login in node.logins.values() if login.attempt and not login.by_marker}
-    fitting = [client for client in finding.clients if client.terminal or not session.opened.terminal]
-    for client in [] if finding.origin.attempt in traced else fitting:
-        known = node.now - client.age > node.started_at  # or it may have vouched before our restart
-        if known and client.age < MATCH_WITHIN and (source, client.pid) not in node.vouched:
-            node.vouched[source, client.pid] = session
-            return True
-    for earlier in filter(None, (node.vouched.get((source, client.pid)) for client in fitting)):
-        _dispute(node, earlier)
-    return False
-
-
-def _dispute(node: Node, session: Session) -> None:
-    if session.disputed:
-        return
-    session.disputed, login, carrier = True, session.login, session.opened.carrier
-    if login:
-        since = session.opened.began
-        entry = SharedLogin(carrier.root, carrier.session, carrier.connection, None, since, since)
-        entry.doubt = "another session came with the same marker"
-        logins.dispute(node, login, entry)
-
-
-def tidy(node: Node) -> None:
-    node.vouched = {key: it for key, it in node.vouched.items() if node.now - it.since < 2 * MATCH_WITHIN}

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from ..handles import Account, Holding
-from . import annexes, company, fences, logins, runs, sessions, strays
+from . import annexes, company, fences, logins, matching, runs, strays
 from .actions import Drop, Note, RemoveCgroup, RemoveNamespaces, SignOff, Sweep
 from .facts import Outcome, Survey, Unknown
 from .node import Node
@@ -140,7 +140,7 @@ def _tidy(node: Node) -> None:
         node.visits[0] = max(node.visits[0], node.visits.pop(uid))
     _forget(node)
     company.tidy(node)
-    sessions.tidy(node)
+    matching.tidy(node)
     in_use = {holder.uid for holder in node.holders()} if node.accounts else set()
     node.accounts = {uid: account for uid, account in node.accounts.items() if uid in in_use}
 

@@ -48,16 +48,23 @@ class LoginRequests:
         return {}
 
     async def _sshrc(self, request: Request) -> dict[str, Any]:
+        decided = not (request.uid and _MARKER.fullmatch(request["marker"]))
+        try:
+            decided = decided or await self._place_session(request)
+        finally:
+            if not decided:
+                self._driver.feed(events.SessionMissed(request.uid))
+        return {}
+
+    async def _place_session(self, request: Request) -> bool:
         """Hold one session up until it is placed. Its process is the child of the sshd that runs as the user."""
-        if not (request.uid and _MARKER.fullmatch(request["marker"])):
-            return {}
         line = list(processes.ancestors(request.caller))
         found = [(below, root) for below, above in zip(line, line[1:]) if (root := sshd.login_above(above))]
         if not found and len(orphans := [process for process in line if process.name in sshd.NAMES]) == 1:
             self._report_cut_off(orphans[0], request.uid)
         # Once the session runs its command, it has that one's name.
         if not (found and found[0][0].name in sshd.NAMES):
-            return {}
+            return False
         process, root = found[0]
         known = self._driver.node.logins.get(root.pid)
         connection = known.seen.connection if known else await offload(sshd.connection_of, root)
@@ -67,9 +74,11 @@ class LoginRequests:
             session = NewLogin(process.pid, request.uid, str(connection))
             is_older = doors.started_at(root) < self._driver.node.started_at
             carrier = replace(login_of(self._host, root, request.uid, connection), predates_us=is_older)
-            facts = request.uid, request["marker"], doors.started_at(process), process.terminal, self._is_held(root)
+            times = doors.started_at(process), doors.started_at(root)
+            facts = request.uid, request["marker"], *times, process.terminal, self._is_held(root)
             await self._driver.call(lambda it: events.SessionOpened(it, session, carrier, *facts), request.is_waiting)
-        return {}
+            return True
+        return False
 
     def _report_cut_off(self, session: Process, uid: int) -> None:
         """sshd runs its command all the same. The client, which alone could have proven whose it is, is gone."""

@@ -34,7 +34,7 @@ class SessionTracer:
             finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid))
         else:
             finding = await self._restarts.wait_out(asked.node, lambda: self._ask_worker(asked))
-        names = {name for client in finding.clients for name in client.hosts} if asked.match else set()
+        names = {name for client in finding.clients for name in client.hosts}
         ours = {name for name in names if any(map(self._is_ours, await self._workers.addresses(name) or ()))}
         return replace(finding, clients=[client for client in finding.clients if ours.intersection(client.hosts)])
 
@@ -56,13 +56,13 @@ class SessionTracer:
     def _clients(self, asked: FindClients) -> list[Client] | Unknown:
         named = (number for number in processes.numbers() if processes.name_of(number) == doors.CLIENT)
         clients = processes.look_at(number for number in named if processes.real_uid(number) == asked.uid)
-        markers = peeking.variable(MARKER, [client.pid.number for client in clients])
+        markers = peeking.variable(MARKER, everyone := [client.pid.number for client in clients])
         if any(client.pid.number not in markers and processes.alive(client.pid) for client in clients):
             return Unknown("the environment of an ssh client cannot be read")
         clients = [client for client in clients if markers.get(client.pid.number) == asked.marker]
         lines = peeking.peek("cmdline", [client.pid.number for client in clients])
         wishes = {n: ssh_clients.wish_of(os.fsdecode(line).split("\0")[:-1]) for n, line in lines.items()}
-        found = []
+        found, connecting = [], ssh_clients.connecting(wishes, everyone)
         for client in clients:
             wish = wishes.get(client.pid.number, ssh_clients.Wish())
             children = [wishes.get(other.pid.number) for other in clients if other.parent == client.pid.number]
@@ -71,5 +71,6 @@ class SessionTracer:
             holder = "" if any(map(doors.is_server, processes.ancestors(client))) else holder
             age = time.monotonic() - doors.started_at(client)
             if processes.alive(client.pid):
-                found.append(Client(client.pid, holder, age, list(filter(None, hosts)), wish.terminal))
+                traits = wish.terminal, client.pid.number in connecting
+                found.append(Client(client.pid, holder, age, list(filter(None, hosts)), *traits))
         return found

@@ -72,9 +72,14 @@ class Soak:
     def memory(self):
         return int(re.search(r"VmRSS:\s*(\d+)", self.witness.read(f"/proc/{daemon_pid(self.witness)}/status"))[1])
 
+    def _has_run_out(self):
+        time.sleep(1)
+        self.jobs.replace_stranded()
+        return not self.jobs.queued()
+
     def at_rest(self):
         """The witness's memory in kB and its descriptors, but for its connections to peers, which come and go."""
-        wait_for(lambda: time.sleep(1) or not self.jobs.queued(), "the jobs to finish", 600)
+        wait_for(self._has_run_out, "the jobs to finish", 600)
         in_parallel(wait_daemon, self.pool.workers)
         deadline = time.monotonic() + 90  # a lease, and a sweep
         while self.jobs.sleepers() and time.monotonic() < deadline:
@@ -131,6 +136,7 @@ def soak(pool, jobs, seed):
     bystanders += len(run.jobs.lines_of("bystanders"))
     return {
         "jobs": jobs,
+        "parallel jobs submitted anew after a crash of the schedd": run.jobs.replaced,
         "runs that left a process over ssh": len(run.jobs.lines_of("launched")),
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),

@@ -27,7 +27,7 @@ PARALLEL = "universe = parallel\nmachine_count = 2\narguments = {}\nqueue\n"
 class Jobs:
     def __init__(self, pool, random):
         self._pool, self._random = pool, random
-        self.submitted, self.may_share = 0, False
+        self.submitted, self.replaced, self.may_share = 0, 0, False
         for user in USERS:
             pool.head.run("mkdir soak && cat >soak/job && chmod +x soak/job", user=user, input=SCRIPT)
 
@@ -35,6 +35,16 @@ class Jobs:
         """Those that are held never leave by themselves."""
         answer = self._pool.head.run("condor_q -allusers -constraint 'JobStatus != 5' -af ClusterId", check=False)
         return len(answer.stdout.split()) if answer.returncode == 0 else QUEUED
+
+    def replace_stranded(self):
+        """HTCondor 25's schedd can crash on a parallel job's claim, and then never starts those that were queued."""
+        began = self._pool.head.run("condor_status -schedd -af DaemonStartTime", check=False).stdout.strip() or "0"
+        stranded = f"JobUniverse == 11 && JobStatus == 1 && QDate < {began}"
+        found = self._pool.head.run(f"condor_q -allusers -constraint '{stranded}' -af ClusterId Owner", check=False)
+        for cluster, user in map(str.split, found.stdout.splitlines()):
+            self._pool.head.run(f"condor_rm {cluster}", check=False)
+            self._submit(user, PARALLEL.format(self._arguments("parallel")))
+            self.replaced += 1
 
     def top_up(self, until):
         if self.submitted < until and self.queued() < QUEUED:

@@ -36,7 +36,7 @@ def wish_of(arguments: list[str]) -> Wish:
 
 
 def connecting(wishes: dict[int, Wish], everyone: list[int]) -> set[int]:
-    """Those of these clients that have not yet asked for a session. `everyone` has the user's other ssh processes too."""
+    """Those that have not yet asked for a session. `everyone` has the user's other ssh processes too."""
     files = {number: processes.files_beyond_stderr(number) for number in everyone}
     holders = Counter(name for names in files.values() for name in names)
 

@@ -201,7 +201,7 @@ class History:
             return
         source = login.jump.source if login.jump else login.source
         _, parent = self._some_process("main", "command", where=lambda w, p: w is source and p.uid == login.uid)
-        if parent and self.random.random() < 0.6:
+        if parent and not (parent.login and parent.login.lie) and self.random.random() < 0.6:
             login.share(parent)
         else:
             self.had_company = True

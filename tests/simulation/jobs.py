@@ -183,6 +183,7 @@ class Part:
     def _post_script(self):
         if self.starter.alive and self.kernel is self.worker.kernel:
             script = self.kernel.spawn(self.execution.job.uid, self.starter, "post", owner=self.execution)
+            self.world.had_company = True
             Login(self.world, self.worker, script, self.world.pick(self.world.workers.values()), seconds=1, plain=True)
 
     def _starter_exits(self):
@@ -223,7 +224,7 @@ class Login:
         self.root = self.kernel.spawn(0, None, "sshd", session=world.number(), login=self, owner=self.owner)
         self.root.through_door = master or bool(parent and parent.through_door)
         if self.client:
-            self.client.hosts = [target.name]
+            self.client.hosts = [] if plain else [target.name]
         if self.client and source.daemon and not jump:
             source.daemon.hear_of(self.client)
         self.source_kernel = source and source.kernel

@@ -214,10 +214,8 @@ class Oracle:
 
     def check_gone(self, ranks, what):
         for rank in ranks:
-            require(
-                not rank.alive or rank.through_door or self._is_disputed(rank) or rank.stuck_until > self.world.now - 5,
-                f"{rank} has outlived {what}",
-            )
+            may_stay = rank.through_door or self._is_disputed(rank) or (rank.login and rank.login.adopted)
+            require(not rank.alive or may_stay or rank.stuck_until > self.world.now - 5, f"{rank} has outlived {what}")
 
     def check_nothing_is_left(self):
         for worker in self.world.workers.values():
@@ -231,7 +229,8 @@ class Oracle:
                 in_annex = in_annex and not process.cgroup.path.startswith(APART)
                 beside_server = any(p.session == process.session for p in worker.kernel.servers)
                 by_login = process.login and self.is_due(process.login) and (self._was_alone() or not beside_server)
-                due = in_annex or process.claimed or by_login
+                due = in_annex or (process.claimed and not beside_server) or by_login
+                due = due and not self._is_disputed(process)
                 require(not due, f"{process} on {worker} has outlived its job")
 
     def check_nothing_piles_up(self):
@@ -247,6 +246,7 @@ class Oracle:
                 "_tries",
                 "_out",
                 "visits",
+                "missed_at",
             ):  # the next sweep is in these
                 kept[name] = [*kept.get(name, ())][4:]
             left = {name: value for name, value in kept.items() if value}

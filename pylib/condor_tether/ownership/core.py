@@ -47,7 +47,7 @@ class Core:
 
 def _restored(node: Node, event: events.Restored) -> None:
     node.note_visit()
-    node.blind_at = node.started_at = node.now
+    node.blind_at = node.started_at = node.missed_at[0] = node.now
     for attempt in event.records:
         if isinstance(attempt, Attempt):
             attempt.heard = node.now  # the lead has had no chance to be heard while we were down
@@ -74,7 +74,7 @@ def _configured(node: Node, event: events.Configured) -> None:
     """Annexes may also have been released behind our back, by `off`."""
     if event.policy.off or node.policy.off:
         node.note_visit()  # PAM does not call while we are off
-        node.blind_at = node.now
+        node.blind_at = node.missed_at[0] = node.now
     for run in node.runs.values():
         run.name_since = node.now if run.attempt else run.name_since
     for annex in node.annexes.values():

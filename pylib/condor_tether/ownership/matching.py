@@ -48,9 +48,10 @@ def spend_a_client(node: Node, session: Session, source: str, finding: Finding) 
     traced = {login.attempt.id for login in node.logins.values() if login.attempt and not login.by_marker}
     if not finding.origin or finding.origin.attempt in traced or session.crowded or tally.unmatched_at >= session.since:
         return False
+    unseen_until = max(node.missed_at.get(uid, -LONG_AGO) for uid in (0, session.opened.uid))
     for client in finding.clients:
         fits = not client.connecting and (client.terminal or not session.opened.terminal)
-        known = node.now - client.age > node.started_at  # or it may have vouched before our restart
+        known = session.since - client.age > unseen_until  # or its own session may have come and gone unseen
         if fits and known and client.age < MATCH_WITHIN and (source, client.pid) not in tally.matched:
             tally.matched[source, client.pid], session.matched_at = session, node.now
             tally.undecided.pop(session, None)
@@ -66,6 +67,7 @@ def spent_none(node: Node, session: Session) -> None:
 
 
 def missed(node: Node, event: SessionMissed) -> None:
+    node.missed_at[event.uid] = node.now
     for (uid, _), tally in node.tallies.items():
         if uid == event.uid:
             _doubt_since(node, tally, -LONG_AGO)
@@ -93,6 +95,7 @@ def tidy(node: Node) -> None:
     def is_recent(time: float) -> bool:
         return node.now - time < 2 * MATCH_WITHIN
 
+    node.missed_at = {uid: time for uid, time in node.missed_at.items() if is_recent(time)}
     node.tallies = {key: it for key, it in node.tallies.items() if is_recent(it.changed_at)}
     for tally in node.tallies.values():
         tally.matched = {key: it for key, it in tally.matched.items() if is_recent(it.matched_at)}
@@ -115,6 +118,7 @@ def _doubt_since(node: Node, tally: Tally, connected: float) -> None:
     tally.unmatched_at = node.now
     if any(session.matched_at >= connected for session in tally.matched.values()):
         for session in tally.matched.values():
+            tally.unmatched[session.opened.carrier.root] = node.now
             if session.needs_match and not session.disputed:
                 _dispute(node, session)
 

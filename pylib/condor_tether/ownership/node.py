@@ -38,6 +38,7 @@ class Node(Agenda):
         self.activity: dict[int, dict[str, float]] = {}
         self.blind_at = self.started_at = 0.0
         self.tallies: dict[tuple[int, str], Tally] = {}  # by uid and marker
+        self.missed_at: dict[int, float] = {}  # when a session last went unseen, by uid. Under 0, anybody's.
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0

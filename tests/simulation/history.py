@@ -410,6 +410,8 @@ class History:
 
     def drain(self, worker):
         """A parallel job goes on if it loses another node than its first."""
+        if worker.drained:
+            return  # what has logged in since the first time is a guest
         worker.drained, parts = True, list(worker.slots.values())
         ranks = [p for p in worker.kernel.processes.values() if p.role == "rank" and p.owner and p.cgroup]
         seen = [rank for rank in ranks if all(part.running or part.exited for part in rank.owner.parts)]

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from harness import USERS
+from harness import USERS, wait_for
 
 SCRIPT = Path(__file__).with_name("job.sh").read_text()
 # The share of each kind. One parallel job comes with every other batch.
@@ -62,7 +62,12 @@ class Jobs:
         return f"{kind} {self._random.randint(0, 3)} {' '.join(hosts)}"
 
     def _submit(self, user, description):
-        self._pool.head.run("cd soak && condor_submit", user=user, input=COMMON + description)
+        def is_taken():
+            done = self._pool.head.run("cd soak && condor_submit", user=user, input=COMMON + description, check=False)
+            print(done.stderr, end="")
+            return done.returncode == 0
+
+        wait_for(is_taken, "the schedd, which may have crashed, to take a job", 120)
 
     def failed(self):
         """Those that are held, or have exited with an error."""

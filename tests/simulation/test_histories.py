@@ -8,7 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 # Each reaches a race that a short run does not. A change to how histories are drawn gives the seeds other meanings.
-RARE_SEEDS = ["297930", "377036", "495544"]
+RARE_SEEDS = ["297930", "377036", "495544", "1085939"]
 
 
 def start(*arguments, source=ROOT / "pylib", hash_seed="0"):

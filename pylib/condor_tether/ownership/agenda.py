@@ -32,6 +32,7 @@ class Agenda:
         self.actions: list[Action] = []
         self._due: dict[object, None] = {}
         self._waiting: dict[object, None] = {}
+        self._stirred: dict[object, None] = {}
         self._timers: dict[object, float] = {}
         self._heap: list[tuple[float, int, object]] = []
         self._order = itertools.count()
@@ -49,7 +50,7 @@ class Agenda:
         self._waiting[subject] = None
 
     def stir(self) -> None:
-        self._due.update(self._waiting)
+        self._stirred.update(self._waiting)
         self._waiting.clear()
 
     def before(self, time: float, subject: object) -> bool:
@@ -127,7 +128,7 @@ class Agenda:
         """Nothing more is done for it, and late answers are dropped."""
         for state in self._tries.pop(subject, {}).values():
             self._clear_alarm(state)
-        for pending in (self._due, self._waiting, self._timers, *self._sharers.values()):
+        for pending in (self._due, self._waiting, self._stirred, self._timers, *self._sharers.values()):
             pending.pop(subject, None)  # type: ignore[attr-defined]
 
     def due(self) -> Iterator[object]:
@@ -136,9 +137,11 @@ class Agenda:
             if self._timers.get(subject) == time:
                 del self._timers[subject]
                 self.touch(subject)
-        while self._due:
-            subject = next(iter(self._due))
-            del self._due[subject]
+        # Those that wait come last, so that they see what a change has led to, and not just its first step.
+        while queue := self._due or self._stirred:
+            subject = next(iter(queue))
+            self._due.pop(subject, None)
+            self._stirred.pop(subject, None)
             yield subject
 
     def take_actions(self) -> list[Action]:

@@ -64,7 +64,8 @@ class Jobs:
     def _submit(self, user, description):
         def is_taken():
             done = self._pool.head.run("cd soak && condor_submit", user=user, input=COMMON + description, check=False)
-            print(done.stderr, end="")
+            if done.returncode:
+                print(done.stderr, end="")
             return done.returncode == 0
 
         wait_for(is_taken, "the schedd, which may have crashed, to take a job", 120)

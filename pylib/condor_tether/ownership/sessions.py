@@ -107,8 +107,10 @@ def advance_inquiry(node: Node, inquiry: Inquiry) -> None:
         evidence = f"its session has a marker that, on {node.name}, only the job's ssh clients have"
         origin = replace(origins.origin_of(node, own[0], attempt), run="")
         node.reply(asked.ticket, Finding(evidence, origin, source=node.name, clients=clients[-MOST_CLIENTS:]))
-    else:
+    elif clients:
         node.reply(asked.ticket, Finding(f"its session has a marker that, on {node.name}, is not one job's alone"))
+    else:
+        node.reply(asked.ticket, Finding(f"its session has a marker, but no ssh client on {node.name} has it"))
 
 
 def _is_being_traced(node: Node, session: Session) -> bool:

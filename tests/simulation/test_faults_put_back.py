@@ -50,7 +50,7 @@ FAULTS = {
     "a marker is proof": (
         "ownership/strays.py",
         "    if seen.login or seen.terminal:\n",
-        "    if (run := node.runs.get(seen.marker)) and run.uid == seen.uid:\n"
+        "    if (run := node.marked(seen.marker, seen.uid)) and run.uid == seen.uid:\n"
         '        return Claim(run, seen.uid, "marker")\n    if seen.login:\n',
         "is no job's",
     ),

@@ -73,6 +73,7 @@ def test_to_go_back_to_allow_lets_adopted_logins_go(tethered):
     configure([pool.n2], "TETHER_OTHER_LOGINS = adopt")
     job = running_on(pool, "n2")
     pool.head.run(f"ssh n2 '{detach(hers)}'", user="alice")
+    wait_census(pool, hers, {"n2": 1})
     assert "tether_login" in sleepers(pool.n2, hers)[0].cgroup
     configure([pool.n2], "TETHER_OTHER_LOGINS = allow")
     tell(job)

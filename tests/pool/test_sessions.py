@@ -208,7 +208,7 @@ def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_se
     """The job's client has connected, but the shell of its session is slow to get to sshrc."""
     pool, hers = pool_with_sessions, new_tag()
     rc = pool.n2.read("/etc/ssh/sshrc")
-    slow = f"if mv ~/slow ~/waiting 2>/dev/null; then {until('~/go')}; fi"
+    slow = f"if mv ~/slow ~/waiting 2>/dev/null; then {until('~/resume')}; fi"
     pool.n2.write("/etc/ssh/sshrc", f"{slow}\n{rc}")
     job = pool.submit(f"{EXPORT}\ntouch ~alice/slow; ssh -J head n2 true; touch done\n{UNTIL_TOLD}", on="n1")
     try:
@@ -216,7 +216,7 @@ def test_her_session_that_takes_the_place_of_the_jobs_is_given_back(pool_with_se
         log_in_with_its_marker(pool, job, hers)
         assert journal(pool.n2, job, "login"), "her session was not taken for the job's"
     finally:
-        pool.head.run("touch go; sleep 1; rm -f go slow waiting", user="alice")
+        pool.head.run("touch resume; sleep 1; rm -f resume slow waiting", user="alice")
     job.wait_file("done")
     tell(job)
     job.wait_done()

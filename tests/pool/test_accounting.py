@@ -104,7 +104,7 @@ def test_they_have_it_on_23_9_too(tethered):
 @pytest.mark.usually_on("forky")
 def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
     site.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
-    for job in [site.submit("sleep 1; burn 0.7 >used", on="n1") for _ in range(4)]:
+    for job in [site.submit("sleep 4; burn 0.7 >used", on="n1") for _ in range(4)]:
         ad, used = job.wait_done(), sum(own_times(job))
         assert "ChirpTetherAttempt" in ad
         assert ad.get("ChirpTetherCpuSeconds", used) >= 0.98 * used > 0.6

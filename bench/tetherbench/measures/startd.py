@@ -20,7 +20,9 @@ def measure(cluster, quick):
     host.write("/etc/condor/config.d/50-test.conf", "CLAIM_WORKLIFE = 0\n")
     cluster.resize(host, slots, dynamic=True)
     script = f"echo >>starts; exec sleep $((RANDOM % {2 * MEAN_SECONDS}))"
-    directory = tether.submit_many(script, 3 * slots, requirements=f'Machine == "{host.fqdn}"', request_memory=128)
+    # On 25 a job asks for 1 GB of disk by default, which leaves room for few.
+    small = {"request_memory": 128, "request_disk": 1024}
+    directory = tether.submit_many(script, 3 * slots, requirements=f'Machine == "{host.fqdn}"', **small)
 
     def starts():
         return (directory / "starts").stat().st_size if (directory / "starts").exists() else 0
@@ -32,6 +34,7 @@ def measure(cluster, quick):
     before, started, began = _queries(host), starts(), time.monotonic()
     startd = Gauge(cluster, host, "condor_startd", with_children=False)
     time.sleep(WINDOW)
+    in_use = len(host.condor_pids("condor_starter"))
     used, started, seconds = startd.read(), starts() - started, time.monotonic() - began
     queries, answering = (end - start - (start - own) for own, start, end in zip(first, before, _queries(host)))
     cluster.head.run("condor_rm -all")
@@ -39,6 +42,7 @@ def measure(cluster, quick):
     cluster.resize(host)
     return {
         "slots": slots,
+        "slots_in_use": in_use,
         "starts_a_second": round(started / seconds, 2),
         "queries": queries,
         "percent_answering": round(100 * answering / seconds, 2),

@@ -109,6 +109,23 @@ def test_a_session_waits_out_a_restart_of_the_daemon_on_either_end(pool_with_ses
     stays(pool, hers, {"n2": 1})
 
 
+@pytest.mark.parametrize("shared", [True, False], ids=["her-master", "direct"])
+def test_a_young_run_that_the_startd_cannot_name_at_once_keeps_its_session(pool_with_sessions, shared):
+    pool, (its, hers) = pool_with_sessions, [new_tag() for _ in range(2)]
+    pool.n1.run(f"{master()} n2 '{detach(hers)}'", user="alice")
+    address = pool.n1.run("condor_config_val STARTD_ADDRESS_FILE").stdout.strip()
+    pool.n1.run(f"mv {address} {address}.hidden")
+    try:
+        ssh = master() if shared else "ssh"
+        job = pool.submit(f"{until('go')}\ntouch asking; {ssh} n2 '{detach(its)}'\n{UNTIL_TOLD}", on="n1")
+        pool.n1.run(f"touch {job.dir}/go; {until(f'{job.dir}/asking')}; sleep 1.5; mv {address}.hidden {address}")
+    finally:
+        pool.n1.run(f"mv -n {address}.hidden {address}", check=False)
+    wait_census(pool, its, {"n2": 1})
+    finish(pool, job, its)
+    stays(pool, hers, {"n2": 1})
+
+
 def test_a_session_that_is_cut_off_before_it_is_traced_stays_and_is_reported(pool_with_sessions):
     pool, ssh, its = pool_with_sessions, f"{master()} n2", new_tag()
     pool.n1.run(f"{ssh} true", user="alice")

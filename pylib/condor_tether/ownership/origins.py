@@ -152,8 +152,10 @@ def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence
 def _await_name(node: Node, inquiry: Inquiry, holder: Holder, failure: Unknown | None) -> None:
     """The login goes on meanwhile, and once it has closed nobody asks again. So this answer is its last chance."""
     inquiry.unnamed_since = inquiry.unnamed_since or node.now
-    if failure and holder.id in node.runs and HANGS_AFTER <= node.now - inquiry.unnamed_since < STARTD_PATIENCE:
-        inquiry.since = node.now + STARTD_PAUSE
+    waited = node.now - inquiry.unnamed_since
+    hangs = holder.id in node.runs and HANGS_AFTER <= waited < STARTD_PATIENCE
+    if failure and (hangs or runs.is_worth_asking_again(node, holder, waited)):
+        inquiry.since = node.now + (STARTD_PAUSE if hangs else runs.ASK_AGAIN_AFTER)
         node.before(inquiry.since, inquiry)
     elif failure:
         node.reply(inquiry.asked.ticket, Finding(failure.why, certain=False))

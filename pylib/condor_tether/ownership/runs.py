@@ -22,6 +22,8 @@ LONGEST_PAUSE = 30
 # Each costs a descriptor, and a job can give its starter any number of children.
 MOST_MAINS = 16
 SWEEP_AFTER_SHORT_RUNS = 2
+# A startd that evicts or stops may not name a run, which needs no name once its starter has gone too.
+ASK_AGAIN_FOR, ASK_AGAIN_AFTER = 4, 0.25
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,12 @@ def attempt_of(node: Node, subject: object, holder: Holder, since: float) -> Att
             job = Job(NAMELESS, holder.id, "", "", [f"{holder.slot}@{node.name}"])
             _name(node, holder, Slot(job.slots[0], 0, "", False, holder.limits, job, leads=True), job)
     return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
+
+
+def is_worth_asking_again(node: Node, holder: Holder, waited: float) -> bool:
+    """Only about a young run, or a startd that is broken for good would hold up every login."""
+    young = isinstance(holder, Run) and node.wall_clock - holder.since < LONGEST_PAUSE + ASK_AGAIN_FOR
+    return young and waited < ASK_AGAIN_FOR and holder in node.latest.values()
 
 
 def attempt_id(job: Job, shadow: str, run: Run) -> str:

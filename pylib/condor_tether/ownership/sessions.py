@@ -40,6 +40,7 @@ class Inquiry:
     since: float
     clients: list[Client] | None = None
     has_met_all_runs: bool = False
+    unnamed_since: float | None = None
 
 
 def opened(node: Node, event: SessionOpened) -> None:
@@ -99,10 +100,20 @@ def advance_inquiry(node: Node, inquiry: Inquiry) -> None:
             node.touch(inquiry)
         return
     own = [it for it in holders if it and it.uid == asked.uid and not (isinstance(it, Annex) and it.shared)]
-    found = [runs.attempt_of(node, inquiry, holder, inquiry.since) for holder in own]
+    found = [runs.attempt_of(node, inquiry, holder, inquiry.since) for holder in own if len(own) == len(holders)]
+    inquiry.unnamed_since = inquiry.unnamed_since or node.now
     if None in found:
         return
-    attempt = found[0] if len(own) == len(holders) and len(set(found)) == 1 else None
+    for holder, failure in zip(own, found):
+        if isinstance(failure, Unknown):
+            # The clients are not looked for again: they are about to die with the run, and the proof with them.
+            if runs.is_worth_asking_again(node, holder, node.now - inquiry.unnamed_since):
+                inquiry.since = node.now + runs.ASK_AGAIN_AFTER
+                node.before(inquiry.since, inquiry)
+            else:
+                cannot_tell(Unknown(f"its session has a marker, but {failure.why}"))
+            return
+    attempt = found[0] if len(set(found)) == 1 else None
     if isinstance(attempt, Attempt) and not attempt.job.is_person:
         evidence = f"its session has a marker that, on {node.name}, only the job's ssh clients have"
         origin = replace(origins.origin_of(node, own[0], attempt), run="")

@@ -155,6 +155,7 @@ def soak(pool, jobs, seed):
 
 def failures(figures):
     none = (
+        "processes leaked by a session that was cut off, and reported",
         "other processes leaked",
         "bystanders ended",
         "live jobs' processes ended",

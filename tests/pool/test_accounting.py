@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness import in_parallel, wait_for
-from scenes import UNTIL_TOLD, configure, restart_daemon, slot_value, tell, wait_event
+from scenes import UNTIL_TOLD, configure, daemon_pid, restart_daemon, slot_value, tell, wait_event
 
 FOR_SUBMIT_HOSTS = (Path(__file__).parents[2] / "docs/examples/stock-usage.conf").read_text()
 # burn SECONDS [MB] prints its user and system time. Some of it is the kernel's.
@@ -108,6 +108,28 @@ def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
         ad, used = job.wait_done(), sum(own_times(job))
         assert "ChirpTetherAttempt" in ad
         assert ad.get("ChirpTetherCpuSeconds", used) >= 0.98 * used > 0.6
+
+
+@pytest.mark.usually_on("trixie")
+def test_the_journal_does_not_call_a_cpu_time_complete_that_the_daemon_was_too_late_for(tethered):
+    pool = tethered
+    pool.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    watched, missed = jobs = [pool.submit(f"{UNTIL_TOLD}\nburn 0.7 >used", on="n1") for _ in range(2)]
+    for job in jobs:
+        wait_event(pool.n1, job, "attempt-started")
+    tell(watched)
+    usage = wait_event(pool.n1, watched, "usage")
+    assert (usage["complete"], usage["cpu_seconds"] >= 0.98 * sum(own_times(watched))) == (True, True)
+
+    pid = daemon_pid(pool.n1)
+    pool.n1.run(f"kill -STOP {pid}")
+    try:
+        tell(missed)
+        wait_for(lambda: not pool.n1.condor_pids("condor_starter"), "the starter to exit", 60)
+    finally:
+        pool.n1.run(f"kill -CONT {pid}", check=False)  # the keeper may have replaced it
+    usage = wait_event(pool.n1, missed, "usage")
+    assert (usage["complete"], usage["cut_short"], usage["cpu_seconds"] < 0.5) == (False, 1, True)
 
 
 @pytest.mark.usually_on("trixie")

@@ -95,6 +95,7 @@ class Usage:
     ssh_seconds: float = 0  # of cpu_seconds: in annexes, where HTCondor counts nothing
     ended: int = 0  # processes
     programs: tuple[str, ...] = ()  # some of their names
+    cut_short: int = 0  # runs that were gone before their last CPU time could be read
 
     @classmethod
     def total(cls, parts: Iterable[Usage]) -> Usage:

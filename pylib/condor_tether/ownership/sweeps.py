@@ -95,7 +95,7 @@ def _report(node: Node, attempt: Attempt) -> None:
     elif (complete := fences.is_clean_everywhere(attempt)) or not node.before(attempt.report_by, attempt):
         figures = asdict(node.usage_everywhere(attempt))
         figures["by_node"] = [{"node": name, **asdict(it)} for name, it in node.usage_by_node(attempt).items()]
-        complete = complete and not any(run.out_of_sight for run in node.runs_of(attempt))
+        complete = complete and not (figures["cut_short"] or any(run.out_of_sight for run in node.runs_of(attempt)))
         node.note("usage", attempt, nodes=1 + len(attempt.reports), complete=complete, **figures)
         node.save(attempt)
     else:

@@ -228,9 +228,17 @@ class UsageSampler:
             self._journal.note("oom", self._node.attempts[annex.attempt], count=kills, limit_mb=limit)
 
     def _read_last_cpu(self, run: Run) -> None:
-        """The starter is about to remove the cgroup. If it has, it has also reaped the job and counted its time."""
-        starter = processes.find(run.starter) if run.mains and not holdings.cpu_seconds(run.holding) else None
-        self.read_cpu(run, at_least=starter.reaped_cpu if starter else 0)
+        """The starter is about to reap the job, remove the cgroup and exit. Each look here follows one step behind."""
+        self.read_cpu(run)
+        if not run.mains or (run.holding.cgroup and cgroups.exists(run.holding.cgroup)):
+            return
+        if main := processes.find(run.mains[0]):
+            self.read_cpu(run, at_least=main.cpu + main.reaped_cpu)
+        elif starter := processes.find(run.starter):
+            earlier = run.before_checkpoint
+            self.read_cpu(run, at_least=starter.reaped_cpu - (earlier.cpu_seconds - earlier.ssh_seconds))
+        else:
+            self._feed(Measured(run.id, {"cut_short": 1}))
 
 
 def _cpu_seconds(holding: Holding) -> float:

@@ -149,6 +149,8 @@ class RunFinder:
 
 def _possible_children(starter: Process) -> Iterable[Process]:
     """To look at every process would cost each job's start dearly on a full node."""
+    if (listed := processes.children(starter.pid.number)) is not None:
+        return processes.look_at(listed)
     young = time.clock_gettime(time.CLOCK_BOOTTIME) - starter.pid.start / processes.TICKS < YOUNG_SECONDS
     since = range(starter.pid.number + 1, int(processes.read("/proc/sys/kernel/ns_last_pid") or 0) + 1)
     if young and 0 < len(since) < MOST_TRIED:

@@ -78,7 +78,7 @@ class Soak:
         return not self.jobs.queued()
 
     def at_rest(self):
-        """The witness's memory in kB and its descriptors, but for its connections to peers, which come and go."""
+        """The witness's memory in kB, and its descriptors."""
         wait_for(self._has_run_out, "the jobs to finish", 600)
         in_parallel(wait_daemon, self.pool.workers)
         deadline = time.monotonic() + 90  # a lease, and a sweep
@@ -86,9 +86,14 @@ class Soak:
             time.sleep(0.5)
         time.sleep(5)
         pid = daemon_pid(self.witness)
-        count = f"ls /proc/{pid}/fd | wc -l; ss -Htp state established | grep -c pid={pid},"
-        descriptors, links = map(int, self.witness.run(count, check=False).stdout.split())
-        return {"pid": pid, "memory": self.memory(), "descriptors": descriptors - links}
+        # Requests and queries open some for a moment. One that has leaked is there at every look.
+        return {"pid": pid, "memory": self.memory(), "descriptors": min(self._descriptors(pid) for _ in range(10))}
+
+    def _descriptors(self, pid):
+        """But for its connections to peers, which come and go."""
+        links = f"ss -Htpe state established | grep pid={pid}, | grep -o 'ino:[0-9]*' | sed 's/ino:\\(.*\\)/[\\1]/'"
+        count = f"sleep 1; find /proc/{pid}/fd -type l -printf '%l\\n' | grep -cvFf <({links})"
+        return int(self.witness.run(count).stdout)
 
     def was_cut_off(self, host, process):
         """Its job never heard that it started, and the daemon has reported the very session that started it."""
@@ -103,7 +108,8 @@ class Soak:
         left = [e for e in left if e["user"] in (user, process.uid)]
         reasons = [f"    {e['time'] - since:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
         why = host.run(f"condor-tether why {process.pid}", check=False).stdout.strip().rpartition("\n")[2]
-        return "\n".join([f"{host.name} has {process}. {why}", *reasons])
+        heard = "had" if process.args.removeprefix("sleep ") in self.jobs.lines_of("launched") else "had not"
+        return "\n".join([f"{host.name} has {process}. Its job {heard} heard that it started. {why}", *reasons])
 
     def ended_early(self):
         """A parallel job's ranks rightly end on a node that has evicted it."""

@@ -26,6 +26,7 @@
 #define RUN_DIR "/run/condor-tether"
 #define MARKER "CONDOR_TETHER_RUN"
 #define ERROR_FILE "_CONDOR_WRAPPER_ERROR_FILE"
+#define JOB_PIDS "_CONDOR_JOB_PIDS" /* what the starter runs already, which its hooks are no part of */
 
 enum { SILENCE_SECONDS = 5, RESTART_SECONDS = 10, LATELY_SECONDS = 14, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600 };
 enum { SIZE = 8192, LONGEST_FIELD = 256 };
@@ -67,11 +68,11 @@ static void read_start(const char *path, char text[LONGEST_FIELD])
         close(file);
 }
 
-/* Fields are names and values by turns, and then NULL. False unless the answer is whole. */
+/* Fields are names and values by turns, up to the first NULL. False unless the answer is whole. */
 static bool ask(const char *const fields[], char answer[SIZE])
 {
     char request[SIZE] = "{\"v\":1,\"lines\":\"yes\"", *end = strchr(request, '\0');
-    for (; *fields; fields += 2) {
+    for (; fields[0] && fields[1]; fields += 2) {
         end += sprintf(end, ",\"%s\":\"", fields[0]);
         for (size_t i = 0; i < LONGEST_FIELD && fields[1][i]; i++) {
             unsigned byte = (unsigned char)fields[1][i];
@@ -188,8 +189,8 @@ static int report_failure(const char *program, int error, bool chained)
     bool missing_here = chained && access(program, X_OK) != 0;
     snprintf(number, sizeof number, "%d", error);
     read_start(error == ENOENT ? program : NULL, first_line);
-    const char *const fields[] = {
-        "verb", "failed", "errno", number, "script", first_line, "culprit", chained ? "site" : "job", NULL};
+    const char *const fields[] = {"verb", "failed", "errno", number, "script", first_line,
+                                  "culprit", chained ? "site" : "job", "job_pids", getenv(JOB_PIDS), NULL};
     if (missing_here || !(ask(fields, answer) && strstr(answer, "told yes\n"))) {
         dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
         /* With this file the starter gives the job back. */
@@ -221,7 +222,7 @@ int main(int count, char **arguments)
         return 0;
     }
     read_start(getenv("_CONDOR_CHIRP_CONFIG"), chirp); /* here, so that root never opens a path that the job chose */
-    const char *const fields[] = {"verb", "start", "hint", hint(), "chirp", chirp, NULL};
+    const char *const fields[] = {"verb", "start", "hint", hint(), "chirp", chirp, "job_pids", getenv(JOB_PIDS), NULL};
     bool answered = !off && ask_patiently(fields, answer);
 
     /* A job submitted with getenv from inside another job must not carry that job's marker. */

@@ -14,6 +14,7 @@ from scenes import (
     new_tag,
     stop_daemon,
     tell,
+    until,
     wait_census,
 )
 
@@ -115,6 +116,31 @@ def test_l11_the_sites_wrapper_and_hooks_run_with_and_without_the_daemon(tethere
         wait_census(pool, tag, {})
         stop_daemon(pool.n1)
         pool.n1.run("rm /home/alice/updated")
+
+
+@pytest.mark.suites("forky")
+@pytest.mark.parametrize("knobs", ["", "BASE_CGROUP ="], ids=["slots-cgroup", "our-cgroup"])
+def test_an_update_hook_that_is_older_than_the_job_is_not_taken_for_it(tethered, bystander, knobs):
+    """The starter's update timer runs while the job is still being prepared."""
+    pool, tag, program = tethered, new_tag(), functools.partial(tethered.n1.write, mode=0o755)
+    pool.n1.run("rm -f /home/alice/updating")
+    program("/usr/local/bin/site-wrapper", '#!/bin/sh\nexec "$@"\n')
+    program("/usr/local/bin/site-prepare", f"#!/bin/sh\ncat >/dev/null; {until('/home/alice/updating')}\n")
+    program("/usr/local/bin/site-update", "#!/bin/sh\ncat >/dev/null; touch /home/alice/updating; exec sleep 60\n")
+    configure([pool.n1], SITE + knobs)
+    show = "grep ^0:: /proc/self/cgroup"
+    job = pool.submit(f"{show} >own; ssh n1 {show} >login\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, tag, {"n2": 1})
+    own, login = job.read("own"), job.read("login")
+    assert "tether_run_" in own if knobs else login == own, (own, login)
+    tell(job)
+    job.wait_done()
+    wait_census(pool, tag, {})
+
+    pool.n1.run("rm /home/alice/updating")
+    program("/usr/local/bin/site-wrapper", "#!/nowhere\n")
+    broken = pool.submit("true", on="n1")
+    assert wait_for(lambda: broken.ad().get("HoldReasonCode"), "the hold") == 6
 
 
 APPTAINER = """SINGULARITY = /usr/bin/apptainer

@@ -67,6 +67,13 @@ def test_the_job_gets_its_marker_and_the_sites_wrapper(built, daemon):
     assert daemon.requests == [{"v": 1, "lines": "yes", "verb": "start", "hint": "parallel", "chirp": chirp}]
 
 
+@pytest.mark.parametrize("pids", ["", "812 830"])
+def test_it_tells_what_the_starter_runs_already(built, daemon, pids):
+    daemon.answer(b"run abc\nchain \nend\n")
+    output(built, _CONDOR_JOB_PIDS=pids)
+    assert [request["job_pids"] for request in daemon.requests] == [pids]
+
+
 def test_files_that_never_end_do_not_hold_it(built, daemon):
     os.mkfifo("fifo")
     daemon.answer(PLAIN, PLAIN)

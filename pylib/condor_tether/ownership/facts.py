@@ -49,9 +49,9 @@ class Starter:
     pid: Pid
     slot: str
     token: str  # the id for a new run
-    children: list[Pid]  # the live ones that run as a user
+    children: list[Pid]  # the live ones that run as a user: those known to be the job's, then the rest, each by age
     uid: int = 0  # theirs
-    cgroup: Optional[Cgroup] = None  # that HTCondor made for the oldest of them
+    cgroup: Optional[Cgroup] = None  # that HTCondor made for the first of them
     grant: Optional[Grant] = None  # of that one
     elsewhere: bool = False  # it is in a cgroup that is neither the starter's nor known to be a job's
     # The children are only clients of a container engine. The uid and cgroup are the container's, if it was found.

@@ -56,7 +56,7 @@ def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
         _end(node, run, "exited")  # a checkpointing job is back before we have heard that it left
     run = discover(node, starter)
     # If the job started without us, the wrapper is not its main process, and must not end the run by exiting.
-    # A younger child is no part of the run: the starter calls the update hook as soon as it has started the wrapper.
+    # A child that is listed after the wrapper is a hook, and no part of the run.
     joining = [wrapper] if run.mains else [*takewhile(lambda child: child != wrapper, starter.children), wrapper]
     if not run.mains and joining == [wrapper]:
         run.grant = starter.grant

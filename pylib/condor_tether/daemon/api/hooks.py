@@ -98,7 +98,14 @@ class Hooks:
             return None
         # A look can be costly, so a flood of requests must slow down only its own user's.
         async with self._turns.setdefault(request.uid, asyncio.Lock()):
-            return await offload(self._runs.describe, parent)
+            return await offload(self._runs.describe, parent, None, _of_the_job(request))
+
+
+def _of_the_job(request: Request) -> set[int]:
+    """The wrapper, and what its starter says it was running before. Nothing, where that is not known."""
+    if "job_pids" not in request.fields:
+        return set()
+    return {request.caller.pid.number, *(int(word) for word in request["job_pids"].split() if word.isdecimal())}
 
 
 def _parent(request: Request) -> Process | None:

@@ -7,7 +7,7 @@ import contextlib
 import os
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ...condor import startd, starters
@@ -82,17 +82,21 @@ class RunFinder:
 
         return await offload(look)
 
-    def describe(self, process: Process, table: list[Process] | None = None) -> Starter | None:
-        """If it is a starter of our startd's that serves a job. Call it off the event loop."""
+    def describe(
+        self, process: Process, table: list[Process] | None = None, first: Collection[int] = ()
+    ) -> Starter | None:
+        """If it is a starter of our startd's that serves a job. Call it off the event loop.
+
+        `first` are the children that are known to be no hooks, which can be older than the job.
+        """
         slot = (
             starters.slot_of(process) if not process.dead and starters.is_starter(process, self._host.master) else None
         )
         if slot is None:
             return None
         below = [p for p in table or _possible_children(process) if p.parent == process.pid.number and not p.dead]
-        children = sorted(
-            (p.pid for p in below if not starters.is_helper(p, process)), key=lambda p: (p.start, p.number)
-        )
+        children = [p.pid for p in below if not starters.is_helper(p, process)]
+        children.sort(key=lambda pid: (pid.number not in first, pid.start, pid.number))
         uid = next(filter(None, (processes.real_uid(child.number) for child in children)), 0)
         found = Starter(process.pid, slot, secrets.token_hex(12), children, uid)
         if not children:

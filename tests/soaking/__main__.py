@@ -97,18 +97,18 @@ class Soak:
 
     def was_cut_off(self, host, process):
         """Its job never heard that it started, and the daemon has reported the very session that started it."""
-        tag = process.args.removeprefix("sleep ")
-        session = (self.pool.read_home(f"/home/{user_of(process)}/soak/lock.{tag}") or "").strip()
-        left = [e for e in journal(host, event="login-left") if 0 < e["time"] - began(tag) < 30]
-        return tag not in self.jobs.lines_of("launched") and any(str(e["pid"]) == session for e in left)
+        session = (self.pool.read_home(f"/home/{user_of(process)}/soak/lock.{tag_of(process)}") or "").strip()
+        return not self._job_heard_of(process) and any(str(e["pid"]) == session for e in logins_left(host, process))
+
+    def _job_heard_of(self, process):
+        return tag_of(process) in self.jobs.lines_of("launched")
 
     def account_for(self, host, process):
-        since, user = began(process.args.removeprefix("sleep ")), user_of(process)
-        left = [e for e in journal(host, event="login-left") if 0 < e["time"] - since < 30]
-        left = [e for e in left if e["user"] in (user, process.uid)]
+        since = began(tag_of(process))
+        left = [e for e in logins_left(host, process) if e["user"] in (user_of(process), process.uid)]
         reasons = [f"    {e['time'] - since:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
         why = host.run(f"condor-tether why {process.pid}", check=False).stdout.strip().rpartition("\n")[2]
-        heard = "had" if process.args.removeprefix("sleep ") in self.jobs.lines_of("launched") else "had not"
+        heard = "had" if self._job_heard_of(process) else "had not"
         return "\n".join([f"{host.name} has {process}. Its job {heard} heard that it started. {why}", *reasons])
 
     def ended_early(self):
@@ -119,6 +119,15 @@ class Soak:
             return kind == "parallel" and any(start - 20 < began(tag) < end for start, end in spans)
 
         return [line for line in self.jobs.lines_of("ended-early") if not was_evicted(*line.split())]
+
+
+def logins_left(host, process):
+    """The journal's lines from the first 30 s of the process's run."""
+    return [e for e in journal(host, event="login-left") if 0 < e["time"] - began(tag_of(process)) < 30]
+
+
+def tag_of(process):
+    return process.args.removeprefix("sleep ")
 
 
 def user_of(process):

@@ -141,9 +141,9 @@ def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cann
     ad = wait_for(lambda: (ad := job.ad()).get("ChirpTetherPeakMemoryMB", 0) >= 400 and ad, "the ranks' memory")
     assert ad["ChirpTetherPeakMemoryMB"] < 550
     wait_for(lambda: job.ad().get("ChirpTetherNodes") == 3, "all three nodes to be counted")
-    assert job.ad()["ChirpTetherProcesses"] >= 7
+    wait_for(lambda: job.ad().get("ChirpTetherProcesses", 0) >= 7, "their processes to be counted")
     wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherPeakMemoryMB >= 400") == [job.id], "the slot ad")
-    assert slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds > 0") == [job.id]
+    wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds > 0") == [job.id], "its CPU time")
     tell(job)
     assert job.wait_done()["ChirpTetherPeakMemoryMB"] >= 400
     assert wait_event(pool.n1, job, "usage")["cpu_seconds"] < 100
@@ -158,8 +158,8 @@ def test_a_job_that_has_long_slept_is_counted_again_when_it_wakes(tethered):
     configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")  # so the pauses reach their longest within 4 s
     job = pool.submit("sleep 10; burn 1; sleep 600", on="n1")
     wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad", 60)
-    ad = job.ad()
-    assert (ad["ChirpTetherProcesses"] > 0, ad.get("ChirpTetherCpuSeconds")) == (True, None)
+    ad = wait_for(lambda: (ad := job.ad()).get("ChirpTetherProcesses") and ad, "the job ad")
+    assert ad.get("ChirpTetherCpuSeconds") is None
 
 
 @pytest.mark.usually_on("trixie")

@@ -197,7 +197,7 @@ def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it
     assert (declined.returncode, f"sleep {own}" in declined.stdout, census(pool, own)) == (1, True, {"n2": 1})
     pool.n2.run(f"condor-tether end {pid}", input="y\n")
     assert census(pool, own) == {}
-    assert journal(pool.n2, job, "suspect-ended")
+    wait_event(pool.n2, job, "suspect-ended")
 
 
 @pytest.mark.usually_on("trixie")

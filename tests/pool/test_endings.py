@@ -37,7 +37,7 @@ def test_the_next_daemon_finishes_an_ending_without_signalling_again(tethered, b
     job = in_its_grace_period(pool, ["n2"], tag)
     restart_daemon(pool.n2)
     wait_census(pool, tag, {})
-    [signalled], killed = journal(pool.n2, job, "ended"), wait_event(pool.n2, job, "killed")
+    killed, [signalled] = wait_event(pool.n2, job, "killed"), journal(pool.n2, job, "ended")
     assert killed["time"] - signalled["time"] > GRACE / 2
 
 

@@ -47,7 +47,7 @@ def test_f1_the_old_run_is_gone_before_the_restarted_job_begins(outcome, bystand
     pool.n1.run(f"kill -KILL {starter_of(pool.n1, job)}")
     assert job.wait_file("found", timeout=60) == ("0\n" if outcome.tethered else "3\n")
     if outcome.tethered:
-        assert journal(pool.n1, job, "attempt-ended")[0]["reason"] == "starter-died"
+        assert wait_for(lambda: journal(pool.n1, job, "attempt-ended"), "the end")[0]["reason"] == "starter-died"
 
 
 def test_a_job_restarted_while_its_old_run_lives_has_that_run_ended_first(tethered, bystander):

@@ -75,7 +75,8 @@ def test_f7_an_unkillable_process_withholds_its_slot_until_it_is_gone(tethered):
         wait_for(lambda: [p for p in in_cgroups_of_ours(pool.n2) if p.args.startswith("stat")], "the stuck process")
         tell(job)
         wait_for(lambda: slot_value(pool, pool.n2, "SlotID", "Start =?= false") == ["2"], "the slot to be withheld")
-        assert f"job {job.id} left a process that cannot be killed" in slot_value(pool, pool.n2, "TetherProblem")
+        problem = f"job {job.id} left a process that cannot be killed"
+        wait_for(lambda: problem in slot_value(pool, pool.n2, "TetherProblem"), "the slot ad to say why")
         pool.n2.run("condor_vacate -fast", check=False)
         blocked = pool.submit("true", user="bob", on="n2", **slot)
         assert pool.submit("true", user="bob", on="n2").wait_done()["ExitCode"] == 0

@@ -53,7 +53,8 @@ def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered)
     assert stuck.ad()["JobStatus"] == 2
     assert {name for name, job in working.items() if any(journal(h, job, "stalled") for h in pool.workers)} == set()
     assert all(job.ad()["JobStatus"] in (2, 7) for job in working.values())
-    assert slot_value(pool, pool.n3, "TetherStalled", 'Activity == "Suspended"') == ["false"]
+    paused = 'Activity == "Suspended" && TetherStalled =!= undefined'
+    assert wait_for(lambda: slot_value(pool, pool.n3, "TetherStalled", paused), "the suspended slot's ad") == ["false"]
 
 
 @pytest.mark.suites("forky")
@@ -63,7 +64,7 @@ def test_s9_a_pilots_payload_beside_its_scope_is_counted(tethered):
     payload = "echo 0 >$1/cgroup.procs && exec nice sh -c 'while :; do :; done'"
     job = tethered.submit(f"set -e; payload={beside}; mkdir $payload\nsh -c {quote(payload)} - $payload", on="n1")
     wait_for(lambda: slot_value(tethered, tethered.n1, "JobId", "TetherCpuSeconds > 3"), "the payload's CPU time", 60)
-    assert job.ad()["ChirpTetherProcesses"] == 2
+    wait_for(lambda: job.ad().get("ChirpTetherProcesses") == 2, "the job ad to count the payload")
     assert not journal(tethered.n1, job, "stalled")
 
 

@@ -9,7 +9,6 @@ from scenes import (
     configure,
     daemon_pid,
     finish,
-    journal,
     leave_on,
     new_tag,
     report,
@@ -21,6 +20,7 @@ from scenes import (
     until,
     wait_census,
     wait_daemon,
+    wait_event,
     with_ranks,
 )
 
@@ -123,7 +123,7 @@ def ranks_outlive_their_claim_until_it_is_reused(pool, **whole_node):
     bobs.wait_file("started")
     stays(pool, tag, {}, 0)
     assert (job.path / "saved.n2").stat().st_mtime <= (bobs.path / "started").stat().st_mtime
-    assert (job.ad()["JobStatus"], journal(pool.n2, job, "slot-lost")[0]["reason"]) == (2, "reused")
+    assert (job.ad()["JobStatus"], wait_event(pool.n2, job, "slot-lost")["reason"]) == (2, "reused")
 
 
 @pytest.mark.usually_on("forky")

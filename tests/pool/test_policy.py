@@ -70,7 +70,7 @@ def test_enforce_if_lets_a_job_opt_out(tethered):
     configure([tethered.n1], 'TETHER_ENFORCE_IF = Owner == "alice" && MY.WantTether =!= false')
     ends_its_ranks(tethered)
     job = ends_its_ranks(tethered, BOTH, **{"MY.WantTether": "false"})
-    assert journal(tethered.n2, job, "would-end")
+    wait_event(tethered.n2, job, "would-end")
 
 
 def test_exempt_users_and_groups_are_untouched(tethered):

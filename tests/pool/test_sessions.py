@@ -145,7 +145,7 @@ def test_a_session_that_is_cut_off_before_it_is_traced_stays_and_is_reported(poo
     job.wait_done()
     stays(pool, its, {"n2": 1})
     session = int(pool.read_home("/home/alice/cut-off"))
-    [line] = [line for line in journal(pool.n2, event="login-left") if line["pid"] == session]
+    [line] = wait_for(lambda: [e for e in journal(pool.n2, event="login-left") if e["pid"] == session], "its line")
     assert "closed before it could be traced" in line["evidence"]
 
 

@@ -9,13 +9,13 @@ from scenes import (
     IGNORING_TERM,
     UNTIL_TOLD,
     configure,
-    journal,
     leave_on,
     new_tag,
     stop_daemon,
     tell,
     until,
     wait_census,
+    wait_event,
 )
 
 # In C, since a shell or Python would itself change what it is to show.
@@ -178,7 +178,7 @@ def test_the_update_hook_puts_usage_into_the_job_ad(tethered):
     job = pool.submit("touch started; sleep 600", on="n1")
     job.wait_file("started")
     pool.n1.run("condor_on -daemon TETHER")
-    assert wait_for(lambda: job.ad().get("ChirpTetherProcesses"), "the figures") == 2
+    wait_for(lambda: job.ad().get("ChirpTetherProcesses") == 2, "the figures")
 
 
 @pytest.mark.suites("forky")
@@ -216,4 +216,4 @@ def test_the_exit_hook_holds_the_job_until_its_last_writer_is_gone(tethered):
     tell(job)
     assert job.wait_done()["ExitCode"] == 0
     assert wait_for(lambda: pool.read_home("/home/alice/at-exit"), "the site's hook") == "exit 0\n"
-    assert journal(pool.n2, job, "killed")
+    wait_event(pool.n2, job, "killed")

@@ -68,7 +68,13 @@ class Daemon:
         leads, job_ads = LeadWatch(driver, workers, links, schedds), JobAds(host, driver.node, tasks)
         sampler = self._sampler = UsageSampler(host, driver, journal, leads, job_ads, tasks)
         peers = self._peer_requests = PeerRequests(driver, sampler)
-        self._server = PeerServer(host.identity, workers.includes, peers.answer, tasks)
+        self._server = PeerServer(
+            host.identity,
+            workers.includes,
+            peers.answer,
+            lambda why: alarms.set("cannot-tell", "accept-peer", why and f"cannot accept a peer's connection: {why}"),
+            tasks,
+        )
         health = self._health = Health(host, driver, journal, sampler, schedds)
         exports = self._exports = Exports(host, journal)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
@@ -115,7 +121,7 @@ class Daemon:
         await self._apply_config()
         self._company.start()
         self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
-        await self._listen()
+        self._listen()
         for chore in (
             self._journal.keep_writing,
             self._keep_configured,
@@ -196,16 +202,16 @@ class Daemon:
         if new:
             self._driver.reconsider()
             self._note_site_wrapper()
-            await self._listen()
+            self._listen()
             await self._survey()
             host.reconfigured.notify()
             self._exports.reconfigured()
         log.info("the mode is %s", host.settings.mode)
 
-    async def _listen(self) -> None:
+    def _listen(self) -> None:
         try:
             if self._server.port != self._host.settings.peer_port:
-                await self._server.listen(self._host.settings.peer_port)
+                self._server.listen(self._host.settings.peer_port)
         except OSError as error:
             log.error("cannot listen on port %d: %s", self._host.settings.peer_port, error.strerror)
 
@@ -216,7 +222,7 @@ class Daemon:
     async def _keep_in_order(self) -> None:
         while True:
             await asyncio.sleep(min(UPKEEP_EVERY, self._host.settings.sweep_interval))
-            await self._listen()
+            self._listen()
             await self._survey()
             self._driver.notice_switch()
             self._peer_requests.tidy()

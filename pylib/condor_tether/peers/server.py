@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import socket
 from collections.abc import Awaitable, Coroutine
 from typing import Any, Callable
 
+from ..listening import Listener
 from ..tasks import Allowance, Supervisor, within
 from .messages import LONGEST_REQUEST, Done, Message, Ping
 from .wire import Identity, Wire
@@ -26,37 +26,41 @@ class PeerServer:
         identity: Identity,
         is_worker: Callable[[str], Awaitable[bool | None]],
         answer: Callable[[Wire, Message], Coroutine[Any, Any, None]],
+        tell_trouble: Callable[[str], None],
         supervisor: Supervisor,
     ) -> None:
         self._identity, self._is_worker, self._answer, self._supervisor = identity, is_worker, answer, supervisor
-        self._server: asyncio.AbstractServer | None = None
+        self._tell_trouble = tell_trouble
+        self._listener: Listener | None = None
         self._wires: dict[str, set[Wire]] = {}
         self._count = 0
         self.port = 0
 
-    async def listen(self, port: int) -> None:
+    def listen(self, port: int) -> None:
         """Raises OSError."""
-        if self._server:
-            self._server.close()
-        self._server, self.port = None, 0
+        if self._listener:
+            self._listener.close()
+        self._listener, self.port = None, 0
         both = socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if both else socket.AF_INET
-        listener = socket.create_server(("", port), family=family, dualstack_ipv6=both)
-        self._server = await asyncio.start_server(self._serve, sock=listener, limit=LONGEST_REQUEST, backlog=1024)
-        self.port = port
+        bound = socket.create_server(("", port), family=family, dualstack_ipv6=both)
+        self._listener, self.port = Listener(bound, self._take, self._tell_trouble), port
 
     def close_all(self) -> None:
         for wires in self._wires.values():
             for wire in wires:
                 wire.close()
 
-    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def _take(self, client: socket.socket) -> None:
+        self._supervisor.start(self._serve(client), expected=OSError)
+
+    async def _serve(self, client: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=client, limit=LONGEST_REQUEST)
         try:
-            with contextlib.suppress(OSError):
-                wire = Wire(reader, writer, outbound=False)
-                crowded = len(self._wires.get(wire.address, ())) >= MOST_FROM_ONE_ADDRESS
-                if wire.port < 1024 and not crowded and self._count < MOST_CONNECTIONS:
-                    await self._admit(wire)
+            wire = Wire(reader, writer, outbound=False)
+            crowded = len(self._wires.get(wire.address, ())) >= MOST_FROM_ONE_ADDRESS
+            if wire.port < 1024 and not crowded and self._count < MOST_CONNECTIONS:
+                await self._admit(wire)
         finally:
             writer.transport.abort()
 

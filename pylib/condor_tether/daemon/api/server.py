@@ -20,6 +20,7 @@ from ...client.channel import DEADLINE, HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PAT
 from ...errors import TetherError
 from ...linux import processes
 from ...linux.processes import Process
+from ...listening import Listener
 from ...tasks import Allowance, Patience, Supervisor, within
 from ..alarms import Alarms
 from . import lines
@@ -65,44 +66,27 @@ class LocalServer:
         self, handlers: dict[str, Handler], shortage: Patience, alarms: Alarms, supervisor: Supervisor
     ) -> None:
         self._handlers, self._shortage, self._alarms, self._supervisor = handlers, shortage, alarms, supervisor
-        self._listeners: dict[str, socket.socket] = {}
+        self._listeners: dict[str, Listener] = {}
         self._open: Counter[int] = Counter()
         self._allowances: dict[int, Allowance] = {}
 
     def listen(self) -> None:
         for path, mode in ((SOCKET_PATH, 0o666), (ROOT_SOCKET_PATH, 0o600)):
             if old := self._listeners.pop(path, None):
-                asyncio.get_running_loop().remove_reader(old)
                 old.close()
-            listener = self._listeners[path] = socket.socket(socket.AF_UNIX)
+            bound = socket.socket(socket.AF_UNIX)
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{path}.new")
-            listener.bind(f"{path}.new")
+            bound.bind(f"{path}.new")
             os.chmod(f"{path}.new", mode)
-            listener.listen(1024)
-            listener.setblocking(False)
+            self._listeners[path] = Listener(bound, self._take, self._tell)
             os.replace(f"{path}.new", path)  # a client sees a refusal or an answer, never a missing file
-            self._resume(listener)
 
     def is_reachable(self) -> bool:
         return all(map(os.path.exists, (SOCKET_PATH, ROOT_SOCKET_PATH)))
 
-    def _resume(self, listener: socket.socket) -> None:
-        if listener in self._listeners.values():
-            asyncio.get_running_loop().add_reader(listener, self._accept, listener)
-
-    def _accept(self, listener: socket.socket) -> None:
-        for _ in range(64):
-            try:
-                self._take(listener.accept()[0])
-            except (BlockingIOError, ConnectionAbortedError):
-                return
-            except OSError as error:
-                self._alarms.set("cannot-tell", "accept", f"cannot accept a request: {error.strerror}")
-                asyncio.get_running_loop().remove_reader(listener)  # it stays readable, and the loop would spin
-                asyncio.get_running_loop().call_later(0.2, self._resume, listener)
-                return
-            self._alarms.set("cannot-tell", "accept", "")
+    def _tell(self, why: str) -> None:
+        self._alarms.set("cannot-tell", "accept", why and f"cannot accept a request: {why}")
 
     def _take(self, client: socket.socket) -> None:
         with contextlib.ExitStack() as unless_served:

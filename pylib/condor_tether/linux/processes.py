@@ -46,10 +46,10 @@ def read(path: str) -> bytes:
     """The content of a kernel file, or nothing if what it described is gone."""
     descriptor = None
     try:
-        descriptor, content = os.open(path, os.O_RDONLY), b""
+        descriptor, content = os.open(path, os.O_RDONLY), bytearray()
         while chunk := os.read(descriptor, 1 << 16):
             content += chunk
-        return content
+        return bytes(content)  # a chunk is a large buffer cut down, and fragments the heap if it is kept
     except OSError as error:
         if error.errno not in NOTHING_TO_READ:
             raise

@@ -32,7 +32,8 @@ class Story:
         return zlib.decompress(self.packed).decode().splitlines() if self.packed else []
 
     def append(self, line: str) -> None:
-        self.packed = zlib.compress("\n".join([*self.lines[1 - MOST_EVENTS :], line]).encode(), 1)
+        packed = zlib.compress("\n".join([*self.lines[1 - MOST_EVENTS :], line]).encode(), 1)
+        self.packed = memoryview(packed).tobytes()  # zlib's is a large buffer cut down, which would fragment the heap
 
     def content(self) -> dict[str, object]:
         return {"events": [codec.loads(line) for line in self.lines], "logins_omitted": self.logins_omitted}

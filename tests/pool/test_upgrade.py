@@ -24,6 +24,24 @@ from scenes import (
 
 pytestmark = pytest.mark.usually_on("trixie")
 
+# Run by the new release. A job, its hooks and a login start between each two of the files that `setup` replaces.
+FILE_BY_FILE = '''
+import subprocess
+from condor_tether.install import edits, libexec
+
+folder = libexec.LOCAL
+starts = f"""
+    set -e
+    {folder}/prepare; {folder}/update
+    LD_LIBRARY_PATH=/jobs/own {folder}/wrapper /usr/bin/printenv LD_LIBRARY_PATH
+    ssh n1 echo in
+"""
+for edit in libexec.edits(folder):
+    with edits.applied([edit]):
+        done = subprocess.run(["su", "alice", "-c", starts], input="", capture_output=True, text=True)
+        print(edit.path.name, done.returncode, *done.stdout.split(), *done.stderr.split()[-12:])
+'''
+
 
 class Spread(NamedTuple):
     """A job that leaves a rank on each of the hosts at its start, and another when told."""
@@ -94,6 +112,15 @@ def test_a_login_that_the_old_daemon_never_answered_is_the_jobs(released, bystan
     pool.n2.run(f"kill -CONT {helper}")
     wait_census(pool, tag, {"n2": 1})
     finish(pool, job, tag)
+
+
+def test_jobs_and_logins_can_start_at_every_step_of_an_upgrade(released):
+    pool = released
+    pool.install(on=[pool.n1])
+    steps = pool.n1.run("python3 -I", input=FILE_BY_FILE, timeout=120).stdout.splitlines()
+    assert {"wrapper", "hooks.py", "prepare"} <= {step.split()[0] for step in steps}
+    assert [step for step in steps if step.split()[1:] != ["0", "/jobs/own", "in"]] == []
+    pool.n1.run("condor-tether setup")
 
 
 def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, bystander):

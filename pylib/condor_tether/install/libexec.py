@@ -24,6 +24,8 @@ PROGRAMS = ("daemon", "exit", "login", "pam-session", MODULE, "prepare", "prepar
 RETIRED = ("announce", "lib/condor_tether/client/wrapper.py")
 # A starter keeps the paths of these for as long as it lives.
 STARTERS_NEED = ("exit", "lib", "prepare", "prepare-early", "update", "wrapper")
+# The client modules that no other imports.
+_ENTRIES = ("hooks", "login", "probe")
 CLIENT_PYTHON = "/usr/bin/python3"
 PACKAGE = Path(__file__).resolve().parent.parent
 NOBODY = 65534
@@ -42,11 +44,14 @@ def edits(folder: Path) -> list[Edit]:
 
 
 def _files() -> dict[str, tuple[bytes, int]]:
+    """Jobs start while these are replaced, so each comes after all that it imports."""
     if not (PACKAGE / "hooks" / MODULE).is_file():
         raise TetherError(f"{PACKAGE} has no hooks. Install a package or the wheel; setup cannot run from a checkout.")
-    clients = [PACKAGE / "__init__.py", *sorted(PACKAGE.glob("client/*.py"))]
-    files = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
-    files.update({name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS})
+    programs = {name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS}
+    clients = sorted([PACKAGE / "__init__.py", *PACKAGE.glob("client/*.py")], key=lambda it: (it.stem in _ENTRIES, it))
+    modules = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
+    # The wrapper of 0.1.0 needs the modules of its own release.
+    files = {"wrapper": programs["wrapper"], **modules, **programs}
     # The digest makes any change to the package a change to this folder, after which the daemon is restarted.
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()
     head = os.fsencode(f"#!{sys.executable} -I\n# For the package with the digest {digest[:16]}.\n")

@@ -68,9 +68,14 @@ class Faults:
     def drain(self, host):
         """With -resume-on-completion, the startd would take no jobs until its next update, minutes later."""
 
+        def is_taken(line):
+            """A busy startd may carry out a request whose sender has given up."""
+            done = self._pool.head.run(line, check=False)
+            return done.returncode == 0 or "already in progress" in done.stdout + done.stderr
+
         def order(option):
             line = f"condor_drain {option} {host.fqdn}"
-            wait_for(lambda: self._pool.head.run(line, check=False).returncode == 0, f"`{line}` to succeed", 120)
+            wait_for(lambda: is_taken(line), f"`{line}` to succeed", 120)
 
         order("-fast")
         wait_for(lambda: not host.condor_pids("condor_starter"), f"{host.name} to drain", 120)

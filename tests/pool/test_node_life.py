@@ -133,6 +133,8 @@ def test_f17_ranks_end_before_another_job_starts_in_their_slot(tethered, bystand
 
 @pytest.mark.usually_on("forky")
 def test_f17_ranks_end_before_another_job_gets_their_part_of_a_partitionable_slot(site, bystander):
+    # The dedicated scheduler often claims a spare part of the slot too, and would keep it for minutes.
+    configure([site.head], "UNUSED_CLAIM_TIMEOUT = 5")
     ranks_outlive_their_claim_until_it_is_reused(site, request_cpus=4)
 
 

@@ -18,6 +18,7 @@ from condor_tether.peers import server
 from condor_tether.peers.links import Links
 from condor_tether.peers.messages import Done, Hello, Ping, Whose, render
 from condor_tether.peers.wire import Identity, Wire
+from condor_tether.reports import journal
 from condor_tether.tasks import Supervisor
 from harness import wait_for
 from kernel.real_daemon import running_daemon
@@ -161,8 +162,7 @@ def test_the_peer_port_is_closed_to_users_strangers_and_crowds(daemon):
 
 def test_both_sockets_wait_out_a_lack_of_descriptors_without_a_traceback(daemon):
     def alarms_raised():
-        events = map(json.loads, Path("/run/journal").read_text().split("\n")[:-1])
-        return {event["text"].partition(":")[0] for event in events if event["event"] == "alarm"}
+        return {event["text"].partition(":")[0] for event in journal.read("/run/journal") if event["event"] == "alarm"}
 
     usual = resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
@@ -172,7 +172,7 @@ def test_both_sockets_wait_out_a_lack_of_descriptors_without_a_traceback(daemon)
         assert b"hello" in peer.recv(4096)
         assert b'"node":"here"' in until_closed(user, STATUS)
     expected = {"cannot accept a request", "cannot accept a peer's connection"}
-    wait_for(lambda: os.path.exists("/run/journal") and alarms_raised() >= expected, "both alarms in the journal")
+    wait_for(lambda: alarms_raised() >= expected, "both alarms in the journal")
 
 
 def test_a_connection_is_told_of_only_to_one_who_knows_both_its_ends(daemon):

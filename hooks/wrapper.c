@@ -29,6 +29,8 @@
 #define JOB_PIDS "_CONDOR_JOB_PIDS" /* what the starter runs already, which its hooks are no part of */
 
 enum { SILENCE_SECONDS = 5, RESTART_SECONDS = 10, LATELY_SECONDS = 14, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600 };
+enum { MOST_RESTARTS = 3 };
+enum outcome { ANSWERED, DOWN, DROPPED, HUNG };
 enum { SIZE = 8192, LONGEST_FIELD = 256 };
 
 static long long now_ms(void)
@@ -38,24 +40,28 @@ static long long now_ms(void)
     return now.tv_sec * 1000LL + now.tv_nsec / 1000000;
 }
 
-/* Reads to the end, without any leading "wait" lines. False if that takes too long or is too much. */
-static bool read_all(int descriptor, char text[SIZE], int silence_seconds)
+/* Reads to the end, without any leading "wait" lines. */
+static enum outcome read_all(int descriptor, char text[SIZE], int silence_seconds)
 {
     long long give_up = now_ms() + LONGEST_SECONDS * 1000LL;
     struct pollfd input = {.fd = descriptor, .events = POLLIN};
-    size_t length = 0;
-    while (length < SIZE - 1 && now_ms() < give_up && poll(&input, 1, silence_seconds * 1000) == 1) {
+    enum outcome outcome = DROPPED;
+    for (size_t length = 0; length < SIZE - 1;) {
+        if (now_ms() >= give_up || poll(&input, 1, silence_seconds * 1000) != 1) {
+            outcome = HUNG;
+            break;
+        }
         ssize_t got = read(descriptor, text + length, SIZE - 1 - length);
         if (got < 0)
             break;
         text[length += (size_t)got] = '\0';
         if (got == 0)
-            return true;
+            return ANSWERED;
         while (strncmp(text, "wait\n", 5) == 0)
             memmove(text, text + 5, (length -= 5) + 1);
     }
     text[0] = '\0';
-    return false;
+    return outcome;
 }
 
 /* The start of a file, or "". */
@@ -68,8 +74,8 @@ static void read_start(const char *path, char text[LONGEST_FIELD])
         close(file);
 }
 
-/* Fields are names and values by turns, up to the first NULL. False unless the answer is whole. */
-static bool ask(const char *const fields[], char answer[SIZE])
+/* Fields are names and values by turns, up to the first NULL. Only a whole answer counts. */
+static enum outcome ask(const char *const fields[], char answer[SIZE])
 {
     char request[SIZE] = "{\"v\":1,\"lines\":\"yes\"", *end = strchr(request, '\0');
     for (; fields[0] && fields[1]; fields += 2) {
@@ -86,13 +92,15 @@ static bool ask(const char *const fields[], char answer[SIZE])
     const struct timeval limit = {.tv_sec = SILENCE_SECONDS};
     int daemon = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (daemon < 0)
-        return false;
-    bool answered = setsockopt(daemon, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
-                    connect(daemon, (const struct sockaddr *)&address, sizeof address) == 0 &&
-                    send(daemon, request, (size_t)(end - request), MSG_NOSIGNAL) == end - request &&
-                    read_all(daemon, answer, SILENCE_SECONDS);
+        return DOWN;
+    enum outcome outcome = DROPPED;
+    if (setsockopt(daemon, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) != 0 ||
+        connect(daemon, (const struct sockaddr *)&address, sizeof address) != 0)
+        outcome = errno == EAGAIN ? HUNG : DOWN;
+    else if (send(daemon, request, (size_t)(end - request), MSG_NOSIGNAL) == end - request)
+        outcome = read_all(daemon, answer, SILENCE_SECONDS);
     close(daemon);
-    return answered && (strcmp(answer, "end\n") == 0 || strstr(answer, "\nend\n"));
+    return outcome == ANSWERED && strcmp(answer, "end\n") != 0 && !strstr(answer, "\nend\n") ? DROPPED : outcome;
 }
 
 /* A daemon that is at work touches this file every few seconds. */
@@ -105,11 +113,15 @@ static bool was_up_lately(void)
 /* Later, a run could get no marker and a session no owner. So a restart is worth waiting for. A hang is not. */
 static bool ask_patiently(const char *const fields[], char answer[SIZE])
 {
-    for (long long began = now_ms(), asked; (asked = now_ms()) < began + RESTART_SECONDS * 1000LL; usleep(50000)) {
-        if (ask(fields, answer))
+    int restarts = 0;
+    for (long long since = now_ms(); now_ms() < since + RESTART_SECONDS * 1000LL; usleep(50000)) {
+        enum outcome outcome = ask(fields, answer);
+        if (outcome == ANSWERED)
             return true;
-        if (now_ms() - asked >= SILENCE_SECONDS * 1000LL || !was_up_lately())
+        if (outcome == HUNG || !was_up_lately())
             break;
+        if (outcome == DROPPED && restarts++ < MOST_RESTARTS) /* it has died at work, so its restart begins only now */
+            since = now_ms();
     }
     return false;
 }
@@ -159,7 +171,7 @@ static char *chain_from_config(void)
             _exit(127);
         }
         close(ends[1]);
-        if (tool > 0 && !read_all(ends[0], text, CONFIG_SECONDS))
+        if (tool > 0 && read_all(ends[0], text, CONFIG_SECONDS) != ANSWERED)
             kill(tool, SIGKILL); /* our own child, not yet reaped */
         close(ends[0]);
         for (long long give_up = now_ms() + 1000; tool > 0 && !waitpid(tool, NULL, WNOHANG) && now_ms() < give_up;)
@@ -191,7 +203,7 @@ static int report_failure(const char *program, int error, bool chained)
     read_start(error == ENOENT ? program : NULL, first_line);
     const char *const fields[] = {"verb", "failed", "errno", number, "script", first_line,
                                   "culprit", chained ? "site" : "job", "job_pids", getenv(JOB_PIDS), NULL};
-    if (missing_here || !(ask(fields, answer) && strstr(answer, "told yes\n"))) {
+    if (missing_here || !(ask(fields, answer) == ANSWERED && strstr(answer, "told yes\n"))) {
         dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
         /* With this file the starter gives the job back. */
         int file = chained && error_file ? open(error_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0644) : -1;
@@ -216,7 +228,8 @@ int main(int count, char **arguments)
     char chirp[LONGEST_FIELD], answer[SIZE];
     bool off = access(RUN_DIR "/off", F_OK) == 0 || access("/var/lib/condor-tether/off", F_OK) == 0;
     if (strcmp(arguments[1], "--ssh-session") == 0) {
-        const char *const session[] = {"verb", "sshrc", "marker", getenv(MARKER), NULL};
+        const char *const session[] = {"verb", "sshrc", "marker", getenv(MARKER),
+                                       "connection", getenv("SSH_CONNECTION"), NULL};
         if (session[3] && !off)
             ask_patiently(session, answer);
         return 0;

@@ -126,27 +126,41 @@ def test_a_young_run_that_the_startd_cannot_name_at_once_keeps_its_session(pool_
     stays(pool, hers, {"n2": 1})
 
 
-def test_a_session_that_is_cut_off_before_it_is_traced_stays_and_is_reported(pool_with_sessions):
-    pool, ssh, its = pool_with_sessions, f"{master()} n2", new_tag()
+def cut_off(pool, begin, what):
+    """The session that `begin` opens over her master loses that, or its client, while it waits for the daemon."""
+    ssh, pid = f"{master()} n2", daemon_pid(pool.n2)
     pool.n1.run(f"{ssh} true", user="alice")
-    command = f"echo $$ >cut-off; {detach(its)}"
-    job = pool.submit(f"touch ready\n{until('go')}\n{ssh} '{command}'\n{UNTIL_TOLD}", on="n1")
-    job.wait_file("ready")
-    pid = daemon_pid(pool.n2)
-    pool.n2.run(f"kill -STOP {pid}; touch {job.dir}/go")
+    pool.n2.run(f"kill -STOP {pid}")
     try:
+        begin()
         wait_for(lambda: any("--ssh-session" in it.args for it in pool.n2.processes()), "the session to be held up")
-        pool.n1.run(f"{ssh} -O exit", user="alice")
-        wait_for(lambda: not any("alice [priv]" in it.args for it in pool.n2.processes()), "the connection to close")
+        if what == "client":
+            [client] = [it.pid for it in pool.n1.processes() if it.args.startswith("ssh ") and "setsid" in it.args]
+            pool.n1.run(f"kill {client}")
+        else:
+            pool.n1.run(f"{ssh} -O exit", user="alice")
+            wait_for(lambda: not any("alice [priv]" in it.args for it in pool.n2.processes()), "sshd to exit")
     finally:
         pool.n2.run(f"kill -CONT {pid}")
+
+
+@pytest.mark.parametrize("what", ["master", "client"])
+def test_a_session_that_is_cut_off_ends_with_its_job_unless_she_has_used_the_marker(pool_with_sessions, what):
+    """The job also has a live client, which must not vouch for her session."""
+    pool, ssh, (its, hers) = pool_with_sessions, f"{master()} n2", [new_tag() for _ in range(2)]
+    job = pool.submit(f"ssh n3 sleep 600 &\n{EXPORT}\n{until('go')}\n{ssh} '{detach(its)}'\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("job.env")
+    cut_off(pool, lambda: tell(job, "go"), what)
     wait_census(pool, its, {"n2": 1})
-    tell(job)
-    job.wait_done()
-    stays(pool, its, {"n2": 1})
+    sourced = f"source {job.dir}/job.env; {ssh} 'echo $$ >cut-off; {detach(hers)}'"
+    cut_off(pool, lambda: pool.n1.start(sourced, user="alice"), what)
+    wait_census(pool, hers, {"n2": 1})
+    finish(pool, job, its)
+    stays(pool, hers, {"n2": 1})
+    assert "clients have had" in journal(pool.n2, job, "login")[0]["evidence"]
     session = int(pool.read_home("/home/alice/cut-off"))
-    [line] = wait_for(lambda: [e for e in journal(pool.n2, event="login-left") if e["pid"] == session], "its line")
-    assert "closed before it could be traced" in line["evidence"]
+    [line] = [e for e in journal(pool.n2, event="login-left") if e["pid"] == session]
+    assert "is not one job's alone" in line["evidence"]
 
 
 def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(pool_with_sessions):

@@ -149,6 +149,13 @@ def test_it_waits_out_a_restart_and_no_longer_outage(built, daemon, arguments, a
     assert len(daemon.requests) == requests
 
 
+def test_the_time_that_a_daemon_has_worked_before_it_dies_is_no_hang_and_no_outage(sanitized, daemon):
+    (RUN_DIR / "lock").touch()
+    daemon.answer(*[lines.WAIT] * 3, PLAIN)
+    start(sanitized, ["--ssh-session"], CONDOR_TETHER_RUN="abc", SSH_CONNECTION="a 1 b 22", POLL_TAKES_MS=4000)
+    assert [request["connection"] for request in daemon.requests] == ["a 1 b 22"] * 4
+
+
 @pytest.mark.parametrize("reply", [{}, {"error": "refused"}])
 @pytest.mark.parametrize("arguments", [JOB, ["--ssh-session"]])
 def test_an_answer_with_nothing_in_it_is_whole(built, daemon, arguments, reply):

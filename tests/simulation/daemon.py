@@ -25,6 +25,7 @@ from condor_tether.ownership.facts import (
     Survey,
     Unknown,
 )
+from condor_tether.ownership.markers import CLIENTS_KEPT_FOR
 from condor_tether.ownership.records import Report
 from condor_tether.ownership.resources import Controls, Grant
 
@@ -59,6 +60,7 @@ class Daemon:
     def __init__(self, worker):
         self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
         self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
+        self.past_clients = []
         self.enforcer = enforcer.Enforcer(
             lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
         )
@@ -309,7 +311,11 @@ class Daemon:
             node = self.core.node
             holdings, starters = {it.id: it.holding for it in node.holders()}, {p: r.id for p, r in node.latest.items()}
             uid = process.uid if process.alive and not self.worker.fails() else None
-            self.feed(events.ClientStarted(uid, self._holder_of(process, holdings, starters), process.born, joins))
+            holder = self._holder_of(process, holdings, starters)
+            if uid and not joins:
+                is_read = process.pid.number % 5
+                self.past_clients.append((process, "" if process.through_door else holder, self.world.now, is_read))
+            self.feed(events.ClientStarted(uid, holder, process.born, joins))
 
         self.when_awake(tell)
 
@@ -324,7 +330,13 @@ class Daemon:
 
     def FindClients(self, asked):
         clients = [p for p in self.kernel.processes.values() if p.role == "ssh" and p.uid == asked.uid]
-        return [
+        past = [
+            Client(p.pid, holder, self.world.now - heard, [], past=True)
+            for p, holder, heard, is_read in self.past_clients
+            if p.uid == asked.uid and self.world.now - heard < CLIENTS_KEPT_FOR
+            if (p.marker == asked.marker if is_read else heard >= (asked.unread_since or float("inf")))
+        ]
+        return past + [
             Client(
                 p.pid,
                 "" if p.through_door else self._holder_of(p, asked.holdings, {}),
@@ -336,12 +348,16 @@ class Daemon:
             if p.marker == asked.marker
         ]
 
+    def IsConnected(self, asked):
+        session = self.kernel.processes.get(asked.session.number)
+        return bool(session and session.login.root.alive and not session.has_lost_its_client)
+
     def AskMarker(self, asked):
         def replied(finding):
             self.answer(asked, replace(finding, clients=[it for it in finding.clients if self.worker.name in it.hosts]))
 
-        source = self.world.workers[asked.node]
-        return self._call(asked, source, lambda it: events.WhoseMarker(it, asked.marker, asked.uid), replied)
+        source, question = self.world.workers[asked.node], (asked.marker, asked.uid, asked.closed)
+        return self._call(asked, source, lambda it: events.WhoseMarker(it, *question), replied)
 
     def AskCompany(self, asked):
         source, question = self.world.workers[asked.door.node], (asked.door, asked.seconds, asked.relayed)

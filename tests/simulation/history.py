@@ -201,11 +201,13 @@ class History:
             return
         source = login.jump.source if login.jump else login.source
         _, parent = self._some_process("main", "command", where=lambda w, p: w is source and p.uid == login.uid)
+        cut_off_after = self.pick((None, None, 0.005, 0.0105)) if self.has_sessions else None
         if parent and not (parent.login and parent.login.lie) and self.random.random() < 0.6:
-            login.share(parent)
+            login.share(parent, cut_off_after)
         else:
             self.had_company = True
-            login.share(cron := source.kernel.spawn(login.uid, None, "shell"))
+            copied = parent.marker if parent and cut_off_after else ""
+            login.share(cron := source.kernel.spawn(login.uid, None, "shell", marker=copied), cut_off_after)
             source.kernel.exit(cron)
 
     def through_head(self):

@@ -252,6 +252,9 @@ class Login:
             in_annex = bool(self.root.cgroup) and not self.root.cgroup.path.startswith(APART)
             times = session.born, self.root.born
             opened = events.SessionOpened(ticket, seen, carrier, self.uid, marker, *times, False, in_annex)
+            if not self.root.alive:
+                daemon.feed(events.SessionMissed(self.uid))
+                opened = None if in_annex else events.SessionCutOff(ticket, seen, self.uid, marker, session.born)
             return opened if session.alive else None
 
         if self.world.has_sessions and marker:
@@ -271,7 +274,7 @@ class Login:
                 self.kernel.make_ipc(rank)
         self.world.on_logged_in(self)
 
-    def share(self, parent):
+    def share(self, parent, cut_off_after=None):
         """Another process on the master's node runs a command over it, which leaves something behind."""
         if self.command and self.root.alive and parent.alive:
             worker = self.jump.source if self.jump else self.source
@@ -289,10 +292,22 @@ class Login:
                     calm
                     and self.world.has_sessions
                     and parent.role == "main"
+                    and cut_off_after is None
                     and bool(parent.marker and parent.cgroup and self.root.cgroup)
                 )
 
-            self._run_sshrc(session, parent.marker, work)
+            def cut_off():
+                worker.kernel.exit(client)
+                session.has_lost_its_client = True
+                if self.world.random.random() < 0.5:
+                    self._close()
+
+            if cut_off_after is None:
+                self._run_sshrc(session, parent.marker, work)
+            else:
+                self.world.had_company = True
+                self.world.after(cut_off_after, cut_off)
+                self.world.after(0.01, self._run_sshrc, session, parent.marker, work)
 
     def _close(self):
         if self.world.connections.pop(self.connection, None):

@@ -19,6 +19,7 @@ class Process:
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
         self.through_door = bool(parent and parent.through_door)  # by a master or a server, which others can use
+        self.has_lost_its_client = False  # of an ssh session
         self.hosts, self.connecting = [], False  # of an ssh client
         self.ordered_ended = bool(parent and parent.ordered_ended)  # by root
         self.on_exit, self.by_descent, self.failed = [], False, False

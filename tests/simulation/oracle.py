@@ -249,7 +249,7 @@ class Oracle:
                 "missed_at",
             ):  # the next sweep is in these
                 kept[name] = [*kept.get(name, ())][4:]
-            left = {name: value for name, value in kept.items() if value}
+            left = {name: value for name, value in kept.items() if value and name != "masters"}  # the last 500 stay
             require(not left, f"{worker} still has {left}")
             require(not worker.files, f"{worker} still has the files {[*worker.files]}")
             ours = [cgroup for cgroup in worker.kernel.cgroups.values() if cgroup.ours]

@@ -180,6 +180,12 @@ FAULTS = {
         "",
         "and is no job's",
     ),
+    "a job's past clients vouch for a session that was cut off, whoever else has had the marker": (
+        "ownership/markers.py",
+        "inquiry.clients = clients\n",
+        "inquiry.clients = [it for it in clients if it.holder]\n",
+        "and is no job's",
+    ),
     "the grace period runs out before the signal": (
         "ownership/annexes.py",
         "annex.deadline = node.now + node.policy.grace(attempt.job)",

@@ -33,7 +33,7 @@ def run(*command: str, seconds: float = 20, text: str = "", name: str = "") -> s
 
 
 def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = True) -> dict[str, Any]:
-    """Run one of our modules that needs the bindings, in a process of its own. It takes and prints one JSON object."""
+    """Run one of our modules in a process of its own, as the bindings need. It takes and prints one JSON object."""
     printed = run(
         *([] if urgent else _AFTER_THE_JOBS),
         sys.executable,

@@ -79,12 +79,12 @@ class Daemon:
         exports = self._exports = Exports(host, journal)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, self._runs = Hooks(host, driver, runs, job_ads), runs
-        pam = LoginRequests(host, driver, logins, journal)
+        pam = LoginRequests(host, driver, logins)
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         handlers = {**hooks.handlers, **pam.handlers, **commands.handlers}
         self._local = LocalServer(handlers, driver.shortage, alarms, tasks)
         company = self._company = Company(host, driver)
-        sessions = SessionTracer(host, driver, workers, leads)
+        sessions = SessionTracer(host, driver, workers, leads, company)
         sensors = {
             actions.WatchProcess: runs.watch,
             actions.ListSlots: runs.list_slots,
@@ -103,6 +103,7 @@ class Daemon:
             actions.AskCompany: leads.ask_company,
             actions.AskMarker: sessions.ask_marker,
             actions.FindClients: sessions.find_clients,
+            actions.IsConnected: sessions.is_connected,
             actions.FindHeld: Unowned(host).find_held,
             actions.AskSchedd: schedds.ask,
             actions.Judge: schedds.judge,

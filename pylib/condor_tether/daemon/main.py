@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import gc
 import logging.handlers
 import os
 import resource
@@ -61,6 +62,7 @@ def main(master: int, heartbeat: int) -> int:
 
 def _make_room() -> None:
     libc.use_one_heap()
+    gc.freeze()  # Python lets garbage pile up in proportion to the objects that it looks at
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))

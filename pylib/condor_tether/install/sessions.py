@@ -9,12 +9,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ..client.channel import MARKER
+from ..client.channel import MARKER, SSHD_DROP_IN
 from ..errors import TetherError
 from .edits import Edit, content_of, edits_for
 
 CLIENT = Path("/etc/ssh/ssh_config.d/50-condor-tether.conf")
-SERVER = Path("/etc/ssh/sshd_config.d/50-condor-tether.conf")
+SERVER = Path(SSHD_DROP_IN)
 SSHRC = Path("/etc/ssh/sshrc")
 RELOAD = "sshd needs a reload for this: systemctl reload sshd (ssh on Debian)."
 _HEADING = "# Written by `condor-tether setup --sessions`.\n"

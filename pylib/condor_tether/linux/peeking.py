@@ -71,7 +71,8 @@ def command_lines(numbers: Iterable[int], seconds: float = 10) -> dict[int, str]
 
 def variable(name: str, numbers: Iterable[int]) -> dict[int, str]:
     """The variable's value, or "", for each process whose environment could be read."""
-    return {
-        number: os.fsdecode((b"\0" + content).partition(b"\0" + name.encode() + b"=")[2].partition(b"\0")[0])
-        for number, content in peek("environ", numbers).items()
-    }
+    return {number: value_in(content, name) for number, content in peek("environ", numbers).items()}
+
+
+def value_in(environment: bytes, name: str) -> str:
+    return os.fsdecode((b"\0" + environment).partition(b"\0" + name.encode() + b"=")[2].partition(b"\0")[0])

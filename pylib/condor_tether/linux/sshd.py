@@ -43,6 +43,15 @@ def connection_of(root: Process) -> Connection | None:
     return Connection.parse(" ".join(map(str, accepted[0]))) if len(accepted) == 1 else None
 
 
+def is_connected(session: Process) -> bool:
+    """Until its command starts. When the client is gone, its sshd exits, or closes the pipe of the session's output."""
+    parent = next(processes.ancestors(session), None)
+    if not (parent and login_above(parent)):
+        return False
+    output = processes.link(session.pid.number, "fd/1")
+    return not output.startswith("pipe:") or output in processes.files_beyond_stderr(parent.pid.number)
+
+
 def root_above(process: Process) -> Process | None:
     """The root process of the login that this one runs in."""
     line = [process, *processes.ancestors(process)]

@@ -177,6 +177,7 @@ class AskMarker(Request[Finding]):
     marker: str
     uid: int
     match: bool
+    closed: str = ""  # the session's connection, if it was cut off
     alarm = ""
 
 
@@ -185,6 +186,15 @@ class FindClients(Request[list[Client]]):
     marker: str
     uid: int
     holdings: dict[str, Holding]
+    unread_since: float | None = None  # also the past ones, from this time on, whose marker is not known
+
+
+@dataclass(frozen=True)
+class IsConnected(Request[bool]):
+    """Has an ssh session still got its client?"""
+
+    session: Pid
+    alarm = ""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,17 @@ class SessionOpened(Event):
 
 
 @dataclass(frozen=True)
+class SessionCutOff(Event):
+    """The same, but its connection has closed already. sshd runs the command all the same."""
+
+    ticket: int
+    session: NewLogin
+    uid: int
+    marker: str
+    began: float
+
+
+@dataclass(frozen=True)
 class SessionMissed(Event):
     """One with a marker has gone ahead, and could not be looked at."""
 
@@ -92,6 +103,7 @@ class WhoseMarker(Event):
     ticket: int
     marker: str
     uid: int
+    closed: str = ""  # the session's connection, if it was cut off
 
 
 @dataclass(frozen=True)

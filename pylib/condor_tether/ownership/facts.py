@@ -109,6 +109,7 @@ class Client:
     hosts: list[str]  # the names of the one on which it wants a session
     terminal: bool = False
     connecting: bool = False  # it has not yet asked for its session
+    past: bool = False  # as it was when it started. It may have exited
 
 
 @dataclass(frozen=True)

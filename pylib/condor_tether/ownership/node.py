@@ -37,6 +37,7 @@ class Node(Agenda):
         # When each user last had something here, by its holder or "", and when anybody may have without being seen.
         self.activity: dict[int, dict[str, float]] = {}
         self.blind_at = self.started_at = 0.0
+        self.masters: dict[str, float] = {}  # when each began, by the connection that we were asked about
         self.tallies: dict[tuple[int, str], Tally] = {}  # by uid and marker
         self.missed_at: dict[int, float] = {}  # when a session last went unseen, by uid. Under 0, anybody's.
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply

@@ -14,8 +14,8 @@ from .records import Annex, Attempt, Door, Holder, Run
 from .resources import Limits
 
 CAN_BE_SHARED = "it can be shared, and"
-# A startd that hangs is asked again for a run's name. One that fails at once must not hold up every login.
-HANGS_AFTER, STARTD_PATIENCE, STARTD_PAUSE = 5, 300, 1
+STARTD_PATIENCE = 300
+MOST_MASTERS = 500
 
 
 @dataclass(eq=False)
@@ -46,6 +46,7 @@ def advance(node: Node, inquiry: Inquiry) -> None:
     def keep_owner(with_starter: bool, owner: SocketOwner | None) -> None:
         inquiry.with_starter = with_starter
         keep("owner", owner)
+        _note_master(node, inquiry.asked.connection, owner)
 
     socket, uid = inquiry.socket, inquiry.asked.uid
     if not socket:
@@ -76,6 +77,16 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         # A run that was found meanwhile is in no earlier answer of the startd's.
         inquiry.since = inquiry.since if inquiry.holder else node.now
         _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
+
+
+def _note_master(node: Node, connection: str, owner: SocketOwner | None) -> None:
+    """For a session that is cut off: it then has come from one of this node's clients."""
+    if owner:
+        node.masters.pop(connection, None)
+    if owner and owner.access is Access.MASTER:
+        node.masters[connection] = owner.since
+        if len(node.masters) > MOST_MASTERS:
+            del node.masters[next(iter(node.masters))]
 
 
 def _by_cgroup(node: Node, socket: Socket) -> Holder | None:
@@ -152,10 +163,8 @@ def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence
 def _await_name(node: Node, inquiry: Inquiry, holder: Holder, failure: Unknown | None) -> None:
     """The login goes on meanwhile, and once it has closed nobody asks again. So this answer is its last chance."""
     inquiry.unnamed_since = inquiry.unnamed_since or node.now
-    waited = node.now - inquiry.unnamed_since
-    hangs = holder.id in node.runs and HANGS_AFTER <= waited < STARTD_PATIENCE
-    if failure and (hangs or runs.is_worth_asking_again(node, holder, waited)):
-        inquiry.since = node.now + (STARTD_PAUSE if hangs else runs.ASK_AGAIN_AFTER)
+    if failure and (pause := runs.pause_to_name(node, holder, node.now - inquiry.unnamed_since, STARTD_PATIENCE)):
+        inquiry.since = node.now + pause
         node.before(inquiry.since, inquiry)
     elif failure:
         node.reply(inquiry.asked.ticket, Finding(failure.why, certain=False))

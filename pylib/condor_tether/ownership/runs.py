@@ -24,6 +24,7 @@ MOST_MAINS = 16
 SWEEP_AFTER_SHORT_RUNS = 2
 # A startd that evicts or stops may not name a run, which needs no name once its starter has gone too.
 ASK_AGAIN_FOR, ASK_AGAIN_AFTER = 4, 0.25
+HANGS_AFTER, PAUSE_IF_HUNG = 5, 1
 
 
 @dataclass(frozen=True)
@@ -156,10 +157,13 @@ def attempt_of(node: Node, subject: object, holder: Holder, since: float) -> Att
     return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
 
 
-def is_worth_asking_again(node: Node, holder: Holder, waited: float) -> bool:
-    """Only about a young run, or a startd that is broken for good would hold up every login."""
+def pause_to_name(node: Node, holder: Holder, waited: float, patience: float) -> float | None:
+    """How long to wait before the startd is asked again, if at all. `patience` is for one that hangs."""
+    if holder.id in node.runs and HANGS_AFTER <= waited < patience:
+        return PAUSE_IF_HUNG
+    # Only about a young run, or a startd that is broken for good would hold up every login.
     young = isinstance(holder, Run) and node.wall_clock - holder.since < LONGEST_PAUSE + ASK_AGAIN_FOR
-    return young and waited < ASK_AGAIN_FOR and holder in node.latest.values()
+    return ASK_AGAIN_AFTER if young and waited < ASK_AGAIN_FOR and holder in node.latest.values() else None
 
 
 def attempt_id(job: Job, shadow: str, run: Run) -> str:

@@ -6,41 +6,41 @@ have the marker. Behind a jump host or NAT that node is not known, so one of tho
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
-from . import logins, matching, origins, runs, sharing, suspects
-from .actions import AskMarker, FindClients
-from .events import SessionOpened, WhoseMarker
-from .facts import Client, Finding, Unknown
+from . import logins, markers, matching, sharing, suspects
+from .actions import AskMarker, IsConnected
+from .events import SessionCutOff, SessionOpened
+from .facts import Finding, Unknown
 from .node import Node
-from .records import Annex, Attempt
+from .records import LONG_AGO
 
 LONGEST_WAIT = 15
-MOST_CLIENTS = 500
+LOOK_EVERY = 0.1
 
 
 @dataclass(eq=False)
 class Session:
     opened: SessionOpened
     since: float
+    question: AskMarker | None = None
     finding: Finding | None = None
     login: logins.Login | None = None
     needs_match: bool = False
     crowded: bool = False  # when it came, a session that had spent no client was still connected
     matched_at: float = 0.0
     disputed: bool = False
+    answered_at: float = 0.0
+    looked_at: float = -LONG_AGO
 
 
 @dataclass(eq=False)
-class Inquiry:
-    """At the node where the client may be."""
-
-    asked: WhoseMarker
-    since: float
-    clients: list[Client] | None = None
-    has_met_all_runs: bool = False
-    unnamed_since: float | None = None
+class CutOff:
+    opened: SessionCutOff
+    source: str = ""  # where its client ran, if that is not left to its marker
+    address: str = ""
+    in_annex: bool = False  # then it stays under its connection's rule
 
 
 def opened(node: Node, event: SessionOpened) -> None:
@@ -63,12 +63,12 @@ def advance(node: Node, session: Session) -> None:
         else:
             matching.spent_none(node, session)
             node.reply(opened.ticket)
-    elif not finding.origin or session.disputed or not node.before(session.since + LONGEST_WAIT, session):
-        why = finding.evidence if not finding.origin else "it cannot be told from another with its marker"
-        seen, account = opened.session, node.accounts.get(opened.uid)
-        fields = {"user": account.name if account else opened.uid, "pid": seen.root.number}
-        node.note("login-left", None, **fields, connection=seen.connection, evidence=why)
-        node.reply(opened.ticket)
+    elif not _has_its_client(node, session, finding):
+        return
+    elif not finding.origin:
+        _leave(node, opened, finding.evidence)
+    elif session.disputed or not node.before(session.answered_at + LONGEST_WAIT, session):
+        _leave(node, opened, "it cannot be told from another with its marker")
     elif session.needs_match and matching.may_have_a_rival(node, session):
         node.before(node.now + logins.BRIEF_WAIT, session)
     elif any(not login.apart_at for _, login in shared):
@@ -82,46 +82,61 @@ def advance(node: Node, session: Session) -> None:
         session.login = logins.confirmed(node, opened.session, opened.ticket, finding)
 
 
-def advance_inquiry(node: Node, inquiry: Inquiry) -> None:
-    asked, clients = inquiry.asked, inquiry.clients
+def advance_cut_off(node: Node, cut_off: CutOff) -> None:
+    opened = cut_off.opened
 
-    def cannot_tell(unknown: Unknown) -> None:
-        node.reply(asked.ticket, Finding(unknown.why, certain=False))
+    def answered(finding: Finding | Unknown) -> None:
+        if isinstance(finding, Unknown) or not finding.origin:
+            _leave(node, opened, markers.UNTRACED if isinstance(finding, Unknown) else finding.evidence)
+        else:
+            node.finish(node.callers.pop(opened.ticket))
+            logins.confirmed(node, opened.session, opened.ticket, finding)
 
-    if clients is None:
-        holdings = {holder.id: holder.holding for holder in node.holders()}
-        find = FindClients(asked.marker, asked.uid, holdings)
-        node.ask(inquiry, find, partial(setattr, inquiry, "clients"), cannot_tell)
-        return
-    holders = [node.holder(name) for name in dict.fromkeys(client.holder for client in clients)]
-    if None in holders and not inquiry.has_met_all_runs:
-        if runs.discover_all(node, inquiry, inquiry.since) is not None:
-            inquiry.has_met_all_runs, inquiry.clients, inquiry.since = True, None, node.now
-            node.touch(inquiry)
-        return
-    own = [it for it in holders if it and it.uid == asked.uid and not (isinstance(it, Annex) and it.shared)]
-    found = [runs.attempt_of(node, inquiry, holder, inquiry.since) for holder in own if len(own) == len(holders)]
-    inquiry.unnamed_since = inquiry.unnamed_since or node.now
-    if None in found:
-        return
-    for holder, failure in zip(own, found):
-        if isinstance(failure, Unknown):
-            # The clients are not looked for again: they are about to die with the run, and the proof with them.
-            if runs.is_worth_asking_again(node, holder, node.now - inquiry.unnamed_since):
-                inquiry.since = node.now + runs.ASK_AGAIN_AFTER
-                node.before(inquiry.since, inquiry)
-            else:
-                cannot_tell(Unknown(f"its session has a marker, but {failure.why}"))
-            return
-    attempt = found[0] if len(set(found)) == 1 else None
-    if isinstance(attempt, Attempt) and not attempt.job.is_person:
-        evidence = f"its session has a marker that, on {node.name}, only the job's ssh clients have"
-        origin = replace(origins.origin_of(node, own[0], attempt), run="")
-        node.reply(asked.ticket, Finding(evidence, origin, source=node.name, clients=clients[-MOST_CLIENTS:]))
-    elif clients:
-        node.reply(asked.ticket, Finding(f"its session has a marker that, on {node.name}, is not one job's alone"))
-    else:
-        node.reply(asked.ticket, Finding(f"its session has a marker, but no ssh client on {node.name} has it"))
+    source = cut_off.source or opened.marker.partition("@")[2]
+    if opened.session.root in node.logins:
+        node.reply(opened.ticket)
+    elif cut_off.in_annex:
+        _leave(node, opened, markers.UNTRACED)
+    elif source and opened.session.connection and node.now - opened.began < matching.MATCH_WITHIN:
+        question = AskMarker(source, cut_off.address, opened.marker, opened.uid, False, opened.session.connection)
+        node.ask(cut_off, question, answered, answered)
+    elif not node.is_out(cut_off, AskMarker):
+        _leave(node, opened, markers.UNTRACED)
+
+
+def _has_its_client(node: Node, session: Session, finding: Finding) -> bool:
+    """Only then was its client among those that the source has just seen. False while that is being found out."""
+    opened = session.opened
+
+    def looked(is_connected: bool | Unknown) -> None:
+        session.looked_at = node.now
+        if isinstance(is_connected, Unknown):
+            _leave(node, opened, f"its session has a marker, but {is_connected.why}")
+        elif not is_connected:
+            _cut_off(node, session)
+
+    # If the source has seen none, the news of its exit may be on its way.
+    expected = not (finding.certain or session.needs_match)
+    if session.looked_at >= session.answered_at + expected * markers.EXIT_SHOWS_WITHIN:
+        return True
+    if not node.before(session.looked_at + LOOK_EVERY, session):
+        node.ask(session, IsConnected(opened.session.root), looked, looked)
+    return False
+
+
+def _cut_off(node: Node, session: Session) -> None:
+    opened, question = session.opened, session.question
+    assert question
+    event = SessionCutOff(opened.ticket, opened.session, opened.uid, opened.marker, opened.began)
+    node.finish(session)
+    node.serve(opened.ticket, CutOff(event, question.node, question.address, opened.in_annex))
+
+
+def _leave(node: Node, opened: SessionOpened | SessionCutOff, why: str) -> None:
+    seen = opened.session
+    user = account.name if (account := node.accounts.get(opened.uid)) else opened.uid
+    node.note("login-left", None, user=user, pid=seen.root.number, connection=seen.connection, evidence=why)
+    node.reply(opened.ticket)
 
 
 def _is_being_traced(node: Node, session: Session) -> bool:
@@ -153,10 +168,13 @@ def _question(node: Node, opened: SessionOpened) -> AskMarker | None:
 def _answered(node: Node, session: Session, question: AskMarker, finding: Finding | Unknown) -> None:
     if isinstance(finding, Unknown):
         finding = Finding(f"its session has a marker, and {question.node} does not answer", certain=False)
-    session.needs_match = question.match
+    # A slow source may have told meanwhile that the connection is its own.
+    later = _question(node, session.opened) or question
+    session.needs_match = question.match and (later.match or later.node != question.node)
+    session.question, session.answered_at = question, node.now
     if not matching.spend_a_client(node, session, question.node, finding):
         matching.spent_none(node, session)
-        if finding.origin and question.match:
+        if finding.origin and session.needs_match:
             why = f"no ssh client of that job on {question.node} is waiting for it"
             finding = Finding(f"its session has a marker, but {why}")
     session.finding = finding

@@ -58,6 +58,7 @@ class WhoSent:
     id: int
     marker: str
     uid: int
+    closed: str = ""  # the session's connection, if it was cut off
 
 
 @dataclass

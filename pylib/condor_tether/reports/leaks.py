@@ -34,10 +34,11 @@ class Leak:
 
 
 class Leaks:
-    def __init__(self, events: Iterable[Event] = ()) -> None:
-        self._rows: dict[str, Leak] = {}
-        self._earlier: list[Leak] = []
-        self._reasons: dict[str, str] = {}  # of the latest attempts' ends
+    def __init__(self, events: Iterable[Event] = (), most_rows: int = MOST_ROWS) -> None:
+        self._most_rows = most_rows
+        self.by_attempt: dict[str, Leak] = {}
+        self.earlier: list[Leak] = []
+        self.reasons: dict[str, str] = {}  # of the latest attempts' ends
         self.changed_at: float = 0
         for event in events:
             self.add(event)
@@ -45,16 +46,16 @@ class Leaks:
     def add(self, event: Event) -> None:
         kind = event["event"]
         if kind == "attempt-ended":
-            self._reasons[event["attempt"]] = event["reason"]
-            if len(self._reasons) > MOST_ROWS:
-                del self._reasons[next(iter(self._reasons))]
+            self.reasons[event["attempt"]] = event["reason"]
+            if len(self.reasons) > self._most_rows:
+                del self.reasons[next(iter(self.reasons))]
         if kind not in ("would-end", "ended", "leak") or event["job"] == PERSON:
             return
         new = Leak(event["owner"], event["job"], event["schedd"], event["node"])
         new.first = new.last = int(event["time"])
         # An `ended` line has evidence of its own if its attempt goes on.
-        new.stopped = "evidence" in event or self._reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
-        row = self._rows.setdefault(event["attempt"], new)
+        new.stopped = "evidence" in event or self.reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
+        row = self.by_attempt.setdefault(event["attempt"], new)
         if kind == "would-end":
             row.leaked = max(row.leaked, event["total"])
         elif kind == "ended":
@@ -63,14 +64,14 @@ class Leaks:
         else:
             row.cpu_seconds = max(row.cpu_seconds, event["cpu_seconds"])
         self.changed_at = event["time"]
-        if len(self._rows) > MOST_ROWS:
+        if len(self.by_attempt) > self._most_rows:
             # One that still burns CPU would come back, and be counted twice.
-            least = self._rows.pop(min(self._rows, key=lambda attempt: self._rows[attempt].cpu_seconds))
-            self._earlier = folded([*self._earlier, least])
+            least = self.by_attempt.pop(min(self.by_attempt, key=lambda attempt: self.by_attempt[attempt].cpu_seconds))
+            self.earlier = folded([*self.earlier, least])
 
     def rows(self) -> list[Leak]:
         """Copies, the newest first, and the folded ones last."""
-        return [replace(row) for row in (*reversed(self._rows.values()), *self._earlier)]
+        return [replace(row) for row in (*reversed(self.by_attempt.values()), *self.earlier)]
 
 
 def folded(rows: Iterable[Leak]) -> list[Leak]:

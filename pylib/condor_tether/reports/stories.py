@@ -45,6 +45,7 @@ class Stories:
     def __init__(self) -> None:
         self.all: dict[str, Story] = {}
         self.changed: set[str] = set()
+        self.horizon = 0  # stories up to this time may have been dropped for newer ones
 
     def add(self, event: Event) -> None:
         if event.get("job", NAMELESS) in (NAMELESS, PERSON):
@@ -68,7 +69,8 @@ class Stories:
             del self.all[key]
         if len(self.all) > MOST_STORIES:
             self.changed.discard(oldest := next(iter(self.all)))
-            del self.all[oldest]
+            if (dropped := self.all.pop(oldest)).notable:
+                self.horizon = int(dropped.last) + 1
 
 
 def _is_notable(event: Event) -> bool:

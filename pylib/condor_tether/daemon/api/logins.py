@@ -18,7 +18,6 @@ from ...ownership.facts import Admission, NewLogin
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host
-from ..journal import Journal
 from ..sensors.logins import LoginTracer
 from ..sensors.sweep import login_of
 from .lines import plain
@@ -28,8 +27,8 @@ _MARKER = re.compile(r"\w{1,64}(@[\w.-]{1,180})?", re.ASCII)
 
 
 class LoginRequests:
-    def __init__(self, host: Host, driver: Driver, tracer: LoginTracer, journal: Journal) -> None:
-        self._host, self._driver, self._tracer, self._journal = host, driver, tracer, journal
+    def __init__(self, host: Host, driver: Driver, tracer: LoginTracer) -> None:
+        self._host, self._driver, self._tracer = host, driver, tracer
         self.handlers: dict[str, Handler] = {"session": self._session, "login": self._login, "sshrc": self._sshrc}
 
     async def _session(self, request: Request) -> dict[str, Any]:
@@ -60,8 +59,9 @@ class LoginRequests:
         """Hold one session up until it is placed. Its process is the child of the sshd that runs as the user."""
         line = list(processes.ancestors(request.caller))
         found = [(below, root) for below, above in zip(line, line[1:]) if (root := sshd.login_above(above))]
-        if not found and len(orphans := [process for process in line if process.name in sshd.NAMES]) == 1:
-            self._report_cut_off(orphans[0], request.uid)
+        # Listed again, since the connection's sshd may have exited just now.
+        if not found and len(orphans := [p for p in processes.ancestors(request.caller) if p.name in sshd.NAMES]) == 1:
+            await self._place_cut_off(orphans[0], request)
         # Once the session runs its command, it has that one's name.
         if not (found and found[0][0].name in sshd.NAMES):
             return False
@@ -69,7 +69,7 @@ class LoginRequests:
         known = self._driver.node.logins.get(root.pid)
         connection = known.seen.connection if known else await offload(sshd.connection_of, root)
         if not connection:
-            self._report_cut_off(process, request.uid)
+            await self._place_cut_off(process, request)
         elif processes.real_uid(process.pid.number) == request.uid:
             session = NewLogin(process.pid, request.uid, str(connection))
             is_older = doors.started_at(root) < self._driver.node.started_at
@@ -80,12 +80,14 @@ class LoginRequests:
             return True
         return False
 
-    def _report_cut_off(self, session: Process, uid: int) -> None:
-        """sshd runs its command all the same. The client, which alone could have proven whose it is, is gone."""
-        if processes.real_uid(session.pid.number) == uid and not self._is_held(session):
-            user = account.name if (account := self._driver.node.accounts.get(uid)) else uid
-            evidence = "its session has a marker, but its connection closed before it could be traced"
-            self._journal.note("login-left", user=user, pid=session.pid.number, connection="", evidence=evidence)
+    async def _place_cut_off(self, process: Process, request: Request) -> None:
+        """Only the caller can say which connection it had. With a lie, she gives her own process to her own job."""
+        if processes.real_uid(process.pid.number) == request.uid and not self._is_held(process):
+            session = NewLogin(process.pid, request.uid, "")
+            with contextlib.suppress(ValueError):
+                session = replace(session, connection=str(Connection.parse(request["connection"])))
+            facts = session, request.uid, request["marker"], doors.started_at(process)
+            await self._driver.call(lambda ticket: events.SessionCutOff(ticket, *facts), request.is_waiting)
 
     def _is_held(self, process: Process) -> bool:
         return cgroups.within(self._host.cgroup_path(process.pid.number), self._host.jobs_cgroup())

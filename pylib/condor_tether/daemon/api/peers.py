@@ -30,7 +30,8 @@ class PeerRequests:
         elif isinstance(request, Whose):
             wire.send(Found(request.id, await self._whose(request)))
         elif isinstance(request, WhoSent):
-            wire.send(Found(request.id, await call(lambda it: events.WhoseMarker(it, request.marker, request.uid))))
+            finding = await call(lambda it: events.WhoseMarker(it, request.marker, request.uid, request.closed))
+            wire.send(Found(request.id, finding))
         elif isinstance(request, AwaitCompany):
             finding = await call(lambda it: events.AwaitingCompany(it, request.door, request.seconds, request.relayed))
             wire.send(Found(request.id, finding))

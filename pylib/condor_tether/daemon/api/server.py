@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, Callable
 
 from ... import codec
-from ...client.channel import DEADLINE, HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PATH
+from ...client.channel import HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PATH
 from ...errors import TetherError
 from ...linux import processes
 from ...linux.processes import Process
@@ -28,6 +28,7 @@ from . import lines
 LONGEST_REQUEST = 4096
 REQUEST_SECONDS = 5
 REPLY_SECONDS = 30
+SIGN_OF_LIFE_EVERY = 1  # a caller gives up after 5 s without one
 MOST_OF_ONE_USER = 512
 MOST_OF_ALL_USERS = 4096
 A_SECOND, BURST = 100, 1000
@@ -119,7 +120,7 @@ class LocalServer:
                     await _write(client, lines.WAIT)
                     with contextlib.suppress(FileNotFoundError):
                         os.unlink(HUNG_SINCE)
-                while not (await asyncio.wait([reply], timeout=DEADLINE / 2))[0]:
+                while not (await asyncio.wait([reply], timeout=SIGN_OF_LIFE_EVERY))[0]:
                     await _write(client, lines.WAIT if in_lines else _as_json({"pending": True}))
                 await _write(client, (lines.encode if in_lines else _as_json)(reply.result()))
             if reply:

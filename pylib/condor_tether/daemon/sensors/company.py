@@ -10,6 +10,7 @@ import threading
 import time
 from typing import NamedTuple
 
+from ...client.channel import SSHD_DROP_IN
 from ...condor import starters
 from ...handles import Holding, Pid
 from ...linux import cgroups, doors, holdings, processes
@@ -17,9 +18,11 @@ from ...linux.exec_watch import ExecWatch
 from ...linux.processes import Process
 from ...ownership.actions import FindMasters, TakeCensus
 from ...ownership.events import ClientStarted
+from ...ownership.facts import Client, Unknown
 from ...tasks import log, offload
 from ..driver import Driver
 from ..host import Host
+from .past_clients import PastClient, PastClients
 
 PROGRAMS = [f"{folder}/{name}" for folder in ("/usr/bin", "/usr/local/bin") for name in ("ssh", "tmux", "screen")]
 RENEW_EVERY = 10
@@ -31,14 +34,14 @@ class _Start(NamedTuple):
     process: Process
     uid: int
     cgroup_path: str
-    program: str
+    client: PastClient | None  # tmux and screen have none
 
 
 class Company:
     def __init__(self, host: Host, driver: Driver) -> None:
         self._host, self._driver, self._loop = host, driver, asyncio.get_running_loop()
         self._watch: ExecWatch | None = None
-        self._reading = threading.Lock()
+        self._reading, self._past = threading.Lock(), PastClients()
 
     def start(self) -> None:
         try:
@@ -55,6 +58,10 @@ class Company:
 
     async def take_census(self, asked: TakeCensus) -> list[tuple[int, str]]:
         return await offload(self._census, asked)
+
+    async def past_clients(self, uid: int, marker: str, unread_since: float | None) -> list[Client] | Unknown:
+        await offload(self._read, True)  # so that each start until now is told first
+        return self._past.with_marker(uid, marker, unread_since)
 
     def _census(self, asked: TakeCensus) -> list[tuple[int, str]]:
         inside = {number: name for name, it in reversed(asked.holdings.items()) for number in holdings.numbers(it)}
@@ -97,7 +104,13 @@ class Company:
 
     def _look(self, number: int, program: str) -> _Start | None:
         path, uid, process = self._host.cgroup_path(number), processes.real_uid(number), processes.look(number)
-        return _Start(process, uid, path, program) if process and uid is not None else None
+        if not process or uid is None:
+            return None
+        client = PastClient(process, uid, time.monotonic()) if uid and program == doors.CLIENT else None
+        if client and os.path.exists(SSHD_DROP_IN):
+            with contextlib.suppress(RuntimeError):  # no thread is to be had, and it stays unread
+                threading.Thread(target=client.read, daemon=True).start()
+        return _Start(process, uid, path, client)
 
     def _tell(self, start: _Start | None, when: float) -> None:
         node = self._driver.node
@@ -108,8 +121,10 @@ class Company:
             with contextlib.suppress(OSError):
                 runs = {run.starter: run.id for run in node.latest.values()}
                 holder = self._holder_of(start.process, start.cgroup_path, held, runs)
-            joins = start.program != doors.CLIENT
-            self._driver.feed(ClientStarted(start.uid, holder, doors.started_at(start.process), joins))
+            if start.client:
+                start.client.holder = holder
+                self._past.add(start.client)
+            self._driver.feed(ClientStarted(start.uid, holder, doors.started_at(start.process), not start.client))
 
 
 def _is_users_manager(number: int, uid: int) -> bool:

@@ -8,22 +8,24 @@ import time
 from dataclasses import replace
 
 from ...client.channel import MARKER
-from ...linux import doors, holdings, peeking, processes, ssh_clients
-from ...ownership.actions import AskMarker, FindClients
+from ...linux import doors, holdings, peeking, processes, ssh_clients, sshd
+from ...ownership.actions import AskMarker, FindClients, IsConnected
 from ...ownership.events import WhoseMarker
 from ...ownership.facts import Client, Finding, Unknown
 from ...peers.messages import Found, WhoSent
 from ...tasks import Patience, offload
 from ..driver import Driver
 from ..host import Host
+from .company import Company
 from .leads import LeadWatch
 from .logins import PATIENCE, checked
 from .workers import Workers
 
 
 class SessionTracer:
-    def __init__(self, host: Host, driver: Driver, workers: Workers, leads: LeadWatch) -> None:
+    def __init__(self, host: Host, driver: Driver, workers: Workers, leads: LeadWatch, company: Company) -> None:
         self._host, self._driver, self._workers, self._leads = host, driver, workers, leads
+        self._company = company
         self._turns: dict[int, asyncio.Lock] = {}
         self._restarts = Patience(PATIENCE, lambda error: isinstance(error, OSError))
 
@@ -31,7 +33,7 @@ class SessionTracer:
         """Of the clients that it names, only those that are bound for this node are kept."""
         finding: Finding
         if asked.node == self._host.name:
-            finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid))
+            finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid, asked.closed))
         else:
             finding = await self._restarts.wait_out(asked.node, lambda: self._ask_worker(asked))
         names = {name for client in finding.clients for name in client.hosts}
@@ -41,11 +43,19 @@ class SessionTracer:
     async def find_clients(self, asked: FindClients) -> list[Client] | Unknown:
         """One search at a time for each user, who can ask for any number of them."""
         async with self._turns.setdefault(asked.uid, asyncio.Lock()):
-            return await offload(self._clients, asked)
+            live = await offload(self._clients, asked)
+        if isinstance(live, Unknown):
+            return live
+        past = await self._company.past_clients(asked.uid, asked.marker, asked.unread_since)
+        return past if isinstance(past, Unknown) else past + live
+
+    async def is_connected(self, asked: IsConnected) -> bool:
+        session = processes.find(asked.session)
+        return bool(session and await offload(sshd.is_connected, session))
 
     async def _ask_worker(self, asked: AskMarker) -> Finding:
         link = await self._leads.link_to(asked.node, asked.address)
-        answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid))
+        answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid, asked.closed))
         if not isinstance(answer, Found):
             return Finding(f"{asked.node} did not understand the question", certain=False)
         return checked(answer.finding, asked.node, link.wire.address)

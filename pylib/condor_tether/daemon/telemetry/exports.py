@@ -7,19 +7,18 @@ after one has restarted. A collector takes nothing else from a worker without sh
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import copy
 import time
 
-from ... import codec
 from ...condor import attributes, packing
-from ...reports import journal
+from ...errors import TetherError
 from ...reports.journal import Event
-from ...reports.leaks import Leak, Leaks, folded
-from ...reports.stories import Stories, Story
+from ...reports.leaks import Leak, folded
+from ...reports.stories import Story
 from ...tasks import Allowance, Notifier, log, offload
 from ..host import Host
 from ..journal import Journal
+from . import read_back
 
 GATHER = 1
 # The negotiator reads every slot's ad in each cycle, so these are small.
@@ -28,19 +27,9 @@ STORY_BYTES, LEAK_BYTES = 12_000, 4_000
 CHANGES_A_SECOND, CHANGES_AT_ONCE = 0.1, 60
 
 
-class _Kept(Stories):
-    horizon = 0  # stories up to this time may have been dropped for newer ones
-
-    def add(self, event: Event) -> None:
-        key, oldest = next(iter(self.all.items()), ("", None))
-        super().add(event)
-        if oldest and oldest.notable and key not in self.all:
-            self.horizon = int(oldest.last) + 1
-
-
 class Exports:
     def __init__(self, host: Host, written: Journal) -> None:
-        self._host, self._stories, self.leaks = host, _Kept(), Leaks()
+        self._host, (self._stories, self.leaks) = host, read_back.empty()
         self._news, self._allowance = Notifier(), Allowance(CHANGES_A_SECOND, CHANGES_AT_ONCE)
         self._began = time.time()
         self._early: list[Event] | None = []  # until the journal has been read back
@@ -68,9 +57,10 @@ class Exports:
     async def keep_current(self) -> None:
         if self._early is not None:
             try:
-                self._stories, self.leaks = await offload(self._read_back, list(self._early))
+                asked = self._host.settings.journal, self._began, list(self._early)
+                self._stories, self.leaks = await offload(read_back.read, *asked)
                 self._is_whole = True
-            except OSError as error:
+            except TetherError as error:
                 log.warning("`explain` and `audit --pool` will name this node as missing: %s", error)
         early, self._early = self._early or [], None
         for event in early:
@@ -88,15 +78,6 @@ class Exports:
 
     def _sources(self) -> object:
         return self.leaks.changed_at, self._host.settings.story_days
-
-    def _read_back(self, written_since: list[Event]) -> tuple[_Kept, Leaks]:
-        stories, leaks, early = _Kept(), Leaks(), {codec.dumps(event) for event in written_since}
-        for event in journal.read(self._host.settings.journal, '"job":'):
-            if event["time"] < self._began and not (early and codec.dumps(event) in early):
-                with contextlib.suppress(KeyError, TypeError):
-                    stories.add(event)
-                    leaks.add(event)
-        return stories, leaks
 
     def _add(self, event: Event) -> None:
         if self._early is not None:

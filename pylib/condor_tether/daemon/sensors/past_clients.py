@@ -1,0 +1,61 @@
+"""The ssh clients that have started lately, with their markers: they can vouch for a session after they have exited."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections import deque
+from dataclasses import dataclass
+
+from ...client.channel import MARKER
+from ...linux import doors, peeking, processes
+from ...linux.processes import Process
+from ...ownership.facts import Client, Unknown
+from ...ownership.markers import CLIENTS_KEPT_FOR
+
+MOST = 4096
+EXEC_SECONDS = 1
+
+
+@dataclass(eq=False)
+class PastClient:
+    process: Process
+    uid: int
+    heard_at: float
+    holder: str = ""
+    marker: str | None = None  # until it has been read
+    may_be_anyones: bool = True  # under a server that others can join
+
+    def read(self) -> None:
+        """Call it in a thread of its own. The kernel tells of a start before the program has its environment."""
+        pid, give_up = self.process.pid, time.monotonic() + EXEC_SECONDS
+        with contextlib.suppress(OSError):
+            self.may_be_anyones = any(map(doors.is_server, processes.ancestors(self.process)))
+            while (now := processes.find(pid)) and time.monotonic() < give_up:
+                content = peeking.peek("environ", [pid.number]).get(pid.number) if now.name == doors.CLIENT else None
+                if content and processes.find(pid):
+                    self.marker = peeking.value_in(content, MARKER)
+                    return
+                time.sleep(0.002)
+
+
+class PastClients:
+    def __init__(self) -> None:
+        self._clients: deque[PastClient] = deque(maxlen=MOST)
+
+    def add(self, client: PastClient) -> None:
+        while self._clients and self._clients[0].heard_at < client.heard_at - CLIENTS_KEPT_FOR:
+            self._clients.popleft()
+        self._clients.append(client)
+
+    def with_marker(self, uid: int, marker: str, since: float | None) -> list[Client] | Unknown:
+        """One that has started since that time, and could not be read, may have had it too."""
+        now = time.monotonic()
+        if since is not None and len(self._clients) == MOST and self._clients[0].heard_at > now - CLIENTS_KEPT_FOR:
+            return Unknown("more ssh clients have started than are remembered")
+        recent = (it for it in self._clients if it.uid == uid and now - it.heard_at < CLIENTS_KEPT_FOR)
+        return [
+            Client(it.process.pid, "" if it.may_be_anyones else it.holder, now - it.heard_at, [], past=True)
+            for it in recent
+            if it.marker == marker or (it.marker is None and since is not None and it.heard_at >= since)
+        ]

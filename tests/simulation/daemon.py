@@ -60,7 +60,7 @@ class Daemon:
     def __init__(self, worker):
         self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
         self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
-        self.past_clients = []
+        self.past_clients = [(p, "", self.world.now, True) for p in self.kernel.processes.values() if p.role == "ssh"]
         self.enforcer = enforcer.Enforcer(
             lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
         )
@@ -331,7 +331,7 @@ class Daemon:
     def FindClients(self, asked):
         clients = [p for p in self.kernel.processes.values() if p.role == "ssh" and p.uid == asked.uid]
         past = [
-            Client(p.pid, holder, self.world.now - heard, [], past=True)
+            Client(p.pid, holder, self.world.now - p.born, [], past=True)
             for p, holder, heard, is_read in self.past_clients
             if p.uid == asked.uid and self.world.now - heard < CLIENTS_KEPT_FOR
             if (p.marker == asked.marker if is_read else heard >= (asked.unread_since or float("inf")))
@@ -356,7 +356,7 @@ class Daemon:
         def replied(finding):
             self.answer(asked, replace(finding, clients=[it for it in finding.clients if self.worker.name in it.hosts]))
 
-        source, question = self.world.workers[asked.node], (asked.marker, asked.uid, asked.closed)
+        source, question = self.world.workers[asked.node], (asked.marker, asked.uid, asked.lost)
         return self._call(asked, source, lambda it: events.WhoseMarker(it, *question), replied)
 
     def AskCompany(self, asked):

@@ -182,8 +182,8 @@ FAULTS = {
     ),
     "a job's past clients vouch for a session that was cut off, whoever else has had the marker": (
         "ownership/markers.py",
-        "inquiry.clients = clients\n",
-        "inquiry.clients = [it for it in clients if it.holder]\n",
+        "inquiry.clients = clients if any(",
+        "inquiry.clients = [it for it in clients if it.holder] if any(",
         "and is no job's",
     ),
     "the grace period runs out before the signal": (

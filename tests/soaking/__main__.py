@@ -95,21 +95,21 @@ class Soak:
         count = f"sleep 1; find /proc/{pid}/fd -type l -printf '%l\\n' | grep -cvFf <({links})"
         return int(self.witness.run(count).stdout)
 
-    def was_cut_off(self, host, process):
-        """Its job never heard that it started, and the daemon has reported the very session that started it."""
-        session = (self.pool.read_home(f"/home/{user_of(process)}/soak/lock.{tag_of(process)}") or "").strip()
-        return not self._job_heard_of(process) and any(str(e["pid"]) == session for e in logins_left(host, process))
-
-    def _job_heard_of(self, process):
-        return tag_of(process) in self.jobs.lines_of("launched")
-
     def account_for(self, host, process):
-        since = began(tag_of(process))
-        left = [e for e in logins_left(host, process) if e["user"] in (user_of(process), process.uid)]
-        reasons = [f"    {e['time'] - since:.1f} s into the run, a login was left: {e['evidence']}" for e in left]
-        why = host.run(f"condor-tether why {process.pid}", check=False).stdout.strip().rpartition("\n")[2]
-        heard = "had" if self._job_heard_of(process) else "had not"
-        return "\n".join([f"{host.name} has {process}. Its job {heard} heard that it started. {why}", *reasons])
+        """With the journal's lines about its ssh session and that one's connection."""
+        tag, since = tag_of(process), began(tag_of(process))
+        session = next(line for line in self.jobs.lines_of("sessions") if line.startswith(tag))
+        _, pid, _, *connection = session.split()[:7]
+        lines = [e for e in journal(host) if e["event"].startswith("login") and abs(e["time"] - since) < 60]
+        told = [e for e in lines if e["pid"] == int(pid) or e["connection"].split() == connection]
+        heard = "had" if tag in self.jobs.lines_of("launched") else "had not"
+        return "\n".join(
+            [
+                f"{host.name} has {process}. Its job {heard} heard that it started. Its session: {session}",
+                *(f"    {e['time'] - since:.1f} s: {e['event']} of {e['pid']}: {e['evidence']}" for e in told),
+                *(f"    {when - since:.1f} s: {what}" for when, what in self.faults.done if abs(when - since) < 15),
+            ]
+        )
 
     def ended_early(self):
         """A parallel job's ranks rightly end on a node that has evicted it."""
@@ -121,17 +121,8 @@ class Soak:
         return [line for line in self.jobs.lines_of("ended-early") if not was_evicted(*line.split())]
 
 
-def logins_left(host, process):
-    """The journal's lines from the first 30 s of the process's run."""
-    return [e for e in journal(host, event="login-left") if 0 < e["time"] - began(tag_of(process)) < 30]
-
-
 def tag_of(process):
     return process.args.removeprefix("sleep ")
-
-
-def user_of(process):
-    return next(name for name, uid in USERS.items() if uid == process.uid)
 
 
 def soak(pool, jobs, seed):
@@ -147,7 +138,6 @@ def soak(pool, jobs, seed):
     leaks, early, failed = run.jobs.sleepers(), run.ended_early(), run.jobs.failed()
     for line in [*(run.account_for(*leak) for leak in leaks[:20]), *early, *failed]:
         print(f"  {line}")
-    cut_off = sum(run.was_cut_off(*leak) for leak in leaks)
     bystanders += len(run.jobs.lines_of("bystanders"))
     return {
         "jobs": jobs,
@@ -155,8 +145,7 @@ def soak(pool, jobs, seed):
         "runs that left a process over ssh": len(run.jobs.lines_of("launched")),
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),
-        "processes leaked by a session that was cut off, and reported": cut_off,
-        "other processes leaked": len(leaks) - cut_off,
+        "processes leaked": len(leaks),
         "bystanders": bystanders,
         "bystanders ended": max(0, bystanders - sum(census(pool, run.tag).values())),
         "live jobs' processes ended": len(early),
@@ -170,8 +159,7 @@ def soak(pool, jobs, seed):
 
 def failures(figures):
     none = (
-        "processes leaked by a session that was cut off, and reported",
-        "other processes leaked",
+        "processes leaked",
         "bystanders ended",
         "live jobs' processes ended",
         "jobs failed or held",

@@ -17,6 +17,7 @@ class Faults:
         self._pool, self._random, self._tag = pool, random, tag
         self._victims = [host for host in pool.workers if host is not witness]
         self.counts = Counter()
+        self.done = []  # when, and what
         self.evictions = []  # the host's name, and from when to when
 
     def do_one(self):
@@ -25,6 +26,7 @@ class Faults:
         host, began = self._random.choice(self._pool.workers if anywhere else self._victims), time.time()
         getattr(self, name)(host)
         self.counts[name] += 1
+        self.done.append((began, f"fault {name} on {host.name}, for {time.time() - began:.1f} s"))
         if name in ("stop", "drain"):
             self.evictions.append((host.name, began, time.time()))
 

@@ -5,11 +5,10 @@ kind=$1 seconds=$2 first=$3 second=$4
 [ "$kind" != plain ] || exec sleep "$seconds"
 
 # The home folders are shared, so a lock tells without another login that the sleeper lives.
-# The file names the ssh session's process.
 new_sleeper() {
     tag=9${EPOCHREALTIME/./}$((RANDOM % 10))
     lock=$PWD/lock.$tag
-    hold="exec 9>$lock; flock 9; echo \$\$ >&9;"
+    hold="echo $tag \$\$ $kind \$SSH_CONNECTION \$CONDOR_TETHER_RUN >>$PWD/sessions; exec 9>$lock; flock 9;"
     [ "$kind" != stubborn ] || hold+=' trap "" TERM;'
     detach="$hold setsid env -i sleep $tag </dev/null >/dev/null 2>&1 &"
 }

@@ -10,7 +10,7 @@ import signal
 from ..client.channel import RUN_DIR, SITE_WRAPPER, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
-from ..linux import libc
+from ..linux import libc, processes
 from ..ownership import actions, events
 from ..ownership.records import Record
 from ..peers.keys import read_keys
@@ -51,6 +51,7 @@ from .telemetry.status import Status
 UPKEEP_EVERY = 10
 CONFIG_RETRY = 30
 STARTD_SECONDS = 60
+NICENESS = -5  # logins wait for us
 
 
 class Daemon:
@@ -120,9 +121,12 @@ class Daemon:
         host, tasks = self._host, self.tasks
         await host.refresh_network()
         await self._apply_config()
-        self._company.start()
         self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
         self._listen()
+        for thread in processes.threads(os.getpid()):
+            with contextlib.suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, thread, NICENESS)
+        self._company.start()
         for chore in (
             self._journal.keep_writing,
             self._keep_configured,

@@ -6,7 +6,20 @@ from dataclasses import dataclass
 from typing import Any, Generic, Optional, TypeVar, Union
 
 from ..handles import Account, Cgroup, Holding, IpcObject, Pid
-from .facts import Client, Finding, Outcome, Queue, SlotContents, Snapshot, Socket, SocketOwner, Starter, State, Survey
+from .facts import (
+    Client,
+    Finding,
+    Lost,
+    Outcome,
+    Queue,
+    SlotContents,
+    Snapshot,
+    Socket,
+    SocketOwner,
+    Starter,
+    State,
+    Survey,
+)
 from .policy import Proof
 from .records import Attempt, Door, Job, Record
 from .resources import Confinement
@@ -177,7 +190,7 @@ class AskMarker(Request[Finding]):
     marker: str
     uid: int
     match: bool
-    closed: str = ""  # the session's connection, if it was cut off
+    lost: Lost | None = None
     alarm = ""
 
 

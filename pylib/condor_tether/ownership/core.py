@@ -134,7 +134,7 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.SessionOpened: sessions.opened,
     events.SessionCutOff: _serve(lambda event, now: sessions.CutOff(event)),
     events.SessionMissed: matching.missed,
-    events.WhoseMarker: _serve(markers.Inquiry),
+    events.WhoseMarker: _serve(lambda event, now: markers.Inquiry(event, now, now)),
     events.AwaitingCompany: _serve(company.Vigil),
     events.ClientStarted: company.client_started,
     events.Watched: leases.watched,

@@ -7,7 +7,7 @@ from typing import Any, Optional
 
 from ..handles import Holding, Pid
 from .actions import Request
-from .facts import NewLogin, Starter, State
+from .facts import Lost, NewLogin, Starter, State
 from .policy import Policy
 from .records import Door, Record, Report, Suspect
 
@@ -103,7 +103,7 @@ class WhoseMarker(Event):
     ticket: int
     marker: str
     uid: int
-    closed: str = ""  # the session's connection, if it was cut off
+    lost: Optional[Lost] = None
 
 
 @dataclass(frozen=True)

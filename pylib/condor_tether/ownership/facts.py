@@ -113,6 +113,14 @@ class Client:
 
 
 @dataclass(frozen=True)
+class Lost:
+    """Of a session that has lost its client."""
+
+    age: float
+    connection: str  # empty if the one who asks knows that its master was on the node that is asked
+
+
+@dataclass(frozen=True)
 class Finding:
     evidence: str
     origin: Optional[Origin] = None

@@ -134,6 +134,7 @@ def _trace(node: Node, login: Login, account: Account) -> None:
 
     def answered(finding: Finding) -> None:
         login.finding = login.finding or finding
+        node.note_master(login.seen.connection, finding.door if finding.shared else None)
 
     def unanswered(unknown: Unknown) -> None:
         if not login.finding:

@@ -18,8 +18,8 @@ MOST_CLIENTS = 500
 CLIENTS_KEPT_FOR = 60
 # By then the other end has noticed that a client is gone.
 EXIT_SHOWS_WITHIN = 2
-# The client that becomes a master has started a little before it.
-BEFORE_A_MASTER = 1
+# From a client's request to the start of its session.
+ARRIVES_WITHIN = 0.1
 # The session's command waits meanwhile. This is enough to ask a startd that hangs a second time.
 STARTD_PATIENCE = 30
 UNTRACED = "its session has a marker, but its client or its connection closed before it could be traced"
@@ -28,6 +28,7 @@ UNTRACED = "its session has a marker, but its client or its connection closed be
 @dataclass(eq=False)
 class Inquiry:
     asked: WhoseMarker
+    came_at: float
     since: float
     clients: list[Client] | None = None
     has_met_all_runs: bool = False
@@ -41,24 +42,23 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         node.reply(asked.ticket, Finding(unknown.why, certain=False))
 
     def found(clients: list[Client]) -> None:
-        if since is None:
+        if began is None:
             # Past clients vouch for no session that has a client, and one that has only just gone may have sent it.
             recent = [it for it in clients if not it.past or it.age < EXIT_SHOWS_WITHIN]
             inquiry.clients = [] if all(it.past for it in recent) else recent
-        elif node.blind_at < since:
-            inquiry.clients = clients
+        elif node.blind_at < began - ARRIVES_WITHIN:
+            inquiry.clients = clients if any(node.now - it.age < began + ARRIVES_WITHIN for it in clients) else []
         else:
             cannot_tell(Unknown(f"{UNTRACED}, and {node.name} cannot tell who has used it"))
 
+    began = inquiry.came_at - lost.age if (lost := asked.lost) else None
+    if lost and lost.connection and not ((door := node.masters.get(lost.connection)) and door.node == node.name):
+        cannot_tell(Unknown(UNTRACED))
+        return
     if clients is None:
-        since, began = None, node.masters.get(asked.closed)
-        if began is not None:
-            since = max(began - BEFORE_A_MASTER, node.now - CLIENTS_KEPT_FOR)
-        elif asked.closed:
-            cannot_tell(Unknown(UNTRACED))
-            return
         holdings = {holder.id: holder.holding for holder in node.holders()}
-        node.ask(inquiry, FindClients(asked.marker, asked.uid, holdings, since), found, cannot_tell)
+        find = FindClients(asked.marker, asked.uid, holdings, None if began is None else began - EXIT_SHOWS_WITHIN)
+        node.ask(inquiry, find, found, cannot_tell)
         return
     holders = [node.holder(name) for name in dict.fromkeys(client.holder for client in clients)]
     if None in holders and not inquiry.has_met_all_runs:
@@ -82,7 +82,7 @@ def advance(node: Node, inquiry: Inquiry) -> None:
             return
     attempt = named[0] if len(set(named)) == 1 else None
     if isinstance(attempt, Attempt) and not attempt.job.is_person:
-        have = "have had" if asked.closed else "have"
+        have = "have had" if asked.lost else "have"
         evidence = f"its session has a marker that, on {node.name}, only the job's ssh clients {have}"
         origin = replace(origins.origin_of(node, own[0], attempt), run="")
         node.reply(asked.ticket, Finding(evidence, origin, source=node.name, clients=clients[-MOST_CLIENTS:]))
@@ -94,6 +94,6 @@ def advance(node: Node, inquiry: Inquiry) -> None:
 
 def _can_vouch(node: Node, asked: WhoseMarker, holder: Holder) -> bool:
     """Others' processes can be in an annex. Of one that has exited, it is no longer known whether it was."""
-    if asked.closed:
+    if asked.lost:
         return isinstance(holder, Run) and holder.uid == asked.uid and node.marker_of(holder) == asked.marker
     return holder.uid == asked.uid and not (isinstance(holder, Annex) and holder.shared)

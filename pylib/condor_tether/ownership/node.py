@@ -9,12 +9,14 @@ from .actions import Alarm, LookUpAccount, Note, Reply, Save
 from .agenda import Agenda
 from .facts import Unknown
 from .policy import Policy, Proof
-from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
+from .records import Annex, AnnexState, Attempt, Door, Holder, Record, Run, Suspect, Usage
 
 if TYPE_CHECKING:
     from .logins import Login
     from .matching import Tally
     from .strays import Claim
+
+MOST_MASTERS = 500
 
 
 class Node(Agenda):
@@ -37,7 +39,7 @@ class Node(Agenda):
         # When each user last had something here, by its holder or "", and when anybody may have without being seen.
         self.activity: dict[int, dict[str, float]] = {}
         self.blind_at = self.started_at = 0.0
-        self.masters: dict[str, float] = {}  # when each began, by the connection that we were asked about
+        self.masters: dict[str, Door] = {}  # of the latest connections that had one, from or to this node
         self.tallies: dict[tuple[int, str], Tally] = {}  # by uid and marker
         self.missed_at: dict[int, float] = {}  # when a session last went unseen, by uid. Under 0, anybody's.
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
@@ -94,6 +96,14 @@ class Node(Agenda):
         if uid:
             self.activity.setdefault(uid, {})[holder_id] = self.now
             self.stir()
+
+    def note_master(self, connection: str, door: Door | None) -> None:
+        """For a session that is cut off, when its connection can no longer be traced."""
+        self.masters.pop(connection, None)
+        if door:
+            self.masters[connection] = door
+        if len(self.masters) > MOST_MASTERS:
+            del self.masters[next(iter(self.masters))]
 
     def holders(self) -> list[Holder]:
         """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""

@@ -15,7 +15,6 @@ from .resources import Limits
 
 CAN_BE_SHARED = "it can be shared, and"
 STARTD_PATIENCE = 300
-MOST_MASTERS = 500
 
 
 @dataclass(eq=False)
@@ -46,7 +45,9 @@ def advance(node: Node, inquiry: Inquiry) -> None:
     def keep_owner(with_starter: bool, owner: SocketOwner | None) -> None:
         inquiry.with_starter = with_starter
         keep("owner", owner)
-        _note_master(node, inquiry.asked.connection, owner)
+        if owner:
+            door = Door(node.name, "", owner.since) if owner.access is Access.MASTER else None
+            node.note_master(inquiry.asked.connection, door)
 
     socket, uid = inquiry.socket, inquiry.asked.uid
     if not socket:
@@ -77,16 +78,6 @@ def advance(node: Node, inquiry: Inquiry) -> None:
         # A run that was found meanwhile is in no earlier answer of the startd's.
         inquiry.since = inquiry.since if inquiry.holder else node.now
         _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
-
-
-def _note_master(node: Node, connection: str, owner: SocketOwner | None) -> None:
-    """For a session that is cut off: it then has come from one of this node's clients."""
-    if owner:
-        node.masters.pop(connection, None)
-    if owner and owner.access is Access.MASTER:
-        node.masters[connection] = owner.since
-        if len(node.masters) > MOST_MASTERS:
-            del node.masters[next(iter(node.masters))]
 
 
 def _by_cgroup(node: Node, socket: Socket) -> Holder | None:

@@ -12,7 +12,7 @@ from functools import partial
 from . import logins, markers, matching, sharing, suspects
 from .actions import AskMarker, IsConnected
 from .events import SessionCutOff, SessionOpened
-from .facts import Finding, Unknown
+from .facts import Finding, Lost, Unknown
 from .node import Node
 from .records import LONG_AGO
 
@@ -24,7 +24,6 @@ LOOK_EVERY = 0.1
 class Session:
     opened: SessionOpened
     since: float
-    question: AskMarker | None = None
     finding: Finding | None = None
     login: logins.Login | None = None
     needs_match: bool = False
@@ -38,8 +37,6 @@ class Session:
 @dataclass(eq=False)
 class CutOff:
     opened: SessionCutOff
-    source: str = ""  # where its client ran, if that is not left to its marker
-    address: str = ""
     in_annex: bool = False  # then it stays under its connection's rule
 
 
@@ -92,14 +89,13 @@ def advance_cut_off(node: Node, cut_off: CutOff) -> None:
             node.finish(node.callers.pop(opened.ticket))
             logins.confirmed(node, opened.session, opened.ticket, finding)
 
-    source = cut_off.source or opened.marker.partition("@")[2]
+    connection, age = opened.session.connection, node.now - opened.began
+    door, named = node.masters.get(connection), opened.marker.partition("@")[2]
     if opened.session.root in node.logins:
         node.reply(opened.ticket)
-    elif cut_off.in_annex:
-        _leave(node, opened, markers.UNTRACED)
-    elif source and opened.session.connection and node.now - opened.began < matching.MATCH_WITHIN:
-        question = AskMarker(source, cut_off.address, opened.marker, opened.uid, False, opened.session.connection)
-        node.ask(cut_off, question, answered, answered)
+    elif (door or (named and connection)) and age < matching.MATCH_WITHIN and not cut_off.in_annex:
+        source, lost = ((door.node, door.address), Lost(age, "")) if door else ((named, ""), Lost(age, connection))
+        node.ask(cut_off, AskMarker(*source, opened.marker, opened.uid, False, lost), answered, answered)
     elif not node.is_out(cut_off, AskMarker):
         _leave(node, opened, markers.UNTRACED)
 
@@ -125,11 +121,10 @@ def _has_its_client(node: Node, session: Session, finding: Finding) -> bool:
 
 
 def _cut_off(node: Node, session: Session) -> None:
-    opened, question = session.opened, session.question
-    assert question
+    opened = session.opened
     event = SessionCutOff(opened.ticket, opened.session, opened.uid, opened.marker, opened.began)
     node.finish(session)
-    node.serve(opened.ticket, CutOff(event, question.node, question.address, opened.in_annex))
+    node.serve(opened.ticket, CutOff(event, opened.in_annex))
 
 
 def _leave(node: Node, opened: SessionOpened | SessionCutOff, why: str) -> None:
@@ -171,7 +166,7 @@ def _answered(node: Node, session: Session, question: AskMarker, finding: Findin
     # A slow source may have told meanwhile that the connection is its own.
     later = _question(node, session.opened) or question
     session.needs_match = question.match and (later.match or later.node != question.node)
-    session.question, session.answered_at = question, node.now
+    session.answered_at = node.now
     if not matching.spend_a_client(node, session, question.node, finding):
         matching.spent_none(node, session)
         if finding.origin and session.needs_match:

@@ -6,10 +6,10 @@ A release may add types and fields, and must give each new field a default.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Union
+from typing import Optional, Union
 
 from .. import codec
-from ..ownership.facts import Finding
+from ..ownership.facts import Finding, Lost
 from ..ownership.facts import State as State
 from ..ownership.records import Door, Report
 
@@ -58,7 +58,7 @@ class WhoSent:
     id: int
     marker: str
     uid: int
-    closed: str = ""  # the session's connection, if it was cut off
+    lost: Optional[Lost] = None
 
 
 @dataclass

@@ -30,7 +30,7 @@ class PeerRequests:
         elif isinstance(request, Whose):
             wire.send(Found(request.id, await self._whose(request)))
         elif isinstance(request, WhoSent):
-            finding = await call(lambda it: events.WhoseMarker(it, request.marker, request.uid, request.closed))
+            finding = await call(lambda it: events.WhoseMarker(it, request.marker, request.uid, request.lost))
             wire.send(Found(request.id, finding))
         elif isinstance(request, AwaitCompany):
             finding = await call(lambda it: events.AwaitingCompany(it, request.door, request.seconds, request.relayed))

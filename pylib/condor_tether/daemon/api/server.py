@@ -113,7 +113,7 @@ class LocalServer:
         try:
             with client, contextlib.suppress(OSError):
                 client.setblocking(False)
-                line = await within(REQUEST_SECONDS, _read_line(client))
+                line = await _read_line(client)
                 in_lines = line.startswith(lines.REQUEST)
                 reply = self._supervisor.start(self._reply(line, uid, caller, lambda: _is_open(client)))
                 if in_lines and uid == 0:  # after a hang, the module gives us only a moment
@@ -149,9 +149,13 @@ class LocalServer:
 
 
 async def _read_line(client: socket.socket) -> bytes:
-    line = b""
+    line, loop = b"", asyncio.get_running_loop()
+    give_up = loop.time() + REQUEST_SECONDS
     while b"\n" not in line and len(line) <= LONGEST_REQUEST:
-        chunk = await asyncio.get_running_loop().sock_recv(client, LONGEST_REQUEST + 1)
+        try:
+            chunk = client.recv(LONGEST_REQUEST + 1)  # it is nearly always there, and a timeout is costly
+        except BlockingIOError:
+            chunk = await within(give_up - loop.time(), loop.sock_recv(client, LONGEST_REQUEST + 1))
         if not chunk:
             break
         line += chunk
@@ -171,4 +175,7 @@ def _as_json(message: dict[str, Any]) -> bytes:
 
 
 async def _write(client: socket.socket, data: bytes) -> None:
-    await within(REPLY_SECONDS, asyncio.get_running_loop().sock_sendall(client, data))
+    with contextlib.suppress(BlockingIOError):
+        data = data[client.send(data) :]
+    if data:
+        await within(REPLY_SECONDS, asyncio.get_running_loop().sock_sendall(client, data))

@@ -41,6 +41,7 @@ class Company:
     def __init__(self, host: Host, driver: Driver) -> None:
         self._host, self._driver, self._loop = host, driver, asyncio.get_running_loop()
         self._watch: ExecWatch | None = None
+        self._has_missed_some = True
         self._reading, self._past = threading.Lock(), PastClients()
 
     def start(self) -> None:
@@ -87,20 +88,28 @@ class Company:
         events = select.poll()
         events.register(watch.descriptor, select.POLLIN)
         while not self._loop.is_closed():
-            if not self._read(renew=not events.poll(RENEW_EVERY * 1000)):
+            self._read(renew=self._has_missed_some or not events.poll(RENEW_EVERY * 1000))
+            if self._has_missed_some:
                 time.sleep(0.1)
 
-    def _read(self, renew: bool) -> bool:
+    def _read(self, renew: bool) -> None:
         with self._reading:
-            starts: list[_Start | None] = [None]
-            with contextlib.suppress(OSError):
-                if self._watch:
-                    seen = [self._look(*start) for start in self._watch.starts()]
-                    starts = [*seen, None] if renew and self._watch.cover(PROGRAMS) else seen
+            try:
+                starts = self._starts(self._watch, renew) if self._watch else [None]
+                self._has_missed_some = False
+            except OSError:
+                starts, self._has_missed_some = [None], True
             with contextlib.suppress(RuntimeError):  # the daemon is stopping
                 for start in starts:
                     self._loop.call_soon_threadsafe(self._tell, start, time.monotonic())
-        return starts != [None]
+
+    def _starts(self, watch: ExecWatch, renew: bool) -> list[_Start | None]:
+        """None stands for any that were missed. Of those, the clients that still run are made up for."""
+        seen = [self._look(*start) for start in watch.starts()]
+        if (renew and watch.cover(PROGRAMS)) or self._has_missed_some:
+            running = (number for number in processes.numbers() if processes.name_of(number) == doors.CLIENT)
+            seen += [*(self._look(number, doors.CLIENT) for number in running), None]
+        return seen
 
     def _look(self, number: int, program: str) -> _Start | None:
         path, uid, process = self._host.cgroup_path(number), processes.real_uid(number), processes.look(number)

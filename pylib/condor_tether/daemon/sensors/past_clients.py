@@ -55,7 +55,13 @@ class PastClients:
             return Unknown("more ssh clients have started than are remembered")
         recent = (it for it in self._clients if it.uid == uid and now - it.heard_at < CLIENTS_KEPT_FOR)
         return [
-            Client(it.process.pid, "" if it.may_be_anyones else it.holder, now - it.heard_at, [], past=True)
+            Client(
+                it.process.pid,
+                "" if it.may_be_anyones else it.holder,
+                now - doors.started_at(it.process),
+                [],
+                past=True,
+            )
             for it in recent
             if it.marker == marker or (it.marker is None and since is not None and it.heard_at >= since)
         ]

@@ -80,6 +80,9 @@ class RunFinder:
             shared = any(starters.slot_of(other) in ("", asked.slot) for other in others if not other.dead)
             return SlotContents({p.pid: processes.real_uid(p.pid.number) or 0 for p in members}, shared)
 
+        cgroup = asked.holding.cgroup
+        if not (asked.holding.by_lineage or (cgroup and cgroups.populated(cgroup))):
+            return SlotContents({})  # as after nearly every job, which is not worth a thread
         return await offload(look)
 
     def describe(

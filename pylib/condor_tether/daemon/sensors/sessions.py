@@ -12,13 +12,14 @@ from ...linux import doors, holdings, peeking, processes, ssh_clients, sshd
 from ...ownership.actions import AskMarker, FindClients, IsConnected
 from ...ownership.events import WhoseMarker
 from ...ownership.facts import Client, Finding, Unknown
+from ...ownership.sessions import LONGEST_WAIT
 from ...peers.messages import Found, WhoSent
 from ...tasks import Patience, offload
 from ..driver import Driver
 from ..host import Host
 from .company import Company
 from .leads import LeadWatch
-from .logins import PATIENCE, checked
+from .logins import checked
 from .workers import Workers
 
 
@@ -27,15 +28,16 @@ class SessionTracer:
         self._host, self._driver, self._workers, self._leads = host, driver, workers, leads
         self._company = company
         self._turns: dict[int, asyncio.Lock] = {}
-        self._restarts = Patience(PATIENCE, lambda error: isinstance(error, OSError))
+        self._restarts = Patience(LONGEST_WAIT, lambda error: isinstance(error, OSError))
 
     async def ask_marker(self, asked: AskMarker) -> Finding:
         """Of the clients that it names, only those that are bound for this node are kept."""
         finding: Finding
+        since = time.monotonic()
         if asked.node == self._host.name:
-            finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid, asked.closed))
+            finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker, asked.uid, asked.lost))
         else:
-            finding = await self._restarts.wait_out(asked.node, lambda: self._ask_worker(asked))
+            finding = await self._restarts.wait_out(asked.node, lambda: self._ask_worker(asked, since))
         names = {name for client in finding.clients for name in client.hosts}
         ours = {name for name in names if any(map(self._is_ours, await self._workers.addresses(name) or ()))}
         return replace(finding, clients=[client for client in finding.clients if ours.intersection(client.hosts)])
@@ -53,9 +55,10 @@ class SessionTracer:
         session = processes.find(asked.session)
         return bool(session and await offload(sshd.is_connected, session))
 
-    async def _ask_worker(self, asked: AskMarker) -> Finding:
+    async def _ask_worker(self, asked: AskMarker, since: float) -> Finding:
         link = await self._leads.link_to(asked.node, asked.address)
-        answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid, asked.closed))
+        lost = asked.lost and replace(asked.lost, age=asked.lost.age + time.monotonic() - since)
+        answer = await link.request(lambda number: WhoSent(number, asked.marker, asked.uid, lost))
         if not isinstance(answer, Found):
             return Finding(f"{asked.node} did not understand the question", certain=False)
         return checked(answer.finding, asked.node, link.wire.address)

@@ -130,6 +130,9 @@ def cut_off(pool, begin, what):
     """The session that `begin` opens over her master loses that, or its client, while it waits for the daemon."""
     ssh, pid = f"{master()} n2", daemon_pid(pool.n2)
     pool.n1.run(f"{ssh} true", user="alice")
+    if what == "master, after a restart of its daemon":
+        pool.n1.run(f"kill -KILL {(old := daemon_pid(pool.n1))}")
+        wait_daemon(pool.n1, other_than=old)
     pool.n2.run(f"kill -STOP {pid}")
     try:
         begin()
@@ -144,7 +147,7 @@ def cut_off(pool, begin, what):
         pool.n2.run(f"kill -CONT {pid}")
 
 
-@pytest.mark.parametrize("what", ["master", "client"])
+@pytest.mark.parametrize("what", ["master, after a restart of its daemon", "client"])
 def test_a_session_that_is_cut_off_ends_with_its_job_unless_she_has_used_the_marker(pool_with_sessions, what):
     """The job also has a live client, which must not vouch for her session."""
     pool, ssh, (its, hers) = pool_with_sessions, f"{master()} n2", [new_tag() for _ in range(2)]

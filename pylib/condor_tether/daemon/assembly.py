@@ -10,14 +10,14 @@ import signal
 from ..client.channel import RUN_DIR, SITE_WRAPPER, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
-from ..linux import libc, processes
+from ..linux import libc
 from ..ownership import actions, events
 from ..ownership.records import Record
 from ..peers.keys import read_keys
 from ..peers.links import Links
 from ..peers.server import PeerServer
 from ..tasks import Supervisor, log, offload, within
-from . import settings
+from . import priority, settings
 from .alarms import Alarms
 from .api import lines
 from .api.commands import Commands
@@ -51,7 +51,6 @@ from .telemetry.status import Status
 UPKEEP_EVERY = 10
 CONFIG_RETRY = 30
 STARTD_SECONDS = 60
-NICENESS = -5  # logins wait for us
 
 
 class Daemon:
@@ -123,9 +122,7 @@ class Daemon:
         await self._apply_config()
         self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
         self._listen()
-        for thread in processes.threads(os.getpid()):
-            with contextlib.suppress(OSError):
-                os.setpriority(os.PRIO_PROCESS, thread, NICENESS)
+        priority.take(priority.SERVING)
         self._company.start()
         for chore in (
             self._journal.keep_writing,

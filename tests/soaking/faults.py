@@ -6,6 +6,8 @@ from collections import Counter
 from harness import USERS, wait_for
 from scenes import STATE, daemon_pid, detach, wait_daemon
 
+from .jobs import PATIENCE
+
 # How often each comes. A stop and a drain evict all jobs of a node.
 WEIGHTS = {"starter": 8, "link": 3, "daemon": 3, "descriptors": 3, "damage": 2, "sharing": 4, "stop": 1, "drain": 1}
 DAMAGE = ("truncate -s 0", "truncate -s 20", "shred -n 1", "rm")
@@ -62,24 +64,24 @@ class Faults:
 
     def stop(self, host):
         host.run(f"kill -{self._random.choice(['TERM', 'QUIT'])} {min(host.condor_pids('condor_master'))}")
-        wait_for(lambda: not host.condor_pids("condor_master"), f"HTCondor on {host.name} to stop", 180)
+        wait_for(lambda: not host.condor_pids("condor_master"), f"HTCondor on {host.name} to stop", PATIENCE)
         host.start_condor()
         wait_daemon(host, timeout=60)
-        wait_for(host.slots, f"the startd of {host.name}", 60)
+        wait_for(host.slots, f"the startd of {host.name}", PATIENCE)
 
     def drain(self, host):
         """With -resume-on-completion, the startd would take no jobs until its next update, minutes later."""
 
         def is_taken(line):
             """A busy startd may carry out a request whose sender has given up."""
-            done = self._pool.head.run(line, check=False)
+            done = self._pool.head.run(line, check=False, timeout=PATIENCE)
             return done.returncode == 0 or "already in progress" in done.stdout + done.stderr
 
         def order(option):
             line = f"condor_drain {option} {host.fqdn}"
-            wait_for(lambda: is_taken(line), f"`{line}` to succeed", 120)
+            wait_for(lambda: is_taken(line), f"`{line}` to succeed", PATIENCE)
 
         order("-fast")
-        wait_for(lambda: not host.condor_pids("condor_starter"), f"{host.name} to drain", 120)
+        wait_for(lambda: not host.condor_pids("condor_starter"), f"{host.name} to drain", PATIENCE)
         time.sleep(2)
         order("-cancel")

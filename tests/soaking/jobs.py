@@ -9,6 +9,8 @@ SCRIPT = Path(__file__).with_name("job.sh").read_text()
 # The share of each kind. One parallel job comes with every other batch.
 KINDS = {"plain": 50, "detached": 15, "attached": 8, "stubborn": 8, "removed": 7, "shared": 7, "hop": 5}
 BATCH, QUEUED = 40, 80
+# A schedd and a startd behind CCB can wait for each other for minutes.
+PATIENCE = 600
 COMMON = """executable = job
 should_transfer_files = NO
 environment = PATH=/usr/bin
@@ -31,18 +33,21 @@ class Jobs:
         for user in USERS:
             pool.head.run("mkdir soak && cat >soak/job && chmod +x soak/job", user=user, input=SCRIPT)
 
+    def _ask(self, line, **options):
+        return self._pool.head.run(line, timeout=PATIENCE, **options)
+
     def queued(self):
         """Those that are held never leave by themselves."""
-        answer = self._pool.head.run("condor_q -allusers -constraint 'JobStatus != 5' -af ClusterId", check=False)
+        answer = self._ask("condor_q -allusers -constraint 'JobStatus != 5' -af ClusterId", check=False)
         return len(answer.stdout.split()) if answer.returncode == 0 else QUEUED
 
     def replace_stranded(self):
         """HTCondor 25's schedd can crash on a parallel job's claim, and then never starts those that were queued."""
-        began = self._pool.head.run("condor_status -schedd -af DaemonStartTime", check=False).stdout.strip() or "0"
+        began = self._ask("condor_status -schedd -af DaemonStartTime", check=False).stdout.strip() or "0"
         stranded = f"JobUniverse == 11 && JobStatus == 1 && QDate < {began}"
-        found = self._pool.head.run(f"condor_q -allusers -constraint '{stranded}' -af ClusterId Owner", check=False)
+        found = self._ask(f"condor_q -allusers -constraint '{stranded}' -af ClusterId Owner", check=False)
         for cluster, user in map(str.split, found.stdout.splitlines()):
-            self._pool.head.run(f"condor_rm {cluster}", check=False)
+            self._ask(f"condor_rm {cluster}", check=False)
             self._submit(user, PARALLEL.format(self._arguments("parallel")))
             self.replaced += 1
 
@@ -63,19 +68,19 @@ class Jobs:
 
     def _submit(self, user, description):
         def is_taken():
-            done = self._pool.head.run("cd soak && condor_submit", user=user, input=COMMON + description, check=False)
+            done = self._ask("cd soak && condor_submit", user=user, input=COMMON + description, check=False)
             if done.returncode:
                 print(done.stderr, end="")
             return done.returncode == 0
 
-        wait_for(is_taken, "the schedd, which may have crashed, to take a job", 120)
+        wait_for(is_taken, "the schedd, which may have crashed, to take a job", PATIENCE)
 
     def failed(self):
         """Those that are held, or have exited with an error."""
         fields = "-af:j Args Arguments ExitCode ExitSignal HoldReason LastRemoteHost CompletionDate"
         held = f"condor_q -allusers -constraint 'JobStatus == 5' {fields}"
         wrong = f"condor_history -constraint 'JobStatus == 4 && ExitCode =!= 0' {fields}"
-        return self._pool.head.run(f"{held}; {wrong}", timeout=300).stdout.splitlines()
+        return self._ask(f"{held}; {wrong}").stdout.splitlines()
 
     def sleepers(self):
         processes = [(host, process) for host in self._pool.workers for process in host.processes()]

@@ -117,8 +117,7 @@ class Company:
             return None
         client = PastClient(process, uid, time.monotonic()) if uid and program == doors.CLIENT else None
         if client and os.path.exists(SSHD_DROP_IN):
-            with contextlib.suppress(RuntimeError):  # no thread is to be had, and it stays unread
-                threading.Thread(target=client.read, daemon=True).start()
+            client.start_reading()
         return _Start(process, uid, path, client)
 
     def _tell(self, start: _Start | None, when: float) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 import time
 from collections import deque
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ from ...ownership.facts import Client, Unknown
 from ...ownership.markers import CLIENTS_KEPT_FOR
 
 MOST = 4096
-EXEC_SECONDS = 1
+# The kernel tells of a start before the program has its name and environment.
+PAUSES = [0.002 * 2**step for step in range(9)]
+_readers = threading.Semaphore(32)
 
 
 @dataclass(eq=False)
@@ -26,17 +29,27 @@ class PastClient:
     marker: str | None = None  # until it has been read
     may_be_anyones: bool = True  # under a server that others can join
 
-    def read(self) -> None:
-        """Call it in a thread of its own. The kernel tells of a start before the program has its environment."""
-        pid, give_up = self.process.pid, time.monotonic() + EXEC_SECONDS
-        with contextlib.suppress(OSError):
+    def start_reading(self) -> None:
+        """With no thread to be had, it stays unread."""
+        if _readers.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._read, daemon=True).start()
+            except RuntimeError:
+                _readers.release()
+
+    def _read(self) -> None:
+        pid = self.process.pid
+        with contextlib.suppress(OSError), contextlib.ExitStack() as at_the_end:
+            at_the_end.callback(_readers.release)
             self.may_be_anyones = any(map(doors.is_server, processes.ancestors(self.process)))
-            while (now := processes.find(pid)) and time.monotonic() < give_up:
+            for pause in PAUSES:
+                if not (now := processes.find(pid)):
+                    return
                 content = peeking.peek("environ", [pid.number]).get(pid.number) if now.name == doors.CLIENT else None
                 if content and processes.find(pid):
                     self.marker = peeking.value_in(content, MARKER)
                     return
-                time.sleep(0.002)
+                time.sleep(pause)
 
 
 class PastClients:

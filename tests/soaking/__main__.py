@@ -52,6 +52,8 @@ class Soak:
             host.run("condor-tether setup", timeout=180)
             self.faults.counts["upgrade"] += 1
         self.pool.each("condor-tether setup --sessions", timeout=180)
+        # sshd takes no connection while it reloads.
+        wait_for(self._has_run_out, "the jobs to finish", 600)
         in_parallel(reload_sshd, self.pool.workers)
         self.jobs.may_share = True
 
@@ -74,7 +76,7 @@ class Soak:
 
     def _has_run_out(self):
         time.sleep(1)
-        self.jobs.replace_stranded()
+        self.jobs.remove_stranded()
         return not self.jobs.queued()
 
     def at_rest(self):
@@ -141,7 +143,7 @@ def soak(pool, jobs, seed):
     bystanders += len(run.jobs.lines_of("bystanders"))
     return {
         "jobs": jobs,
-        "parallel jobs submitted anew after a crash of the schedd": run.jobs.replaced,
+        "parallel jobs that the schedd never started": run.jobs.stranded,
         "runs that left a process over ssh": len(run.jobs.lines_of("launched")),
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),

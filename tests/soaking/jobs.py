@@ -11,6 +11,7 @@ KINDS = {"plain": 50, "detached": 15, "attached": 8, "stubborn": 8, "removed": 7
 BATCH, QUEUED = 40, 80
 # A schedd and a startd behind CCB can wait for each other for minutes.
 PATIENCE = 600
+STRANDED_AFTER = 180
 COMMON = """executable = job
 should_transfer_files = NO
 environment = PATH=/usr/bin
@@ -29,7 +30,7 @@ PARALLEL = "universe = parallel\nmachine_count = 2\narguments = {}\nqueue\n"
 class Jobs:
     def __init__(self, pool, random):
         self._pool, self._random = pool, random
-        self.submitted, self.replaced, self.may_share = 0, 0, False
+        self.submitted, self.stranded, self.may_share = 0, 0, False
         for user in USERS:
             pool.head.run("mkdir soak && cat >soak/job && chmod +x soak/job", user=user, input=SCRIPT)
 
@@ -41,15 +42,13 @@ class Jobs:
         answer = self._ask("condor_q -allusers -constraint 'JobStatus != 5' -af ClusterId", check=False)
         return len(answer.stdout.split()) if answer.returncode == 0 else QUEUED
 
-    def replace_stranded(self):
-        """HTCondor 25's schedd can crash on a parallel job's claim, and then never starts those that were queued."""
-        began = self._ask("condor_status -schedd -af DaemonStartTime", check=False).stdout.strip() or "0"
-        stranded = f"JobUniverse == 11 && JobStatus == 1 && QDate < {began}"
-        found = self._ask(f"condor_q -allusers -constraint '{stranded}' -af ClusterId Owner", check=False)
-        for cluster, user in map(str.split, found.stdout.splitlines()):
-            self._ask(f"condor_rm {cluster}", check=False)
-            self._submit(user, PARALLEL.format(self._arguments("parallel")))
-            self.replaced += 1
+    def remove_stranded(self):
+        """After such faults, HTCondor 25's schedd can lose track of its claims, and never start a parallel job."""
+        stranded = f"JobUniverse == 11 && JobStatus == 1 && time() - EnteredCurrentStatus > {STRANDED_AFTER}"
+        for cluster in self._ask(
+            f"condor_q -allusers -constraint '{stranded}' -af ClusterId", check=False
+        ).stdout.split():
+            self.stranded += self._ask(f"condor_rm {cluster}", check=False).returncode == 0
 
     def top_up(self, until):
         if self.submitted < until and self.queued() < QUEUED:

@@ -15,20 +15,13 @@ from ..errors import TetherError
 
 # Every value is one harmless word, whatever the job put in its ad.
 _WORD = 'replaceall("[^]A-Za-z0-9_.@#:,<>?&=+[-]", strcat("=", {}), "_")'
-_AFTER_THE_JOBS = ("nice", "-n", "15")  # the daemon and its session run at -5
+_AFTER_THE_JOBS = ("nice", "-n", "15")  # the daemon itself runs at -5
 
 
-def run(*command: str, seconds: float = 20, text: str = "", name: str = "", urgent: bool = True) -> str:
+def run(*command: str, seconds: float = 20, text: str = "", name: str = "") -> str:
     name = name or command[0]
     try:
-        done = subprocess.run(
-            command if urgent else _AFTER_THE_JOBS + command,
-            input=text.encode(),
-            capture_output=True,
-            timeout=seconds,
-            cwd="/",
-            start_new_session=not urgent,
-        )
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=seconds, cwd="/")
     except subprocess.TimeoutExpired:
         raise TetherError(f"{name} gave no answer in {seconds:g} s") from None
     except OSError as error:
@@ -41,8 +34,16 @@ def run(*command: str, seconds: float = 20, text: str = "", name: str = "", urge
 
 def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = True) -> dict[str, Any]:
     """Run one of our modules in a process of its own, as the bindings need. It takes and prints one JSON object."""
-    command = sys.executable, "-I", "-m", module
-    printed = run(*command, text=codec.dumps(question), seconds=seconds, name=module, urgent=urgent)
+    printed = run(
+        *([] if urgent else _AFTER_THE_JOBS),
+        sys.executable,
+        "-I",
+        "-m",
+        module,
+        text=codec.dumps(question),
+        seconds=seconds,
+        name=module,
+    )
     try:
         return codec.loads(printed.rstrip().rpartition("\n")[2])
     except codec.Malformed:

@@ -11,7 +11,7 @@ from harness import SUITES, USERS, Pool, in_parallel, released_wheel, wait_for
 from scenes import census, daemon_pid, journal, new_tag, reload_sshd, report, wait_census, wait_daemon
 
 from .faults import Faults
-from .jobs import Jobs, began
+from .jobs import PATIENCE, Jobs, began
 
 CONFIG = "NUM_CPUS = 12\nPERIODIC_EXPR_INTERVAL = 1\nCCB_RECONNECT_TIME = 1\nMAX_HISTORY_LOG = 1000000000\n"
 SECONDS_BETWEEN_FAULTS = (1, 5)
@@ -53,7 +53,7 @@ class Soak:
             self.faults.counts["upgrade"] += 1
         self.pool.each("condor-tether setup --sessions", timeout=180)
         # sshd takes no connection while it reloads.
-        wait_for(self._has_run_out, "the jobs to finish", 600)
+        self._let_the_jobs_finish()
         in_parallel(reload_sshd, self.pool.workers)
         self.jobs.may_share = True
 
@@ -74,14 +74,17 @@ class Soak:
     def memory(self):
         return int(re.search(r"VmRSS:\s*(\d+)", self.witness.read(f"/proc/{daemon_pid(self.witness)}/status"))[1])
 
-    def _has_run_out(self):
-        time.sleep(1)
-        self.jobs.remove_stranded()
-        return not self.jobs.queued()
+    def _let_the_jobs_finish(self):
+        def have_run_out():
+            time.sleep(1)
+            self.jobs.remove_stranded()
+            return not self.jobs.queued()
+
+        wait_for(have_run_out, "the jobs to finish", PATIENCE)
 
     def at_rest(self):
         """The witness's memory in kB, and its descriptors."""
-        wait_for(self._has_run_out, "the jobs to finish", 600)
+        self._let_the_jobs_finish()
         in_parallel(wait_daemon, self.pool.workers)
         deadline = time.monotonic() + 90  # a lease, and a sweep
         while self.jobs.sleepers() and time.monotonic() < deadline:

@@ -112,8 +112,8 @@ def _has_its_client(node: Node, session: Session, finding: Finding) -> bool:
             _cut_off(node, session)
 
     # If the source has seen none, the news of its exit may be on its way.
-    expected = not (finding.certain or session.needs_match)
-    if session.looked_at >= session.answered_at + expected * markers.EXIT_SHOWS_WITHIN:
+    patience = 0 if finding.certain or session.needs_match else markers.EXIT_SHOWS_WITHIN
+    if session.looked_at >= session.answered_at + patience:
         return True
     if not node.before(session.looked_at + LOOK_EVERY, session):
         node.ask(session, IsConnected(opened.session.root), looked, looked)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections import deque
@@ -39,8 +38,7 @@ class PastClient:
 
     def _read(self) -> None:
         pid = self.process.pid
-        with contextlib.suppress(OSError), contextlib.ExitStack() as at_the_end:
-            at_the_end.callback(_readers.release)
+        try:
             self.may_be_anyones = any(map(doors.is_server, processes.ancestors(self.process)))
             for pause in PAUSES:
                 if not (now := processes.find(pid)):
@@ -50,6 +48,10 @@ class PastClient:
                     self.marker = peeking.value_in(content, MARKER)
                     return
                 time.sleep(pause)
+        except OSError:
+            pass  # it stays unread
+        finally:
+            _readers.release()
 
 
 class PastClients:

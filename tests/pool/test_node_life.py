@@ -116,8 +116,17 @@ def ranks_outlive_their_claim_until_it_is_reused(pool, **whole_node):
     script = f'[ "$_CONDOR_PROCNO" = 0 ] || {{ {until("exit")}; exit; }}\n{saving_ranks(["n2"], tag)}\n{UNTIL_TOLD}'
     job = pool.submit(script, nodes=["n1", "n2"], requirements=slot)
     wait_census(pool, tag, {"n2": 1})
+    own = wait_for(lambda: [name for name, _, activity, *_ in pool.n2.slots() if activity == "Busy"], "its slot on n2")
     tell(job, "exit")
-    wait_for(lambda: {state for _, state, *_ in pool.n2.slots()} == {"Unclaimed"}, "the claim to end")
+
+    def is_unclaimed():
+        """The dedicated scheduler often has a spare claim too, and may keep it past UNUSED_CLAIM_TIMEOUT."""
+        claimed = {name for name, state, *_ in pool.n2.slots() if state != "Unclaimed"}
+        for spare in claimed.difference(own):
+            pool.head.run(f"condor_vacate -name {spare}", check=False)
+        return not claimed
+
+    wait_for(is_unclaimed, "the claim to end")
     stays(pool, tag, {"n2": 1}, 2)
     bobs = pool.submit("touch started", user="bob", on="n2", requirements=slot, **whole_node)
     bobs.wait_file("started")
@@ -133,8 +142,6 @@ def test_f17_ranks_end_before_another_job_starts_in_their_slot(tethered, bystand
 
 @pytest.mark.usually_on("forky")
 def test_f17_ranks_end_before_another_job_gets_their_part_of_a_partitionable_slot(site, bystander):
-    # The dedicated scheduler often claims a spare part of the slot too, and would keep it for minutes.
-    configure([site.head], "UNUSED_CLAIM_TIMEOUT = 5")
     ranks_outlive_their_claim_until_it_is_reused(site, request_cpus=4)
 
 

@@ -57,9 +57,18 @@ def processes(report, program):
 def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bystander):
     began, tag = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), new_tag()
     site.n3.run("condor-tether setup --mode audit")
+    # With its probe stopped, a worker's list stays behind its slots.
+    probes = [(host, it.pid) for host in site.workers for it in host.processes() if it.args.endswith("tether/probe")]
+    assert len(probes) == len(WORKERS)
+    in_parallel(lambda probe: probe[0].run(f"kill -STOP {probe[1]}"), probes)
     hers = site.submit(f"{SPINNER}\n{leave_on(['n3'], tag)}\n{UNTIL_TOLD}", on="n1")
-    his, _ = with_ranks(site, ["n2"], on="n1", user="bob")
-    wait_census(site, tag, {"n3": 1})
+    try:
+        his, _ = with_ranks(site, ["n2"], on="n1", user="bob")
+        wait_census(site, tag, {"n3": 1})
+        early = answer(site, f"ps {hers.cluster}", lambda _: True, user="alice")
+    finally:
+        in_parallel(lambda probe: probe[0].run(f"kill -CONT {probe[1]}"), probes)
+    assert (early["jobs"], [it["node"] for it in early["missing"]]) == ([], [N1])
 
     def is_busy(report):
         return report["complete"] and any(it["cpu_seconds"] >= 1 for _, it in processes(report, "sölver"))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from condor_tether import codec
-from condor_tether.cli import audit
+from condor_tether.cli import audit, pool_ps
 from condor_tether.condor import archive, endings, packing, roster
 from condor_tether.daemon.telemetry import archives
 from condor_tether.daemon.telemetry.exports import pack_leaks
@@ -23,8 +23,8 @@ WELL = {"TetherHealthy": True, "TetherVersion": "9.9", "TetherStoryDays": 3, "Co
 
 @pytest.fixture
 def one_worker(monkeypatch):
-    def publish(ad, silent_for=0):
-        worker = roster.Worker({"Machine": "n1", **ad}, time.time() - silent_for)
+    def publish(ad, silent_for=0, slots=()):
+        worker = roster.Worker({"Machine": "n1", **ad}, time.time() - silent_for, list(slots))
         monkeypatch.setattr(roster, "take", lambda wanted: roster.Roster(wanted, {"n1": worker}, asked_directly={"n1"}))
         monkeypatch.setattr(roster.Roster, "refresh", lambda self, nodes: None)
 
@@ -63,6 +63,19 @@ def test_a_story_that_may_have_been_displaced_is_a_gap(one_worker):
     assert survey.stories([1], now - 30).gaps() == []
     assert "displaced" in survey.stories([1], now - 90).gaps()[0]
     assert "told for 3 days" in survey.stories([1], now - 4 * 86400).gaps()[0]
+
+
+@pytest.mark.parametrize(
+    ("asked", "in_slot", "complete"),
+    [("7", "7.1", False), ("7.1", "7.1", False), (None, "7.1", False), ("7.2", "7.1", True), ("7", "7.0", True)],
+)
+def test_ps_does_not_deny_a_job_that_is_in_a_slot_and_not_listed_yet(one_worker, monkeypatch, asked, in_slot, complete):
+    anothers = {"job": "7.0", "owner": "bob", "attempt": "a", "lead": "n1", "place": "slot"}
+    listed, _ = packing.pack([{"time": 0, "places": 1}, anothers])
+    one_worker({**WELL, "TetherProcessList": listed}, slots=[{"JobId": in_slot}])
+    monkeypatch.setattr(pool_ps, "whose", lambda user: "alice")
+    told = pool_ps.report(asked, None)
+    assert (told["jobs"], told["complete"], "not listed yet" in str(told["gaps"])) == ([], complete, not complete)
 
 
 def test_a_packed_value_keeps_its_bound_and_is_read_whole_or_not_at_all():

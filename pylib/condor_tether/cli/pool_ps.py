@@ -25,8 +25,18 @@ def report(job: str | None, user: str | None) -> dict[str, Any]:
             entry = jobs.setdefault(place["attempt"], {**{name: place[name] for name in _OF_A_JOB}, "places": []})
             shown = {name: place[name] for name in ("node", "place", "slot", *_SUMMED, "processes")}
             entry["places"].append({**shown, "age_seconds": max(round(time.time() - place["time"]), 0)})
+    if not jobs:
+        _name_lists_that_lag(found, job)
     in_order = sorted(jobs.values(), key=lambda it: (it["schedd"], [part.zfill(10) for part in it["job"].split(".")]))
     return {"nodes": found.nodes, "jobs": in_order, **coverage(found)}
+
+
+def _name_lists_that_lag(found: survey.Survey, job: str | None) -> None:
+    """A list is seconds old at best, so a job that it lacks may well run."""
+    listed = {place["job"] for place in found.parts}
+    for node, worker in found.roster.workers.items():
+        if any(is_selected(held, job) for held in {str(slot.get("JobId")) for slot in worker.slots} - listed):
+            found.reasons.setdefault(node, "a slot has such a job, whose processes are not listed yet")
 
 
 def show(report: dict[str, Any]) -> None:

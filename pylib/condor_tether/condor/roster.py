@@ -21,7 +21,7 @@ _OF_A_WORKER = (
     *("TetherVersion", "TetherMode", "TetherHealthy", "TetherProblem", "TetherSuspects"),
     *("TetherAnnexes", "TetherGuests", "TetherStoryDays", "TetherStoriesSince"),
 )
-_OF_A_SLOT = ("Machine", "TetherAttempt", "TetherStalled", "TetherGhost")
+_OF_A_SLOT = ("Machine", "JobId", "TetherAttempt", "TetherStalled", "TetherGhost")
 _OF_AN_ARCHIVE = ("Machine", "MyType", "Name", "TetherJob", "TetherTime", "TetherStoriesSince", "LastHeardFrom")
 
 

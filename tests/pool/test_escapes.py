@@ -10,14 +10,17 @@ from scenes import (
     census,
     configure,
     detach,
+    finish,
     journal,
     leave_on,
     new_tag,
     of_user,
+    reload_sshd,
     report,
     sleepers,
     stays,
     tell,
+    until,
     wait_census,
     wait_daemon,
     wait_event,
@@ -263,3 +266,29 @@ def test_a_slot_accounts_login_is_the_jobs_only_as_the_jobs_owner(tethered):
     job.remove()
     wait_census(pool, owner, {})
     stays(pool, third_party, {"n2": 1})
+
+
+@pytest.fixture
+def sshd_as_before_10(tethered):
+    """There the child that authenticates has the name of the one that then runs as the user."""
+    host, drop_in = tethered.n2, "/etc/ssh/sshd_config.d/older.conf"
+    host.run("cp /usr/lib/openssh/sshd-auth /root/sshd-session")
+    host.write(drop_in, "SshdAuthPath /root/sshd-session\n")
+    reload_sshd(host)
+    yield tethered
+    host.run(f"rm {drop_in}")
+    reload_sshd(host)
+
+
+def test_a_login_that_a_sweep_meets_before_it_has_authenticated_is_its_jobs(sshd_as_before_10, bystander):
+    pool, tag = sshd_as_before_10, new_tag()
+    configure([pool.n2], "TETHER_SWEEP_INTERVAL = 1")
+    slow = f'exec 3<>/dev/tcp/n2/22; cat <&3 & read -r version; echo "$version" >&3; {until("go")}; exec cat >&3'
+    script = f"cat >slow <<'END'\n{slow}\nEND\nssh -o ProxyCommand='bash slow' n2 '{detach(tag)}'\n{UNTIL_TOLD}"
+    job = pool.submit(script, on="n1")
+    wait_for(lambda: pool.n2.run("pgrep -u sshd -x sshd-session", check=False).stdout, "the login to begin")
+    stays(pool, tag, {}, 3)
+    tell(job, "go")
+    wait_census(pool, tag, {"n2": 1})
+    finish(pool, job, tag)
+    assert [login["late"] for login in journal(pool.n2, job, "login")] == [False]

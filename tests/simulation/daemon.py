@@ -31,6 +31,7 @@ from condor_tether.ownership.resources import Controls, Grant
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
 NAMES = {uid: name for name, uid in USERS.items()}
+BEFORE_AUTHENTICATION = Account("sshd", 74)
 CONDOR = 100
 CONTAINERS = "/docker/"
 ADOPTED, APART = "/jobs/tether_login", "/apart"
@@ -222,8 +223,10 @@ class Daemon:
             if process.role == "starter":
                 starters = starters or process.pid not in asked.starters
             elif process.role == "sshd":
-                if process.login.command and process.pid not in asked.logins:
-                    logins.append(self.login_of(process.login))
+                seen = self.login_of(process.login)
+                seen = seen if process.login.command else replace(seen, user=BEFORE_AUTHENTICATION.name)
+                if process.pid not in asked.logins or asked.logins[process.pid] not in (None, seen.user):
+                    logins.append(seen)
             elif process.marker or (process.parent in inside and process.parent.role != "sshd"):
                 parent_in = inside.get(process.parent, "") if process.parent and process.parent.role != "sshd" else ""
                 outsiders.append(replace(self._sighting(process), parent_in=parent_in))
@@ -251,7 +254,7 @@ class Daemon:
 
     def LookUpAccount(self, asked):
         name = NAMES.get(asked.user, asked.user)
-        return Account(name, USERS[name], (), asked.groups)
+        return Account(name, USERS[name], (), asked.groups) if name in USERS else BEFORE_AUTHENTICATION
 
     def IsSubmitHost(self, asked):
         return FAILED if self.world.collector_hangs else asked.address == "head"

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from condor_tether.handles import Account
+from condor_tether.handles import Account, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions
-from condor_tether.ownership.facts import Finding, Slot, Snapshot, Unknown
+from condor_tether.ownership import actions, events
+from condor_tether.ownership.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
 from condor_tether.ownership.logins import Place
 from condor_tether.ownership.policy import Policy
 from condor_tether.ownership.resources import Limits
@@ -75,3 +75,25 @@ def test_nobody_is_denied_with_a_job_on_the_node():
 def test_nobody_is_denied_unless_the_startd_knows_of_no_job(told):
     rig = Rig("a", Policy(STRICT), answers={actions.ListSlots: lambda _: told})
     assert place_of(rig, NO_JOBS) is Place.UNTOUCHED
+
+
+@pytest.mark.parametrize("min_uid", [1, 1000])
+@pytest.mark.parametrize("announced", [True, False])
+def test_a_login_that_was_found_before_it_had_authenticated_is_judged_anew(announced, min_uid):
+    accounts = {74: Account("sshd", 74), ALICE.uid: ALICE, ALICE.name: ALICE}
+    answers = {actions.AskSource: lambda _: from_job(), actions.LookUpAccount: lambda asked: accounts[asked.user]}
+    rig = Rig(policy=Policy(replace(LENIENT, min_uid=min_uid)), answers=answers)
+    early = NewLogin(Pid(20, 1), 74, "10.0.0.1 20 10.0.0.2 22")
+
+    def sweep(seen):
+        rig.answers[actions.Sweep] = lambda _: Survey(logins=[seen])
+        rig.wait(LENIENT.sweep_interval + 1)
+        return rig.node.logins[seen.root].place
+
+    assert sweep(early) is Place.UNTOUCHED
+    if announced:
+        rig.feed(events.LoginOpened(1, replace(early, user=ALICE.name)))
+    else:
+        sweep(replace(early, user=ALICE.uid))
+    assert sweep(early) is Place.ANNEX
+    assert len(rig.seen(actions.Admit)) == 1

@@ -103,7 +103,7 @@ class Sweep(Request[Survey]):
     slots: set[str]  # those of them that are live runs
     suspects: dict[str, Holding]
     starters: set[Pid]  # that are known, like the logins
-    logins: set[Pid]
+    logins: dict[Pid, str | int | None]  # each with its user, if that is only presumed
     marked_uids: set[int]  # that have a run, and so a marker
     urgent_uids: set[int]  # whose attempts have just ended
     longest_pause = 2.0

@@ -49,6 +49,7 @@ class Login:
     # While PAM waits for the reply to this, sshd has started nothing yet, and the login can still be denied.
     ticket: int | None = None
     can_refuse: bool = True
+    found: bool = False  # among the processes, and not announced
     missed: bool = False
     source_silent: bool = False
     account: Account | None = None
@@ -69,18 +70,23 @@ class Login:
         """What it starts is, so far, no job's."""
         return not self.attempt or self.attempt.job.is_person or self.place is Place.UNTOUCHED
 
+    @property
+    def presumed_user(self) -> str | int | None:
+        """None once it is settled. Until a user has authenticated, sshd's child runs as an account of sshd's own."""
+        return self.seen.user if self.found and not self.attempt else None
+
 
 def opened(node: Node, event: LoginOpened) -> None:
     node.alarm("pam-missed", "")
-    if event.login.root in node.logins:
+    if (known := node.logins.get(event.login.root)) and known.presumed_user is None:
         node.actions.append(Reply(event.ticket, Admission()))
     else:
         _add(node, Login(event.login, node.now, event.ticket, event.can_refuse, source_silent=event.source_silent))
 
 
 def found(node: Node, seen: NewLogin) -> None:
-    if seen.root not in node.logins:
-        _add(node, Login(seen, node.now, missed=not seen.predates_us))
+    if not (known := node.logins.get(seen.root)) or known.presumed_user not in (None, seen.user):
+        _add(node, Login(seen, node.now, found=True, missed=not seen.predates_us))
 
 
 def confirmed(node: Node, seen: NewLogin, ticket: int, finding: Finding) -> Login:
@@ -115,6 +121,8 @@ def advance(node: Node, login: Login) -> None:
 
 
 def _add(node: Node, login: Login) -> None:
+    if mistaken := node.logins.get(login.seen.root):
+        node.finish(mistaken)
     node.logins[login.seen.root] = login
     node.touch(login)
 

@@ -43,7 +43,7 @@ def sweep(node: Node, subject: object, since: float) -> Survey | Unknown | None:
             slots={run.id for run in node.live_runs()},
             suspects={suspect.id: suspect.holding for suspect in node.suspects.values()},
             starters={run.starter for run in node.live_runs() if run.uid},
-            logins=set(node.logins),
+            logins={root: login.presumed_user for root, login in node.logins.items()},
             marked_uids=node.marked_uids() - {0},
             urgent_uids={part.uid for attempt in ending for part in node.parts.get(attempt.id, ())} - {0},
         )

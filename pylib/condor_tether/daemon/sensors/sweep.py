@@ -157,11 +157,12 @@ class Sweeper:
     def _examine(self, outsiders: list[Process], formerly: dict[Pid, str], asked: Sweep) -> Survey:
         new_starters, logins, candidates = False, [], []
         for process in outsiders:
-            uid = self._outsiders[process.pid.number].uid
             if process.name == "condor_starter":
                 new_starters = new_starters or process.pid not in asked.starters
             elif root := sshd.login_above(process):
-                if root.pid not in asked.logins and (connection := sshd.connection_of(root)):
+                uid = processes.real_uid(process.pid.number)  # it may still have been root's at the first look
+                is_known = root.pid in asked.logins and asked.logins[root.pid] in (None, uid)
+                if uid and not is_known and (connection := sshd.connection_of(root)):
                     logins.append(
                         replace(login_of(self._host, root, uid, connection), predates_us=self._predates_us(root))
                     )

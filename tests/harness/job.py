@@ -127,7 +127,9 @@ class Job:
         return self._query(f"condor_q {self.id}")
 
     def _finished(self) -> dict[str, Any] | None:
-        return self._query(f"condor_history -limit 1 {self.id}")
+        """The first proc of a parallel job to leave takes the others along, and only it enters the history."""
+        latest = "condor_history -limit 1"
+        return self._query(f"{latest} {self.id}") or self._query(f"{latest} {self.cluster}")
 
     def _query(self, line: str) -> dict[str, Any] | None:
         # The schedd may be down on purpose.

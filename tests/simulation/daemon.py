@@ -225,7 +225,7 @@ class Daemon:
             elif process.role == "sshd":
                 seen = self.login_of(process.login)
                 seen = seen if process.login.command else replace(seen, user=BEFORE_AUTHENTICATION.name)
-                if process.pid not in asked.logins or asked.logins[process.pid] not in (None, seen.user):
+                if not asked.knows_login(process.pid, seen.user):
                     logins.append(seen)
             elif process.marker or (process.parent in inside and process.parent.role != "sshd"):
                 parent_in = inside.get(process.parent, "") if process.parent and process.parent.role != "sshd" else ""
@@ -254,7 +254,7 @@ class Daemon:
 
     def LookUpAccount(self, asked):
         name = NAMES.get(asked.user, asked.user)
-        return Account(name, USERS[name], (), asked.groups) if name in USERS else BEFORE_AUTHENTICATION
+        return BEFORE_AUTHENTICATION if name == "sshd" else Account(name, USERS[name], (), asked.groups)
 
     def IsSubmitHost(self, asked):
         return FAILED if self.world.collector_hangs else asked.address == "head"

@@ -108,6 +108,9 @@ class Sweep(Request[Survey]):
     urgent_uids: set[int]  # whose attempts have just ended
     longest_pause = 2.0
 
+    def knows_login(self, root: Pid, user: str | int) -> bool:
+        return root in self.logins and self.logins[root] in (None, user)
+
 
 @dataclass(frozen=True)
 class LookUpAccount(Request[Account]):

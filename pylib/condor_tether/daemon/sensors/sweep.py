@@ -161,8 +161,7 @@ class Sweeper:
                 new_starters = new_starters or process.pid not in asked.starters
             elif root := sshd.login_above(process):
                 uid = processes.real_uid(process.pid.number)  # it may still have been root's at the first look
-                is_known = root.pid in asked.logins and asked.logins[root.pid] in (None, uid)
-                if uid and not is_known and (connection := sshd.connection_of(root)):
+                if uid and not asked.knows_login(root.pid, uid) and (connection := sshd.connection_of(root)):
                     logins.append(
                         replace(login_of(self._host, root, uid, connection), predates_us=self._predates_us(root))
                     )

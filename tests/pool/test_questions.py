@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -14,6 +15,7 @@ from scenes import (
     restart_daemon,
     sleepers,
     stop_daemon,
+    stopped,
     tell,
     wait_census,
     wait_event,
@@ -60,14 +62,13 @@ def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bysta
     # With its probe stopped, a worker's list stays behind its slots.
     probes = [(host, it.pid) for host in site.workers for it in host.processes() if it.args.endswith("tether/probe")]
     assert len(probes) == len(WORKERS)
-    in_parallel(lambda probe: probe[0].run(f"kill -STOP {probe[1]}"), probes)
-    hers = site.submit(f"{SPINNER}\n{leave_on(['n3'], tag)}\n{UNTIL_TOLD}", on="n1")
-    try:
+    with ExitStack() as meanwhile:
+        for host, pid in probes:
+            meanwhile.enter_context(stopped(host, pid))
+        hers = site.submit(f"{SPINNER}\n{leave_on(['n3'], tag)}\n{UNTIL_TOLD}", on="n1")
         his, _ = with_ranks(site, ["n2"], on="n1", user="bob")
         wait_census(site, tag, {"n3": 1})
         early = answer(site, f"ps {hers.cluster}", lambda _: True, user="alice")
-    finally:
-        in_parallel(lambda probe: probe[0].run(f"kill -CONT {probe[1]}"), probes)
     assert (early["jobs"], [it["node"] for it in early["missing"]]) == ([], [N1])
 
     def is_busy(report):

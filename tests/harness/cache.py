@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import itertools
 import os
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -34,3 +36,20 @@ def locked(path: Path, waiting_for: str) -> Iterator[None]:
             progress(f"waiting for {waiting_for} ({path})")
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+@contextmanager
+def first_free(locks: Path, names: Sequence[str]) -> Iterator[str]:
+    """Hold the lock of whichever name is free first."""
+    locks.mkdir(parents=True, exist_ok=True)
+    for turn, name in enumerate(itertools.cycle(names)):
+        with (locks / name).open("a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if turn == len(names) - 1:
+                    progress(f"waiting for {' or '.join(names)} to stop ({locks})")
+                time.sleep(0.5 * (turn >= len(names)))
+            else:
+                yield name
+                return

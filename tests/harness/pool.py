@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -18,6 +19,9 @@ from .testbed import Testbed
 from .waiting import in_parallel
 from .wheels import el9_wheel
 
+# They mostly wait, so three fit on two cores.
+MOST_POOLS = int(os.environ.get("TETHER_TEST_POOLS", "3"))
+
 
 class Pool(Testbed):
     """`with Pool("trixie") as pool:` boots it with stock HTCondor. With `site`, that is configured like a site's.
@@ -26,9 +30,8 @@ class Pool(Testbed):
     """
 
     def __init__(self, suite: str, site: bool = False) -> None:
-        super().__init__(suite, "pool")
+        super().__init__(suite, *(f"pool-{number}" for number in range(MOST_POOLS)))
         self.site, self.el9 = site, site and suite == el9.SUITE
-        self.home = self._state / "home"
 
     def cut(self, host: str | Host) -> None:
         """Drop all traffic between the host and the others."""
@@ -66,6 +69,7 @@ class Pool(Testbed):
         self._files = f"{el9.layers()}:{self._root}" if self.el9 else str(self._root)
 
     def _boot(self, cgroup: Path, cleanup: ExitStack) -> None:
+        self.home = self._state / "home"
         subprocess.run(["cp", "-a", str(self._root / "home"), str(self.home)], check=True)
         self._switch = Switch(self._root, cgroup / "switch")
         cleanup.callback(self._switch.close)

@@ -12,7 +12,7 @@ from pathlib import Path
 from shlex import quote
 
 from . import cgroups
-from .cache import CACHE, locked
+from .cache import CACHE, first_free
 from .host import USERS, Host
 from .job import Job, submit_description
 from .rootfs import remove_tree
@@ -29,18 +29,18 @@ class Testbed(ABC):
     workers: Sequence[Host]
     hosts: Sequence[Host]
 
-    def __init__(self, suite: str, name: str) -> None:
-        """Testbeds of one name take turns."""
+    def __init__(self, suite: str, *names: str) -> None:
+        """It takes the first of the names that no running testbed has."""
         self.suite = suite
-        self._name = name
-        self._state = CACHE / "running" / name
+        self._names = names
         self._job_numbers = itertools.count(1)
         self._cleanup = ExitStack()
 
     def __enter__(self):
         self._build()
         with ExitStack() as cleanup:
-            cleanup.enter_context(locked(LOCKS / self._name, f"another {self._name} to stop"))
+            self._name = cleanup.enter_context(first_free(LOCKS, self._names))
+            self._state = CACHE / "running" / self._name
             self._clear()
             cleanup.callback(self._clear)
             self._state.mkdir(mode=0o700, parents=True)

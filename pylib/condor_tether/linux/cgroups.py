@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..handles import Cgroup
-from . import libc
+from . import libc, mounts
 from .processes import NOTHING_TO_READ, read
 
 LABEL = "trusted.condor-tether"  # only root can read or write it
@@ -54,9 +54,7 @@ class Tree:
     @classmethod
     def find(cls, private_mount: str) -> Tree | None:
         """The system's tree, or one mounted for us alone where there is only v1. A read-only one means hands off."""
-        # psutil 5.8 would call pathconf on every mount, and so wait for a dead file server.
-        mounts = [line.split() for line in os.fsdecode(read("/proc/self/mounts")).splitlines()]
-        points = sorted((point for _, point, kind, *_ in mounts if kind == "cgroup2"), key=len)
+        points = sorted((mount.point for mount in mounts.of(os.getpid()) if mount.kind == "cgroup2"), key=len)
         points = [point for point in points if point.startswith("/sys/") or point == private_mount]
         if points:
             return cls(points[0], points[0] == private_mount) if os.access(points[0], os.W_OK) else None

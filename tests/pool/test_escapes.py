@@ -11,6 +11,7 @@ from scenes import (
     configure,
     detach,
     finish,
+    in_cgroups_of_ours,
     journal,
     leave_on,
     new_tag,
@@ -104,7 +105,7 @@ int main(int argc, char **argv) {
 """
 
 
-def test_e2_a_job_in_a_routed_namespace_is_attributed_and_leaves_no_namespace(outcome, bystander):
+def test_e2_a_job_in_a_routed_namespace_is_attributed_and_its_namespace_is_reported(outcome, bystander):
     pool, tag = outcome.pool, new_tag()
     pool.n1.run("gcc -x c -o /usr/local/bin/routed - && chmod 4755 /usr/local/bin/routed", input=ROUTED)
     pool.n1.run("sysctl -qw net.ipv4.ip_forward=1; ip netns add of-the-site")
@@ -125,16 +126,16 @@ ssh n1 "routed 'sh $PWD/inside'"
         tell(job)
         job.wait_done()
         outcome.after_the_job(tag, {"n1": 1, "n2": 1})
-        left = "ls /run/netns; ls /sys/class/net | grep to-job"
         if outcome.tethered:
-            wait_for(lambda: pool.n1.run(left, check=False).stdout == "of-the-site\n", "the namespace to go")
-        else:
-            assert pool.n1.run(f"{reaches} && ls /run/netns").stdout == "job\nof-the-site\n"
+            wait_event(pool.n1, job, "namespace")
+            assert [event["name"] for event in journal(pool.n1, job, "namespace")] == ["job"]
+        assert (pool.n1.run(reaches, check=False).returncode == 0) is not outcome.tethered
+        assert pool.n1.run("ls /run/netns").stdout == "job\nof-the-site\n"
     finally:
         pool.n1.run("ip link delete to-job; ip -all netns delete", check=False)
 
 
-def test_e2_a_runs_own_namespace_is_evidence(tethered, bystander):
+def test_e2_t6_a_runs_own_namespace_is_evidence_and_those_named_after_it_stay(tethered, bystander):
     """The stray has no marker and no parent in the job, and was never seen inside it."""
     pool, witness, tag = tethered, new_tag(), new_tag()
     configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")
@@ -142,8 +143,17 @@ def test_e2_a_runs_own_namespace_is_evidence(tethered, bystander):
     wait_census(pool, witness, {"n1": 1})
     pool.n1.run(f"nsenter -t {sleepers(pool.n1, witness)[0].pid} -n setpriv --reuid alice sleep {tag} &")
     assert "network namespace" in wait_event(pool.n1, job, "stray")["evidence"]
-    tell(job)
-    wait_census(pool, tag, {})
+    wait_for(lambda: in_cgroups_of_ours(pool.n1), "the stray to be moved")
+    pool.n1.run(f"kill {sleepers(pool.n1, witness)[0].pid} {sleepers(pool.n1, tag)[0].pid}")
+    wait_census(pool, witness, {})
+    try:
+        # The kernel hands out the lowest free inode number, which is often the one that has just gone.
+        names = pool.n1.run("for name in a b c d e; do ip netns add $name; done; ls /run/netns").stdout
+        tell(job)
+        wait_event(pool.n1, job, "usage")
+        assert (pool.n1.run("ls /run/netns").stdout, journal(pool.n1, job, "namespace")) == (names, [])
+    finally:
+        pool.n1.run("ip -all netns delete")
 
 
 HOLDER = """import ctypes, mmap, sys, time

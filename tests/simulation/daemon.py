@@ -50,10 +50,21 @@ class CurrentKernel:
 CURRENT = CurrentKernel()
 
 
+class AtOnce:
+    """Stands in for the enforcer's threads."""
+
+    def __init__(self, work, default):
+        self.result = work()
+
+    def wait(self, seconds):
+        return self.result
+
+
 def replace_the_kernel():
     vars(enforcer).update(
         dict.fromkeys(("doors", "harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
     )
+    enforcer.Aside = AtOnce
     vars(store).update(cgroups=CURRENT, processes=CURRENT)
 
 

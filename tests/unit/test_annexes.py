@@ -69,3 +69,30 @@ def test_a_switch_to_enforcing_during_a_look_at_what_was_left_still_ends_it():
     rig.answer(actions.RemoveCgroup, Outcome(annex.holding, done=False))
     rig.wait(1)
     assert rig.seen(actions.Kill)
+
+
+def test_sigkill_comes_after_the_grace_period_though_the_signal_keeps_failing():
+    rig = Rig(answers={actions.Signal: lambda _: Unknown("no descriptors"), actions.AwaitQuiet: None})
+    annex = rig.log_in(from_job()).annex
+    holding = annex.holding
+    rig.end_at_lead()
+    rig.wait(ENFORCE.settings.kill_grace - 0.1)
+    assert [act.holding for act in rig.seen(actions.Signal)][:3] == [holding] * 3
+    assert not rig.seen(actions.Kill)
+    rig.wait(0.2)
+    assert [(act.holding, act.grace_over) for act in rig.seen(actions.Kill)] == [(holding, True)]
+
+
+def test_a_failed_signal_to_latecomers_is_tried_again_until_it_is_sent():
+    rig = Rig(answers={actions.AwaitQuiet: None})
+    rig.log_in(from_job())
+    admit, rig.answers[actions.Admit] = rig.answers[actions.Admit], None
+    latecomer = rig.log_in(from_job()).seen.root
+    rig.end_at_lead()
+    rig.actions.clear()
+    rig.answers[actions.Signal] = None
+    rig.answer(actions.Admit, admit(rig.out[[type(it) for it in rig.out].index(actions.Admit)]))
+    for result in (Unknown("no descriptors"), Outcome(Holding())):
+        rig.answer(actions.Signal, result)
+        rig.wait(1)
+    assert [act.holding.family for act in rig.seen(actions.Signal)] == [(latecomer,)] * 2

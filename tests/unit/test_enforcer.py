@@ -15,7 +15,7 @@ from unit.rig import ALICE, JOB
 
 POLICY = Policy(Settings(mode="enforce", remove_ipc=True, guests="deny"))
 ANNEX, MEMBERS = Holding(Cgroup("/jobs/tether_id_2001", 2)), [20, 21, 22]
-PROOF, LINE = Proof(ALICE, JOB, "exited"), actions.Note("line", None, {"evidence": "why"})
+PROOF, LINE = Proof(ALICE, JOB, "exited", attempt="id"), actions.Note("line", None, {"evidence": "why"})
 OBJECTS = [IpcObject("shm", "1"), IpcObject("sem", "2")]
 
 

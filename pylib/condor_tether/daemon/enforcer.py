@@ -1,8 +1,9 @@
 """The one gate. Nothing else in condor-tether signals, kills, moves, freezes, limits, removes or refuses.
 
 Each act carries its proof. `_check` weighs that against the mode, the switch, TETHER_ENFORCE_IF and the exemptions as
-they are at that moment, before every single call that harms. An act that fails or is no longer allowed raises, and goes
-back to the core as `Unknown`. The methods block, so the daemon runs them in threads.
+they are at that moment, before every single call that harms. `_target` cuts a holding down to what the proof is for. An
+act that fails or is no longer allowed raises, and goes back to the core as `Unknown`. The methods block, so the daemon
+runs them in threads.
 """
 
 from __future__ import annotations
@@ -16,6 +17,8 @@ from ..condor import holds
 from ..errors import TetherError
 from ..handles import Holding, Pid
 from ..linux import doors, harm, holdings, leftovers, listing, processes, sshd
+from ..linux.asides import Aside
+from ..linux.processes import Process
 from ..ownership import actions
 from ..ownership.actions import Note
 from ..ownership.facts import Outcome, Unknown
@@ -24,6 +27,8 @@ from ..ownership.resources import Confinement
 
 SSHD_SECONDS = 0.5
 UNKILLABLE_AFTER = 3
+# Only the living can be described, so that gets a head start on the signal. It is never waited for beyond this.
+HEAD_START = 0.25
 # Beyond this many, one cgroup.kill matters more than sshd's orderly exit.
 MOST_KILLED_SINGLY = 500
 
@@ -56,7 +61,6 @@ class Enforcer:
             actions.Signal: self._signal,
             actions.Kill: self._kill,
             actions.ClearIpc: self._clear_ipc,
-            actions.RemoveNamespaces: self._remove_namespaces,
             actions.Refuse: self._refuse,
             actions.HoldJob: self._hold_job,
         }
@@ -172,12 +176,13 @@ class Enforcer:
             return Outcome(holding, False)
         try:
             self._check(act.proof)
+            target = _target(holding, act.proof)
             if holding.cgroup:
                 harm.freeze_cgroup(holding.cgroup, act.frozen)
             if act.thaw:
                 number = SIGSTOP if act.frozen else SIGCONT
-                harm.signal_each(replace(holding, cgroup=None), [number], lambda _: self._check(act.proof))
-            limited = _confine(holding, wanted, act.former)
+                harm.signal_each(replace(target, cgroup=None), [number], lambda _: self._check(act.proof))
+            limited = _confine(target, wanted, act.former)
             self._check(act.proof)  # `off` may have released the annex just before these were written
         except Declined:
             for either in (act.former, wanted):
@@ -187,22 +192,32 @@ class Enforcer:
 
     def _signal(self, act: actions.Signal) -> Outcome:
         self._check(act.proof, ending=True)
-        holding = holdings.trace(act.holding)
-        if not (first := holdings.users(holding, listing.LISTED)):
-            return Outcome(holding)
-        described = listing.describe(first, 0.1)
-        ipc, namespaces = leftovers.held_by(holding, act.proof.account.uid, act.older_ipc)
+        holding, uid = holdings.trace(act.holding), act.proof.account.uid
+        target = _target(holding, act.proof)
+        described = _describe(lambda: holdings.users(target, listing.LISTED), 0.1)
+        held: Aside[leftovers.Held] = Aside(lambda: leftovers.held_by(target, uid, act.older_ipc), ([], []))
         if act.warning:
-            harm.warn(holdings.numbers(holding), act.proof.account.uid, act.warning)
+            Aside(lambda: harm.warn(holdings.numbers(target), uid, act.warning), None).wait(HEAD_START)
+        described.wait(HEAD_START)
+        held.wait(HEAD_START)
         sent = self._send(holding, (act.number, SIGCONT), act.proof, sshd.is_its_own_number)
-        self._note(act.line, count=max(sent, len(first)), processes=described)
+        named, (ipc, namespaces) = described.wait(4 * HEAD_START), held.result
+        self._note(act.line if sent or named else None, count=max(sent, len(named)), processes=named)
         return Outcome(holding, count=sent, ipc=ipc, namespaces=namespaces)
 
     def _kill(self, act: actions.Kill) -> Outcome:
         """The user's processes first, and then sshd's unprivileged half, so that sshd can close its PAM session."""
         self._check(act.proof, ending=True)
         holding, proof = holdings.trace(act.holding), act.proof
-        if survivors := len(holdings.users(holding, 1)):
+
+        def is_empty(holding: Holding) -> bool:
+            return not holdings.populated(_target(holding, proof))
+
+        def emptied() -> Outcome:
+            """What the proof is not for is let go."""
+            return Outcome(replace(holding.with_family({}), sessions=()))
+
+        if survivors := len(holdings.users(_target(holding, proof), 1)):
             if not act.grace_over:
                 return Outcome(holding, False)
             # To look at each of a crowd would take as long as the kernel needs to end them all.
@@ -212,22 +227,25 @@ class Enforcer:
             self._note(act.line if survivors else None, count=survivors)
         if survivors <= MOST_KILLED_SINGLY:
             for spare in (sshd.is_privileged_number, None):
-                holding, empty = holdings.wait_until(holding, _is_empty, SSHD_SECONDS)
-                if empty or (not act.grace_over and holdings.users(holding, 1)):
-                    return Outcome(holding, empty)
+                holding, empty = holdings.wait_until(holding, is_empty, SSHD_SECONDS)
+                if empty:
+                    return emptied()
+                if not act.grace_over and holdings.users(_target(holding, proof), 1):
+                    return Outcome(holding, False)
                 if spare:
                     self._send(holding, [SIGKILL], proof, spare)
         if holding.cgroup and self._check(proof, ending=True):
             harm.kill_cgroup(holding.cgroup)
-            holding = holdings.wait_until(holding, _is_empty, SSHD_SECONDS)[0]
+            holding = holdings.wait_until(holding, is_empty, SSHD_SECONDS)[0]
         # One by one as well: for the family, and for kernels before 5.14. Stopped first, so that none forks away.
         self._send_or_continue(holding, proof)
-        holding, empty = holdings.wait_until(holding, _is_empty, UNKILLABLE_AFTER)
-        stuck = [] if empty else holdings.members(holding)
-        if stuck and act.line and act.grace_over:
-            line = replace(act.line, kind="unkillable", fields={})
-            self._note(line, count=len(stuck), processes=listing.describe(stuck[: listing.LISTED]))
-        return Outcome(holding, not stuck, len(stuck), listing.states(stuck))
+        holding, empty = holdings.wait_until(holding, is_empty, UNKILLABLE_AFTER)
+        if empty or not (stuck := holdings.members(_target(holding, proof))):
+            return emptied()
+        if act.line and act.grace_over:
+            named = _describe(lambda: stuck[: listing.LISTED], 2).wait(UNKILLABLE_AFTER)
+            self._note(replace(act.line, kind="unkillable", fields={}), count=len(stuck), processes=named)
+        return Outcome(holding, False, len(stuck), listing.states(stuck))
 
     def _send_or_continue(self, holding: Holding, proof: Proof) -> None:
         try:
@@ -239,7 +257,7 @@ class Enforcer:
 
     def _send(self, holding: Holding, signals: Any, proof: Proof, spare: Callable[[int], bool] | None = None) -> int:
         return harm.signal_each(
-            holding, signals, lambda n: not (spare and spare(n)) and self._check(proof, ending=True)
+            _target(holding, proof), signals, lambda n: not (spare and spare(n)) and self._check(proof, ending=True)
         )
 
     def _clear_ipc(self, act: actions.ClearIpc) -> Outcome:
@@ -258,13 +276,6 @@ class Enforcer:
         )
         return Outcome(Holding())
 
-    def _remove_namespaces(self, act: actions.RemoveNamespaces) -> Outcome:
-        for pin in leftovers.abandoned(act.namespaces, act.since):
-            self._check(act.proof, ending=True)
-            harm.remove_namespace(pin)
-            self._note(act.line, name=pin.name)
-        return Outcome(Holding())
-
     def _refuse(self, act: actions.Refuse) -> Outcome:
         may_deny = self._check(act.proof) and (not act.root or self._policy().may_deny)
         refused = may_deny and self._is_waiting(act.ticket)
@@ -277,6 +288,21 @@ class Enforcer:
         if waiting := self._is_waiting(act.ticket):
             holds.hold(act.starter, act.reason, act.errno)
         return Outcome(Holding(), waiting)
+
+
+def _target(holding: Holding, proof: Proof) -> Holding:
+    """All that is in the proof's own cgroup. Outside it, only its user's processes and the sshd of its logins."""
+    if holding.cgroup and not proof.is_for(holding.cgroup):
+        raise Declined(f"the proof is not for {holding.cgroup.path}")
+    if proof.by_root:  # root has been shown each of them
+        return holding
+    uid = proof.account.uid
+    own = (pid for pid in holding.family if pid in proof.logins or processes.real_uid(pid.number) == uid)
+    return holding.with_family(dict.fromkeys(own, 0.0))
+
+
+def _describe(find: Callable[[], list[Process]], seconds: float) -> Aside[list[dict[str, Any]]]:
+    return Aside(lambda: listing.describe(find(), seconds), [])
 
 
 def _confine(holding: Holding, wanted: Confinement, former: Confinement) -> bool:
@@ -296,7 +322,3 @@ def release(holding: Holding, former: Confinement, thaw: bool) -> None:
     if thaw:
         harm.signal_each(replace(holdings.trace(holding), cgroup=None), [SIGCONT], lambda _: True)
     _confine(holding, Confinement(), former)
-
-
-def _is_empty(holding: Holding) -> bool:
-    return not holdings.populated(holding)

@@ -1,6 +1,8 @@
 """Every call that signals, kills, moves, freezes, limits or removes. Only the enforcer may import this.
 
-Each names its target in a way that cannot come to mean another: a pidfd, or a cgroup with its inode.
+Each names its target in a way that cannot come to mean another: a pidfd, an open folder of /proc, or a cgroup with its
+inode. For a move and for a thread's CPUs the kernel takes only a number. Those are checked before and after, and undone
+if the number has passed to a new process in between.
 """
 
 from __future__ import annotations
@@ -21,11 +23,11 @@ from typing import Callable
 
 from ..handles import CGROUP_PREFIX, Cgroup, Holding, IpcObject, Pid
 from ..ownership.resources import Confinement, Controls
-from . import cgroups, devices, holdings, libc, namespaces, placeholder, processes
+from . import cgroups, devices, holdings, libc, placeholder, processes
 
 FOLDER_PREFIX = "condor-tether-"
 _TERMINAL = re.compile(r"/dev/pts/[0-9]+")
-_PIDFD_SEND_SIGNAL, _IPC_RMID, _MNT_DETACH = 424, 0, 2
+_PIDFD_SEND_SIGNAL, _IPC_RMID = 424, 0
 # Python's own, where it has one, avoids the cost of ctypes.
 _send: Callable[[int, int], object] = getattr(
     signal, "pidfd_send_signal", lambda pidfd, number: libc.call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
@@ -126,20 +128,28 @@ def hide_gpus(cgroup: Cgroup, but: tuple[str, ...] | None) -> None:
 
 def pin(pid: Pid, affinity: tuple[int, ...], oom_score: int, former: Confinement) -> None:
     """What we set before is replaced. Within the new CPUs, a process keeps those that it has chosen for itself."""
-    if not processes.alive(pid):
-        return
-    allowed = set(affinity) or os.sched_getaffinity(0)
-    for thread in processes.threads(pid.number) if affinity or former.affinity else ():
-        with contextlib.suppress(OSError):  # it is gone, or its cpuset has none of them
-            current = os.sched_getaffinity(thread)
-            if current == set(former.affinity) or (affinity and not current <= allowed):
-                os.sched_setaffinity(
-                    thread, allowed if current == set(former.affinity) else current & allowed or allowed
-                )
-    score = processes.oom_score(pid.number)
-    if score != oom_score and (score == former.oom_score or (oom_score and score < oom_score)):
-        with contextlib.suppress(OSError), open(f"/proc/{pid.number}/oom_score_adj", "w") as file:
-            file.write(str(oom_score))
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError), contextlib.ExitStack() as opened:
+        opened.callback(os.close, folder := os.open(f"/proc/{pid.number}", os.O_RDONLY | os.O_DIRECTORY))
+        if not processes.alive(pid):  # only now is it certain whose folder that is
+            return
+        for thread in processes.threads(pid.number) if affinity or former.affinity else ():
+            with contextlib.suppress(OSError):  # it is gone, or its cpuset has none of them
+                _pin_thread(folder, thread, set(affinity), set(former.affinity))
+        score = processes.oom_score(pid.number)
+        if score != oom_score and (score == former.oom_score or (oom_score and score < oom_score)):
+            with contextlib.suppress(OSError):
+                _write_in(folder, "oom_score_adj", oom_score)
+
+
+def _pin_thread(folder: int, thread: int, cpus: set[int], former: set[int]) -> None:
+    def is_there() -> bool:
+        return os.access(f"task/{thread}", os.F_OK, dir_fd=folder)
+
+    current, allowed = os.sched_getaffinity(thread), cpus or os.sched_getaffinity(0)
+    if (current == former or (cpus and not current <= allowed)) and is_there():
+        os.sched_setaffinity(thread, allowed if current == former else current & allowed or allowed)
+        if not is_there() and (successor := processes.look(thread)):
+            os.sched_setaffinity(thread, os.sched_getaffinity(successor.parent))
 
 
 def make_folder(parent: str) -> str:
@@ -191,8 +201,17 @@ def move(cgroup: Cgroup, pid: Pid) -> bool:
     if processes.alive(pid):
         with contextlib.suppress(OSError):
             _write(cgroup, "cgroup.procs", pid.number)
+            if (successor := processes.look(pid.number)) and successor.pid != pid:
+                _move_back(successor, cgroup)
             return True
     return not processes.alive(pid)
+
+
+def _move_back(successor: processes.Process, cgroup: Cgroup) -> None:
+    """It was born a moment ago, and so in its parent's cgroup."""
+    here, home = cgroups.name_of(successor.pid.number), cgroups.name_of(successor.parent)
+    if here and home and cgroup.path.endswith(here):
+        _write(cgroups.at(cgroup.path.removesuffix(here) + home), "cgroup.procs", successor.pid.number)
 
 
 def take(holding: Holding, newcomers: Holding, may_move: Callable[[int], bool]) -> Holding:
@@ -222,13 +241,6 @@ def remove_ipc(found: IpcObject) -> None:
         libc.call(f"{found.kind}ctl", int(found.name), _IPC_RMID, None)
 
 
-def remove_namespace(pin: namespaces.Pin) -> None:
-    """The kernel then drops the namespace with its sockets and virtual interfaces, and hands real ones back."""
-    path = f"{namespaces.PINS}/{pin.name}"
-    libc.call("umount2", os.fsencode(path), _MNT_DETACH)
-    os.unlink(path)
-
-
 def _find_all(pids: Iterable[Pid]) -> list[processes.Process]:
     return [process for process in map(processes.find, pids) if process]
 
@@ -249,8 +261,12 @@ def _require_ours(cgroup: Cgroup) -> None:
 
 def _write(cgroup: Cgroup, name: str, value: object) -> None:
     with cgroups.opened(cgroup) as directory:
-        file = os.open(name, os.O_WRONLY, dir_fd=directory)
-        try:
-            os.write(file, str(value).encode())
-        finally:
-            os.close(file)
+        _write_in(directory, name, value)
+
+
+def _write_in(directory: int, name: str, value: object) -> None:
+    file = os.open(name, os.O_WRONLY, dir_fd=directory)
+    try:
+        os.write(file, str(value).encode())
+    finally:
+        os.close(file)

@@ -6,20 +6,12 @@ import contextlib
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Callable, NamedTuple, TypeVar
+from typing import Callable, TypeVar
 
 from . import libc, processes
 
 T = TypeVar("T")
-PINS = "/run/netns"
-
-
-class Pin(NamedTuple):
-    """A name that keeps a namespace alive with no process in it, as `ip netns add` makes."""
-
-    name: str
-    namespace: str
-    made: float
+NAMES = "/run/netns"
 
 
 def of(number: int) -> str:
@@ -50,11 +42,12 @@ def inside(number: int, action: Callable[[], T]) -> T | None:
         return thread.submit(enter).result()
 
 
-def pins() -> list[Pin]:
-    found = []
+def named() -> dict[str, str]:
+    """The name that `ip netns add` has given each. It keeps the namespace alive with no process in it."""
+    found = {}
     with contextlib.suppress(FileNotFoundError):
-        for entry in os.scandir(PINS):
+        for entry in os.scandir(NAMES):
             status = entry.stat(follow_symlinks=False)
             if status.st_dev == os.stat("/proc/self/ns/net").st_dev:
-                found.append(Pin(entry.name, f"net:[{status.st_ino}]", status.st_ctime))
+                found[f"net:[{status.st_ino}]"] = entry.name
     return found

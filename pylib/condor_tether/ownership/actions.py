@@ -431,14 +431,6 @@ class ClearIpc(Act):
 
 
 @dataclass(frozen=True)
-class RemoveNamespaces(Act):
-    namespaces: list[str]
-    since: float
-    proof: Proof
-    line: Note
-
-
-@dataclass(frozen=True)
 class Refuse(Act):
     """A login, or with no root a job that is about to start. Done unless its caller has stopped waiting."""
 

@@ -140,6 +140,7 @@ def advance(node: Node, annex: Annex) -> None:
 
 def proof_of(node: Node, subject: object, annex: Annex, evicted: str) -> Proof:
     proof = node.proof(subject, annex.uid, node.attempts[annex.attempt])
+    proof = replace(proof, attempt=annex.attempt, logins=tuple(login.root for login in annex.logins))
     return replace(proof, ended=proof.ended or evicted, by_root=evicted == BY_ROOT)
 
 
@@ -163,6 +164,7 @@ def _step(node: Node, annex: Annex, step: Step) -> bool:
         annex.deadline = 0  # what comes in later is due a grace period of its own
     annex.evicted = "" if state in (State.CLOSED, State.OPEN) else annex.evicted
     annex.state, annex.unlisted, annex.next_look = state, state is State.LEFT, 0
+    annex.unsignalled = Holding() if state is State.SIGNALLING else annex.unsignalled
     if state in (State.SIGNALLING, State.KILLING):
         sharing.vet(node, annex)
     elif state is State.CLOSED:
@@ -219,13 +221,20 @@ def _on(node: Node, annex: Annex, then: Callable[[Outcome], object]) -> Callable
 
 
 def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    """The grace period begins even if the signal fails. Whoever has not had it is tried again until that is over."""
+    due = annex.unsignalled
+
+    def begin_grace(missed: Holding | None = None) -> None:
+        if annex.state is State.SIGNALLING:
+            annex.deadline, annex.unsignalled = node.now + node.policy.grace(attempt.job), missed or annex.unsignalled
+            _step(node, annex, Step.SIGNALLED)
+
     def signalled(outcome: Outcome) -> None:
         annex.held_ipc = list(dict.fromkeys([*annex.held_ipc, *outcome.ipc]))
         attempt.namespaces = sorted({*attempt.namespaces, *outcome.namespaces})
         annex.crowd_until = node.now + CROWD_SECONDS * (outcome.count > CROWD)
-        if annex.state is State.SIGNALLING:
-            annex.deadline = node.now + node.policy.grace(attempt.job)
-            _step(node, annex, Step.SIGNALLED)
+        annex.unsignalled = replace(annex.unsignalled.updated(due, Holding()), cgroup=None)
+        begin_grace()
 
     number = attempt.job.kill_signal
     why = {"evidence": EVICTIONS[annex.evicted]} if annex.evicted in EVICTIONS else {}
@@ -234,10 +243,9 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
         if sharing.may_be_ended(node, annex):
             warning = LAST_JOB_ENDED.format(node.name, node.policy.grace(attempt.job)) if attempt.job.is_person else ""
             signal = Signal(annex.holding, number, annex.older_ipc, proof, line, warning)
-            node.ask(annex, signal, _on(node, annex, signalled))
-    elif annex.unsignalled.by_lineage and not node.is_out(annex, Signal) and not sharing.may_have_server(annex):
-        newcomers, annex.unsignalled = annex.unsignalled, Holding()
-        node.ask(annex, Signal(newcomers, number, annex.older_ipc, proof, line), signalled)
+            node.ask(annex, signal, _on(node, annex, signalled), lambda _: begin_grace(annex.holding))
+    elif (due.cgroup or due.by_lineage) and not sharing.may_have_server(annex):
+        node.ask(annex, Signal(due, number, annex.older_ipc, proof, line), signalled)
 
 
 def _is_expecting(node: Node, annex: Annex) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Optional
 
-from ..handles import Account
+from ..handles import CGROUP_PREFIX, Account, Cgroup, Pid
 from ..knobs import Settings
 from .facts import Unknown
 from .records import Job
@@ -20,6 +20,14 @@ class Proof:
     job: Optional[Job] = None
     ended: str = ""  # why the job's attempt is over, or its time on this node
     by_root: bool = False  # `condor-tether end`
+    attempt: str = ""  # with the account, it names one annex
+    logins: tuple[Pid, ...] = ()  # the sshd processes that were let into that annex
+
+    def is_for(self, cgroup: Cgroup) -> bool:
+        """Root can also end an annex whose attempt is not known."""
+        attempt, _, uid = cgroup.path.rpartition(f"/{CGROUP_PREFIX}")[2].rpartition("_")
+        named = attempt == self.attempt if self.attempt else self.by_root
+        return cgroup.ours and named and uid == str(self.account.uid)
 
 
 @dataclass(frozen=True)

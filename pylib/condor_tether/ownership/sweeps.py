@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from ..handles import Account, Holding
 from . import annexes, company, fences, logins, matching, runs, strays
-from .actions import Drop, Note, RemoveCgroup, RemoveNamespaces, SignOff, Sweep
+from .actions import Drop, RemoveCgroup, SignOff, Sweep
 from .facts import Outcome, Survey, Unknown
 from .node import Node
 from .records import APART, Annex, AnnexState, Attempt, Run, Suspect
@@ -75,13 +75,8 @@ def settle(node: Node, attempt: Attempt) -> None:
         or any(annex.state not in _AT_REST for annex in own_annexes)
     ):
         return
-    if attempt.namespaces and (own_runs or own_annexes):
-        proof = node.proof(attempt, (own_runs or own_annexes)[0].uid, attempt)
-        if not (objection := node.policy.objection(proof)):
-            remove = RemoveNamespaces(attempt.namespaces, attempt.since, proof, Note("namespace-removed", attempt, {}))
-            node.ask(attempt, remove, lambda _: setattr(attempt, "namespaces", []))
-        if not objection or isinstance(objection, Unknown):
-            return
+    for name in attempt.namespaces:
+        node.note("namespace", attempt, name=name)
     attempt.settled, attempt.report_by = True, node.now + node.policy.grace(attempt.job) + fences.KILL_SECONDS
     node.alarm("lead-silent", attempt.id)
     node.save(attempt)

@@ -149,8 +149,9 @@ class Sweeper:
                 # The oldest process in it made it, or was there when it was made.
                 oldest = min(processes.look_at(numbers), key=lambda p: (p.pid.start, p.pid.number), default=None)
                 if oldest and namespace in new and (holder := self._inside.get(oldest.pid.number)):
-                    used.append((holder, namespace))
-                    if not any(pin.namespace == namespace for pin in namespaces.pins()):
+                    if name := namespaces.named().get(namespace):
+                        used.append((holder, name))
+                    else:
                         self._namespaces[namespace] = holder, oldest.pid
         return used
 

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.suites("trixie")
 
 LIBEXEC = "/usr/libexec/condor/tether"
 BUILD = "/home/rpm"  # every host sees it
-CONFIG_FILES = "find /etc/pam.d /etc/condor -type f -exec md5sum {} + | sort"
+CONFIG_FILES = "find /etc/pam.d /etc/condor /etc/ssh -type f -exec md5sum {} + | sort"
 RPM = "rpm --nodeps"  # Debian's packages are not in its database
 
 

@@ -6,7 +6,7 @@ from condor_tether import __version__
 from condor_tether.install import condor_config, slot_checks
 from condor_tether.install.daemon_checks import ALARMS, judge
 from condor_tether.install.findings import NOTE, OK, PROBLEM
-from condor_tether.install.node_checks import judge_sshd
+from condor_tether.install.ssh_checks import judge_sshd
 
 SOUND = {
     "version": __version__,
@@ -51,7 +51,7 @@ def test_each_weakness_is_one_finding_with_a_fix(change, level, says):
     [("port 22\nusepam yes\n", OK), ("UsePAM yes\nPAMServiceName sshd-2fa\n", PROBLEM), ("", PROBLEM)],
 )
 def test_sshd(shown, level):
-    assert judge_sshd(shown, "no host keys").level == level
+    assert judge_sshd(shown).level == level
 
 
 def test_slots_without_our_attributes_are_named_with_the_sites_line_for_the_probe(monkeypatch):

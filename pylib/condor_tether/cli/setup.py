@@ -9,7 +9,6 @@ import signal
 
 from ..client.channel import switched_off
 from ..errors import TetherError
-from ..install import sessions
 from ..install.edits import Edit, applied
 from ..text import count
 from . import preview as switch
@@ -26,11 +25,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="audit only tracks and records; without this option the mode stays as it is, audit at first",
     )
     goal.add_argument("--undo", action="store_true", help="remove our lines and stop the daemon; the journal stays")
-    parser.add_argument(
+    ssh = parser.add_mutually_exclusive_group()
+    ssh.add_argument(
         "--sessions",
         action="store_true",
-        help="also find the owner of each ssh session on shared connections and behind jump hosts;"
-        " with --undo, take only that back",
+        default=None,
+        help="edit OpenSSH's files and reload sshd, so that each ssh session's owner is found; the default."
+        " With --undo, take only that back",
+    )
+    ssh.add_argument(
+        "--no-sessions",
+        action="store_false",
+        dest="sessions",
+        default=None,
+        help="take our lines out of OpenSSH's files, and leave those alone until --sessions is given",
     )
     parser.add_argument("--dry-run", action="store_true", help="show the changes, and make none")
     parser.add_argument("--check", action="store_true", help="like --dry-run, but exit 1 if there is anything to do")
@@ -53,12 +61,12 @@ def run(arguments: argparse.Namespace) -> int:
     return int(pending and arguments.check)
 
 
-def _set_up(mode: str | None, by_session: bool, preview: bool) -> bool:
+def _set_up(mode: str | None, with_sessions: bool | None, preview: bool) -> bool:
     """Return whether there was anything to do."""
-    from ..install import wire
+    from ..install import running, wire
 
     try:
-        plan = wire.plan(mode, by_session)
+        plan = wire.plan(mode, with_sessions)
         edits = plan.config + plan.pam + plan.ssh
         if plan.mode == "enforce":
             for warning in wire.warnings(plan):
@@ -68,19 +76,19 @@ def _set_up(mode: str | None, by_session: bool, preview: bool) -> bool:
             steps = [f"Would copy the programs to {plan.libexec}."] if plan.programs else []
             steps += [line for edit in edits for line in edit.diff()]
             steps = steps or list(wire.obstacles(plan))
-            steps = steps or ([] if wire.is_live(plan) else ["Would reconfigure HTCondor and wait for the daemon."])
+            steps = steps or list(wire.other_steps(plan))
             for line in steps or [f"Set up in {plan.mode} mode; nothing to do."]:
                 say(line)
             return bool(steps)
-        condor_runs = wire.carry_out(plan)
+        reloaded = wire.carry_out(plan)
     except TetherError as error:
         raise TetherError(f"{error}\nNothing was changed.") from None
     if plan.programs:
         say(f"Copied the programs to {plan.libexec}.")
-    for edit in edits:
-        say(f"{'Wrote' if edit.before is None else 'Removed' if edit.after is None else 'Edited'} {edit.path}.")
-    _ask_for_reload(edits)
-    if condor_runs:
+    _tell_of(edits)
+    if reloaded:
+        say("Reloaded sshd.")
+    if running.processes("condor_master"):
         say(f"The daemon runs in {plan.mode} mode. `condor-tether doctor` checks the rest.")
     else:
         say(f"HTCondor is not running. The daemon will start with it, in {plan.mode} mode.")
@@ -90,7 +98,7 @@ def _set_up(mode: str | None, by_session: bool, preview: bool) -> bool:
 
 
 def _undo(preview: bool) -> bool:
-    from ..install import libexec, unwire
+    from ..install import libexec, sessions, unwire
 
     edits = unwire.plan()
     copied = libexec.LOCAL.exists()
@@ -100,8 +108,10 @@ def _undo(preview: bool) -> bool:
         for line in [line for edit in edits for line in edit.diff()] + [f"Would remove {libexec.LOCAL}."] * copied:
             say(line)
         return bool(edits or copied)
+    of_ssh = sessions.undo()
     starters = unwire.carry_out(edits)
-    _tell_of_removal(edits)
+    _tell_of(edits)
+    _reload_after_undo(of_ssh)
     if copied and starters:
         say(f"Kept the wrapper and hooks in {libexec.LOCAL} for {count(starters, 'running job')}.")
         say("They only pass through now. `condor-tether setup --undo` removes them once no job runs.")
@@ -111,22 +121,30 @@ def _undo(preview: bool) -> bool:
 
 
 def _undo_sessions(preview: bool) -> bool:
-    if not (edits := sessions.undo()):
+    from ..install import libexec, sessions
+
+    if not (edits := sessions.plan(libexec.location(), wanted=False)):
         say("Sessions are not set up; nothing to undo.")
     for line in [line for edit in edits for line in edit.diff()] if preview else ():
         say(line)
     if not preview:
         with applied(edits):
-            _tell_of_removal(edits)
+            _tell_of(edits)
+        _reload_after_undo(edits)
     return bool(edits)
 
 
-def _tell_of_removal(edits: list[Edit]) -> None:
+def _tell_of(edits: list[Edit]) -> None:
     for edit in edits:
-        say(f"Removed {edit.path}." if edit.after is None else f"Took our lines out of {edit.path}.")
-    _ask_for_reload(edits)
+        say(f"{'Wrote' if edit.before is None else 'Removed' if edit.after is None else 'Edited'} {edit.path}.")
 
 
-def _ask_for_reload(edits: list[Edit]) -> None:
-    if any(edit.path == sessions.SERVER for edit in edits):
-        say(sessions.RELOAD)
+def _reload_after_undo(edits: list[Edit]) -> None:
+    """A failure stops no removal: an sshd that still accepts our variables does no harm."""
+    from ..install import sessions
+
+    try:
+        if sessions.reload_sshd(edits):
+            say("Reloaded sshd.")
+    except TetherError as error:
+        say(f"Warning: {error} sshd has not been reloaded.")

@@ -18,6 +18,7 @@ from . import (
     selinux_checks,
     setting_checks,
     slot_checks,
+    ssh_checks,
     wiring,
 )
 from .findings import OK, PROBLEM, Finding, from_message
@@ -36,7 +37,8 @@ def examine(peer: str | None) -> Iterator[Finding]:
         "config": _check_config(folder),
         "settings": setting_checks.check_settings(),
         "pam": node_checks.check_pam(folder),
-        "sshd": node_checks.check_sshd(),
+        "sshd": ssh_checks.check_sshd(),
+        "sessions": ssh_checks.check_sessions(folder),
         "selinux": selinux_checks.check_selinux(folder),
         "switch": node_checks.check_switch(),
         "daemon": _check_daemon(peer),

@@ -25,6 +25,11 @@ def value(name: str, subsystem: str = "TOOL") -> str:
     return "" if done.returncode else done.stdout.strip()
 
 
+def evaluated(name: str, subsystem: str) -> str:
+    """Of a knob that is either a ClassAd expression or plain text."""
+    return config_val(*_view(subsystem), "-macro", f"=$EVAL({name})").stdout.strip()[1:]
+
+
 def definition(name: str, subsystem: str = "TOOL") -> tuple[str, str]:
     return config_files.definition(name, *_view(subsystem))
 

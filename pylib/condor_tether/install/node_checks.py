@@ -5,15 +5,13 @@ from __future__ import annotations
 import importlib.metadata
 import platform
 import re
-import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import __version__
 from ..client.channel import switched_off
 from . import condor_config, libexec
-from .findings import NOTE, OK, PROBLEM, Finding, from_message
+from .findings import NOTE, OK, PROBLEM, Finding
 from .pam import SshdStack, line_for
 
 OLDEST_CONDOR = (23, 9)
@@ -67,28 +65,6 @@ def check_pam(folder: Path, stack: SshdStack | None = None) -> Iterator[Finding]
         return
     yield Finding(PROBLEM, "pam", problem, "Run `condor-tether setup`; with --dry-run it shows the edit.")
     stack.with_ours(stack.read(), folder)  # raises if setup would refuse, and why is the next finding
-
-
-def check_sshd() -> Iterator[Finding]:
-    sshd = shutil.which("sshd") or "/usr/sbin/sshd"
-    try:
-        shown = subprocess.run([sshd, "-T"], capture_output=True, errors="replace", timeout=60)
-        options, complaint = shown.stdout, " ".join(shown.stderr.split())
-    except (OSError, subprocess.TimeoutExpired) as error:
-        options, complaint = "", str(error)
-    yield judge_sshd(options, complaint)
-
-
-def judge_sshd(shown: str, complaint: str) -> Finding:
-    options = dict(line.lower().partition(" ")[::2] for line in shown.splitlines())
-    if "usepam" not in options:
-        return from_message("sshd", f"`sshd -T` does not tell if sshd uses PAM ({complaint}). Make that command work.")
-    if options["usepam"] != "yes":
-        return Finding(PROBLEM, "sshd", "sshd does not use PAM", "Set `UsePAM yes` in sshd_config, and reload sshd.")
-    if (service := options.get("pamservicename", "sshd")) != "sshd":
-        text = f"sshd uses the PAM service {service}, and only the service sshd is set up and checked"
-        return Finding(PROBLEM, "sshd", text, "Remove PAMServiceName from sshd_config, and reload sshd.")
-    return Finding(OK, "sshd", "UsePAM yes")
 
 
 def check_switch() -> Iterator[Finding]:

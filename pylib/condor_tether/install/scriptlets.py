@@ -7,16 +7,22 @@ import sys
 
 from ..cli.main import main as command
 from ..errors import TetherError
-from . import condor_config, libexec, running, wire
+from . import condor_config, include, libexec, running, wire
 
 KEPT = libexec.PACKAGED.with_suffix(".kept")
 
 
 def upgraded() -> int:
-    """Restart a daemon that runs from the package. No file is edited: Puppet may own them."""
-    if running.daemon_process() and condor_config.value("TETHER_LIBEXEC") == str(libexec.PACKAGED):
-        condor_config.files()  # HTCondor exits if it is told to reread a broken configuration
+    """Bring a node that was set up from the package to what this release needs, and restart its daemon."""
+    if condor_config.value("TETHER_LIBEXEC") != str(libexec.PACKAGED):
+        return 0
+    files = condor_config.files()  # HTCondor exits if it is told to reread a broken configuration
+    if running.daemon_process():
         wire.activate(mode=None, restart=True)
+    # Where the site ships our lines itself, Puppet may own the files.
+    by_setup = any(include.written_by_setup(file.read_bytes()) for file in files)
+    if command(["setup"] if by_setup else ["setup", "--check"]):
+        print("condor-tether: this node is not fully set up for this release. See above, and `condor-tether doctor`.")
     return 0
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ..daemon.release import release_all
 from ..errors import TetherError
-from . import condor_config, include, libexec, pam, running, sessions, wiring
+from . import condor_config, include, job_folder, libexec, pam, running, sessions, wiring
 from .edits import Edit, applied, edits_for
 
 
 def plan() -> list[Edit]:
-    edits = sessions.undo()
+    edits = sessions.undo() + edits_for(sessions.DECLINED, None)
     stack = pam.SshdStack()
     for file in stack.files_with_ours():
         own = file == stack.file.resolve()
@@ -54,4 +54,6 @@ def carry_out(edits: list[Edit]) -> int:
         release_all()  # what it froze or limited in its last moments
     left = sum(starter.is_running() for starter in starters)
     libexec.remove(libexec.LOCAL, starters_live=bool(left))
+    if not left:  # a starter that has seen the folder fails if it then cannot mount on it
+        job_folder.remove()
     return left

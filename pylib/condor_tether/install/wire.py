@@ -10,7 +10,7 @@ from .. import __version__
 from ..condor import config
 from ..daemon import settings as daemon_settings
 from ..errors import TetherError
-from . import condor_config, libexec, placement, running, sessions, setting_checks, wiring
+from . import condor_config, job_folder, libexec, listeners, placement, running, sessions, setting_checks, wiring
 from .edits import Edit, applied, edits_for
 from .findings import PROBLEM
 from .pam import SshdStack
@@ -28,7 +28,7 @@ class Plan:
     ssh: list[Edit]
 
 
-def plan(mode: str | None, by_session: bool = False) -> Plan:
+def plan(mode: str | None, with_sessions: bool | None = None) -> Plan:
     folder = libexec.location()
     config_edits = placement.edits(folder, mode)
     loaded = config.load()
@@ -36,7 +36,7 @@ def plan(mode: str | None, by_session: bool = False) -> Plan:
         raise TetherError("\n".join(wrong))
     stack = SshdStack()
     pam_edits = edits_for(stack.file, stack.with_ours(stack.read(), folder))
-    ssh_edits = sessions.edits(folder) if by_session or sessions.are_set_up() else []
+    ssh_edits = sessions.plan(folder, with_sessions)
     return Plan(folder, mode or loaded.settings.mode, libexec.edits(folder), config_edits, pam_edits, ssh_edits)
 
 
@@ -71,8 +71,18 @@ def obstacles(plan: Plan) -> Iterator[str]:
         yield placement.mode_overridden()
 
 
+def other_steps(plan: Plan) -> Iterator[str]:
+    """What is to do where no file needs an edit."""
+    if not job_folder.is_made():
+        yield f"Would make {job_folder.JOB_FOLDER}."
+    if not is_live(plan):
+        yield "Would reconfigure HTCondor and wait for the daemon."
+    if not sessions.DECLINED.exists() and listeners.outdated():
+        yield "Would reload sshd."
+
+
 def carry_out(plan: Plan) -> bool:
-    """Return whether HTCondor runs. Each step makes only what the next one points at."""
+    """Return whether sshd was reloaded. Each step makes only what the next one points at."""
     with applied(plan.programs):
         if plan.programs:
             libexec.prepare(plan.libexec)
@@ -81,8 +91,8 @@ def carry_out(plan: Plan) -> bool:
         told = False
         try:
             with applied(plan.config), applied(plan.ssh):
-                if plan.ssh:
-                    sessions.check()
+                if plan.ssh and not sessions.DECLINED.exists():
+                    listeners.check_config()
                 if found := list(obstacles(plan)):
                     raise TetherError("\n".join(found))
                 # The daemon of an earlier release cannot answer the module, so its line stays until it has gone.
@@ -95,12 +105,12 @@ def carry_out(plan: Plan) -> bool:
                             # Not an error if it never does: `doctor` names the knob.
                             running.wait_until(lambda: _has_the_knobs(plan), KNOBS_PATIENCE)
                     with applied(late):
-                        pass
+                        job_folder.make()
+                        return sessions.reload_sshd(plan.ssh)
         except BaseException:
             if told:
                 running.reconfigure()
             raise
-    return bool(running.processes("condor_master"))
 
 
 def activate(mode: str | None, restart: bool) -> None:

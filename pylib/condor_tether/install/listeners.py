@@ -1,0 +1,132 @@
+"""The sshd processes that listen on this node. Each goes by its configuration as it was when it last read it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from ..errors import TetherError
+from . import running, ssh_config
+
+PATIENCE = 30
+
+
+def sshd(option: str) -> str:
+    """What `sshd -t` or `sshd -T` prints."""
+    command = [shutil.which("sshd") or "/usr/sbin/sshd", option]
+    try:
+        return output_of(*command)
+    except TetherError as error:
+        if "Missing privilege separation directory: /run/sshd" not in str(error):
+            raise
+    # Under socket activation, systemd makes it only for the first login.
+    os.makedirs("/run/sshd", 0o755, exist_ok=True)
+    return output_of(*command)
+
+
+def output_of(*command: str) -> str:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
+        complaint = " ".join(done.stderr.split()).rstrip(".")
+        if not done.returncode:
+            return done.stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        complaint = str(error)
+    raise TetherError(f"`{' '.join(command)}` fails: {complaint}. Make that command work.")
+
+
+def values(name: str, shown: str) -> list[str]:
+    """From what `sshd -T` or `ssh -G` has printed. OpenSSH's versions differ in the case of the names."""
+    return [line.partition(" ")[2] for line in shown.splitlines() if line.lower().startswith(f"{name} ")]
+
+
+def by_config() -> dict[psutil.Process, bool]:
+    """Each listener, and whether it reads the node's sshd_config."""
+    found, parents = {}, {}
+    for process in running.processes("sshd"):
+        with contextlib.suppress(OSError, psutil.Error):
+            if Path(process.exe()).name != "sshd":
+                continue
+            if title := re.fullmatch(r"sshd: (/.*) \[listener\] \d+ of \S+ startups\s*", " ".join(process.cmdline())):
+                named = re.search(r" -[46Deq]*f ?(\S+)", title[1])
+                config = Path(f"/proc/{process.pid}/root/{named[1] if named else ssh_config.SERVER}")
+                parents[process] = process.parent()
+                found[process] = config.exists() and config.samefile(ssh_config.SERVER)
+    # A new login has its listener's title for a moment.
+    return {process: is_ours for process, is_ours in found.items() if parents[process] not in found}
+
+
+def ours() -> list[psutil.Process]:
+    return [process for process, is_ours in by_config().items() if is_ours]
+
+
+def last_read(listener: psutil.Process, shown: str) -> float | None:
+    """When it read its configuration, if that can be told. It writes its pid file each time that it has."""
+    for file in map(Path, values("pidfile", shown)):
+        with contextlib.suppress(OSError):
+            if file.read_bytes().strip() == b"%d" % listener.pid:
+                return file.stat().st_mtime
+    return None
+
+
+def outdated() -> list[psutil.Process]:
+    """Those that have not read our line since it was written."""
+    times = [file.stat().st_mtime for file in ssh_config.server_files_with_ours()]
+    written = max((when for when in times if when <= time.time()), default=0)
+    listeners = ours() if written else []
+    shown = sshd("-T") if listeners else ""
+    return [listener for listener in listeners if (last_read(listener, shown) or written) < written]
+
+
+def check_config() -> None:
+    try:
+        sshd("-t")
+    except TetherError as error:
+        # An image that is being built has no host keys yet. sshd looks for them once it has accepted its files.
+        if ours() or "no hostkeys available" not in str(error):
+            raise
+
+
+def reload(listeners: list[psutil.Process]) -> None:
+    """Open logins stay. A listener exits if it rereads a broken configuration, so that is tested first."""
+    for listener in listeners:
+        sshd("-t")
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
+            _reload(listener, sshd("-T"))
+
+
+def _reload(listener: psutil.Process, shown: str) -> None:
+    sockets, read = _listening_sockets(listener.pid), last_read(listener, shown)
+    unit = re.search(r"/([^/\n]+\.service)$", Path(f"/proc/{listener.pid}/cgroup").read_text(), re.MULTILINE)
+    if unit and sockets & _listening_sockets(1):
+        # After SIGHUP some versions try to bind the port that systemd holds, and exit. New logins wait at that port.
+        output_of("systemctl", "try-restart", "--", unit[1])
+        return
+
+    def listens_again() -> bool:
+        now = _listening_sockets(listener.pid)
+        return bool(now) and not now & sockets and (read is None or last_read(listener, shown) not in (None, read))
+
+    listener.send_signal(signal.SIGHUP)
+    if not running.wait_until(listens_again, PATIENCE):
+        raise TetherError(f"sshd (pid {listener.pid}) does not listen after its reload. Stay logged in, and start it.")
+
+
+def _listening_sockets(pid: int) -> set[str]:
+    """By inode."""
+    held, listening = set(), set()
+    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
+        with contextlib.suppress(OSError):
+            held.add(os.readlink(descriptor))
+    for table in ("tcp", "tcp6"):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
+            listening |= {f"socket:[{fields[9]}]" for fields in map(str.split, rows) if fields[3] == "0A"}
+    return held & listening

@@ -1,0 +1,67 @@
+"""Checks of OpenSSH: its files, and the sshd that runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..client.channel import MARKER
+from . import condor_config, job_folder, listeners, sessions, ssh_config
+from .findings import NOTE, OK, PROBLEM, Finding
+from .job_folder import JOB_FOLDER
+
+SET_UP = "Run `condor-tether setup`; with --dry-run it shows what it would do."
+UNSEEN_SOURCES = "a job's commands through a jump host or NAT stay, and are reported"
+
+
+def check_sshd() -> Iterator[Finding]:
+    yield judge_sshd(listeners.sshd("-T"))
+
+
+def judge_sshd(shown: str) -> Finding:
+    if listeners.values("usepam", shown) != ["yes"]:
+        return Finding(PROBLEM, "sshd", "sshd does not use PAM", "Set `UsePAM yes` in sshd_config, and reload sshd.")
+    if (service := [*listeners.values("pamservicename", shown), "sshd"][0]) != "sshd":
+        text = f"sshd uses the PAM service {service}, and only the service sshd is set up and checked"
+        return Finding(PROBLEM, "sshd", text, "Remove PAMServiceName from sshd_config, and reload sshd.")
+    return Finding(OK, "sshd", "UsePAM yes")
+
+
+def check_sessions(folder: Path) -> Iterator[Finding]:
+    if not (edits := sessions.edits(folder)):
+        yield from [*_check_listeners(), *_check_client()] or [Finding(OK, "sessions", "each ssh session is covered")]
+    elif sessions.DECLINED.exists():
+        text = "sessions are off, so a job's commands over a shared connection, a jump host or NAT stay"
+        yield Finding(NOTE, "sessions", text, "`condor-tether setup --sessions` turns them on.")
+    else:
+        text = f"sessions are not set up in {', '.join(str(edit.path) for edit in edits)}"
+        yield Finding(PROBLEM, "sessions", text, SET_UP)
+
+
+def _check_listeners() -> Iterator[Finding]:
+    found, outdated, shown = listeners.by_config(), listeners.outdated(), listeners.sshd("-T")
+    for listener, is_ours in found.items():
+        name = f"the running sshd (pid {listener.pid})"
+        if not is_ours:
+            text = f"{name} does not read {ssh_config.SERVER}"
+            fix = f"If jobs log in through it, give its configuration the line `{ssh_config.ACCEPT}`."
+            yield Finding(NOTE, "sessions", text, fix)
+        elif listener in outdated:
+            yield Finding(PROBLEM, "sessions", f"{name} has not been reloaded since our line was written", SET_UP)
+        elif listeners.last_read(listener, shown) is None:
+            text = f"{name} has no pid file, so it cannot be told whether it has read our line"
+            yield Finding(NOTE, "sessions", text, "None is needed if setup wrote the line. Otherwise reload sshd.")
+
+
+def _check_client() -> Iterator[Finding]:
+    shown = listeners.output_of("ssh", "-G", "-F", str(ssh_config.CLIENT), "localhost")
+    if MARKER not in listeners.values("sendenv", shown):
+        text = f"a later line in {ssh_config.CLIENT}, or in a file that it includes, stops ssh from sending {MARKER}"
+        yield Finding(PROBLEM, "sessions", text, "Narrow that line's `SendEnv -` pattern.")
+    if not job_folder.is_made():
+        yield Finding(PROBLEM, "sessions", f"{JOB_FOLDER} is missing, or is not root's with mode 755", SET_UP)
+    # With no job at hand, an expression that depends on the job may give no list. Then nothing is said.
+    mounts = condor_config.evaluated("MOUNT_UNDER_SCRATCH", "STARTER")
+    if str(JOB_FOLDER) not in mounts and mounts not in ("undefined", "error"):
+        text = f"MOUNT_UNDER_SCRATCH lacks {JOB_FOLDER}, so {UNSEEN_SOURCES}"
+        yield Finding(NOTE, "sessions", text, "Add that folder to the knob, after our include.")

@@ -1,0 +1,115 @@
+"""Our lines in OpenSSH's two configuration files."""
+
+from __future__ import annotations
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..client.channel import MARKER, SSHD_DROP_IN
+from .edits import Edit, content_of, edits_for
+from .job_folder import JOB_FOLDER
+from .pam_syntax import split_lines
+
+CLIENT = Path("/etc/ssh/ssh_config")
+SERVER = Path("/etc/ssh/sshd_config")
+DROP_IN = Path(SSHD_DROP_IN)
+# Release 0.2.0 wrote this. In a user namespace ssh refuses to run if it includes a file that root owns.
+CLIENT_DROP_IN = Path("/etc/ssh/ssh_config.d/50-condor-tether.conf")
+VARIABLES = (MARKER, "CONDOR_TETHER_TICKET*")
+ACCEPT = f"AcceptEnv {' '.join(VARIABLES)}"
+CLIENT_LINES = (f"SendEnv {MARKER}", f"Include {JOB_FOLDER}/*.conf")
+# On a line of its own, because older versions take a comment after a value for more values.
+_HEADING = "# The next line was added by `condor-tether setup`.\n"
+_DEEPEST = 16  # as in OpenSSH
+
+
+@dataclass(frozen=True)
+class Line:
+    file: Path
+    number: int  # from 0, in the file without the lines that setup has added
+    keyword: str  # in small letters
+    values: tuple[str, ...]
+    block: Line | None  # the Match line that it is under
+
+
+def client_edits() -> list[Edit]:
+    """At the top, where the lines apply to every host."""
+    bare = _without_added(CLIENT)
+    top = re.split(r"(?im)^\s*(?:host|match)\b", os.fsdecode(bare))[0]
+    shipped = [line.strip() for line in top.splitlines()]
+    added = b"".join(_added(line) for line in CLIENT_LINES if line not in shipped)
+    return edits_for(CLIENT, added + bare) + edits_for(CLIENT_DROP_IN, None)
+
+
+def server_edits() -> list[Edit]:
+    """A Match block with an AcceptEnv of its own replaces the global list, so it needs our line too."""
+    lines = server_lines()
+    accepting = [line for line in lines if line.keyword == "acceptenv" and line.file != DROP_IN]
+    served = {line.block for line in accepting if {*VARIABLES} <= {*line.values}}
+    last_of_block = {line.block: line for line in accepting if line.block and line.block not in served}
+    places = {(line.file, line.number) for line in last_of_block.values()}
+    patterns = [pattern for line in lines if not line.block for pattern in _included(line)]
+    by_drop_in = None not in served and any(fnmatch.fnmatchcase(str(DROP_IN), pattern) for pattern in patterns)
+    if None not in served and not by_drop_in:
+        places.add((SERVER, 0))
+    edits = [] if None in served else edits_for(DROP_IN, _added(ACCEPT) if by_drop_in else None)
+    for file in _site_files(lines):
+        parts = enumerate(split_lines(_without_added(file)) or [b""])
+        edits += edits_for(file, b"".join(_added(ACCEPT) * ((file, number) in places) + part for number, part in parts))
+    return edits
+
+
+def undo() -> list[Edit]:
+    """Also of lines that were shipped by hand."""
+    edits = edits_for(DROP_IN, None) + edits_for(CLIENT_DROP_IN, None)
+    ours = [os.fsencode(line.strip()) for line in (_HEADING, ACCEPT, *CLIENT_LINES)]
+    for file in filter(Path.exists, [CLIENT, *_site_files(server_lines())]):
+        edits += edits_for(file, b"".join(line for line in split_lines(file.read_bytes()) if line.strip() not in ours))
+    return edits
+
+
+def server_files_with_ours() -> list[Path]:
+    files = [DROP_IN, *_site_files(server_lines())]
+    return [file for file in files if os.fsencode(VARIABLES[1]) in (content_of(file) or b"")]
+
+
+def server_lines() -> list[Line]:
+    """In the order in which sshd reads them."""
+    return list(_scan(SERVER, None, 0))
+
+
+def _scan(file: Path, block: Line | None, depth: int) -> Iterator[Line]:
+    for number, text in enumerate(split_lines(_without_added(file))):
+        if not (found := re.match(r"\s*(\w+)[\s=]+(.*)", os.fsdecode(text))):
+            continue
+        values = tuple(quoted or plain for quoted, plain in re.findall(r'"([^"]*)"|#.*|(\S+)', found[2]))
+        yield (line := Line(file, number, found[1].lower(), values, block))
+        if line.keyword == "match":
+            block = line
+        for pattern in _included(line) if depth < _DEEPEST else ():
+            for name in filter(os.path.isfile, sorted(glob.glob(pattern))):
+                yield from _scan(Path(name), block, depth + 1)
+
+
+def _included(line: Line) -> list[str]:
+    return [str(SERVER.parent / value) for value in line.values if value and line.keyword == "include"]
+
+
+def _site_files(lines: list[Line]) -> list[Path]:
+    return [file for file in dict.fromkeys([SERVER, *(line.file for line in lines)]) if file != DROP_IN]
+
+
+def _added(line: str) -> bytes:
+    return os.fsencode(f"{_HEADING}{line}\n")
+
+
+def _without_added(file: Path) -> bytes:
+    content = content_of(file) or b""
+    for line in (ACCEPT, *CLIENT_LINES):
+        content = content.replace(_added(line), b"")
+    return content

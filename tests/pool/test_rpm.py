@@ -5,7 +5,7 @@ import pytest
 from condor_tether import __version__
 from harness import in_parallel, wait_for, wheel
 from harness.wheels import released_sources, sources
-from scenes import leave_on, sleepers, tell
+from scenes import detach, sleepers, tell
 
 pytestmark = pytest.mark.suites("trixie")
 
@@ -67,19 +67,18 @@ def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
     on(packaged, "condor-tether setup --mode enforce && condor-tether doctor && test ! -e /usr/local/libexec/condor-*")
     removed, finishing = start_ranks(pool, 601), start_ranks(pool, 602)
     alive = ranks(pool, 601), ranks(pool, 602)
-    busy = pool.submit(f"until [ -e finish ]; do {leave_on(['n2'], 603)} || exit; sleep 0.2; done", on="n1")
+    login = f"ssh n2 '{detach(603)}' 2>said || grep -E 'Connection (refused|reset)' said"  # while sshd reloads
+    busy = pool.submit(f"until [ -e finish ]; do {login} || exit; sleep 0.2; done", on="n1")
     wait_for(lambda: ranks(pool, 603), "the logins to begin")
 
-    set_up = on(old, CONFIG_FILES)
     on(old, f"{RPM} -U {package}")
-    assert on(old, CONFIG_FILES) == set_up
+    on(old, "condor-tether setup --check")
     assert on(old, "rpm -q --qf '%{arch}\\n' condor-tether") == on(old, "uname -m")
     for report in on(old, "condor-tether doctor --json"):  # which fails on an old daemon
         assert f"condor-tether {__version__}," in report
-        assert "uses pam_exec" in report
+        assert "each ssh session is covered" in report
     logins = len(ranks(pool, 603))
-    wait_for(lambda: len(ranks(pool, 603)) > logins + 1, "more logins through the released line")
-    pool.n2.run("condor-tether setup && grep -q pam_tether.so /etc/pam.d/sshd && ! grep -q pam-session /etc/pam.d/sshd")
+    wait_for(lambda: len(ranks(pool, 603)) > logins + 1, "more logins")
     assert (ranks(pool, 601), ranks(pool, 602)) == alive
 
     # No login failed or was missed, and the new daemons know whose the ranks are.

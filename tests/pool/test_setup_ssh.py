@@ -88,7 +88,8 @@ def test_x11_sftp_rc_files_and_forced_commands_work_as_before_and_undo_leaves_no
 @pytest.mark.on_site
 @pytest.mark.suites("forky")
 def test_b24_with_no_include_a_match_block_and_a_user_namespace(installed, host):
-    host.run("""cd /etc/ssh; cat sshd_config.d/* >>sshd_config; grep -hs -e Strict -e LogLevel ssh_config.d/* >>ssh_config
+    host.run("""cd /etc/ssh; cat sshd_config.d/* >>sshd_config
+        grep -hs -e Strict -e LogLevel ssh_config.d/* >>ssh_config
         rm *.d/*; sed -i /^Include/d sshd_config; printf 'Match User bob\\nAcceptEnv LC_*\\n' >>sshd_config
         echo SendEnv CONDOR_TETHER_RUN >ssh_config.d/50-condor-tether.conf""")
     in_namespace = "unshare -Uc ssh n1 echo in"

@@ -32,7 +32,7 @@ class Node:
 
     def converge(self, role, check=False, **params):
         self.check_mode = check
-        self.params = {"mode": "keep", "knobs": {}, "knobs_file": self.file, "peer": "", **params}
+        self.params = {"mode": "keep", "sessions": None, "knobs": {}, "knobs_file": self.file, "peer": "", **params}
         worker = role.Worker(self)
         worker.converge()
         return worker.result["changed"]
@@ -55,6 +55,7 @@ class Node:
         if "--check" in words:
             return int(wanted != (self.mode, self.taken_up)), "", ""
         self.mode, self.taken_up = wanted
+        self.options = words[2:]
         self.changes.append(self.mode)
         return 0, "", ""
 
@@ -148,3 +149,9 @@ def test_the_way_back_to_audit_does_not_wait_for_doctor(role, node):
     with pytest.raises(role.Failure):
         node.converge(role, mode="audit")
     assert node.mode == "audit"
+
+
+@pytest.mark.parametrize(("sessions", "options"), [(None, []), (True, ["--sessions"]), (False, ["--no-sessions"])])
+def test_setup_is_told_of_sessions_only_if_the_site_has_chosen(role, node, sessions, options):
+    node.converge(role, sessions=sessions, knobs={"TETHER_KILL_GRACE": 1})
+    assert node.options == options

@@ -8,6 +8,9 @@ condor_tether_packages: [condor-tether]
 # audit or enforce. With "keep", each worker's mode stays as it is, audit at first.
 condor_tether_mode: keep
 
+# With false, OpenSSH's files are left alone. With "keep", each worker's choice stays as it is, true at first.
+condor_tether_sessions: keep
+
 # Such as {TETHER_KILL_GRACE: 10, TETHER_EXEMPT_USERS: [backup, nagios]}. A knob that you take out gets its default.
 condor_tether_knobs: {}
 condor_tether_knobs_file: /etc/condor/config.d/98-tether-knobs.conf

@@ -18,12 +18,14 @@ description:
   - Knobs that C(setup) refuses, or in which C(doctor) finds a problem, are taken back.
 options:
   mode: {description: The mode to be in., choices: [keep, audit, enforce], default: keep}
+  sessions: {description: Whether OpenSSH's files are edited. By default the last choice stays., type: bool}
   knobs: {description: The knobs by name. A list is joined by commas., type: dict, default: {}}
   knobs_file: {description: The file that holds the knobs and nothing else., type: path, required: true}
   peer: {description: Another worker that must be in reach., default: ""}
 """
 ARGUMENTS = {
     "mode": {"choices": ["keep", "audit", "enforce"], "default": "keep"},
+    "sessions": {"type": "bool"},
     "knobs": {"type": "dict", "default": {}},
     "knobs_file": {"type": "path", "required": True},
     "peer": {"default": ""},
@@ -93,7 +95,8 @@ class Worker:
             raise Failure(f"{failure}\n{self.file} is as it was before.") from None
 
     def reach(self, mode: str) -> None:
-        pending = self.set_up(*(["--mode", "audit"] if mode == "audit" else []))
+        sessions = {None: [], True: ["--sessions"], False: ["--no-sessions"]}[self.module.params["sessions"]]
+        pending = self.set_up(*(["--mode", "audit"] if mode == "audit" else []), *sessions)
         if pending and self.module.check_mode:
             return
         if self.examine(to_enforce=mode == "enforce") and mode == "enforce":

@@ -35,6 +35,7 @@
 - name: Set the knobs and the mode, and run doctor
   condor_tether_worker:
     mode: "{{ condor_tether_mode }}"
+    sessions: "{{ omit if condor_tether_sessions == 'keep' else condor_tether_sessions }}"
     knobs: "{{ condor_tether_knobs }}"
     knobs_file: "{{ condor_tether_knobs_file }}"
     peer: "{{ '' if condor_tether_peer == ansible_facts.fqdn else condor_tether_peer }}"

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from condor_tether.condor import attributes
+from condor_tether.condor.literals import Ad
 from condor_tether.condor.startd import _earlier_cpu
 from condor_tether.ownership.records import Attempt, Usage
 from condor_tether.reports import endings, journal
@@ -25,11 +26,12 @@ def test_memory_and_cores_are_for_one_slot_of_the_fullest_node():
         ("900,7.0,1.0", "50", (50, 4)),  # noted by an earlier run
         ("1000,7.0,1.0", "50", (7, 1)),  # the cumulative times are ours already
         ("1000", "50", ()),
-        *(("", word, ()) for word in ("", "-1", "nan", "inf")),
+        *(("", word, ()) for word in ("Other", "-1", '"nan"', 'real("INF")')),
     ],
 )
 def test_earlier_runs_are_counted_once_or_not_at_all(noted, user, expected):
-    assert _earlier_cpu({"earlier_cpu": noted, "started": "1000", "user_cpu": user, "system_cpu": "4"}) == expected
+    times = f"CumulativeRemoteUserCpu = {user}; CumulativeRemoteSysCpu = 4"
+    assert _earlier_cpu(Ad(f'[ {attributes.EARLIER} = "{noted}"; JobCurrentStartDate = 1000; {times} ]')) == expected
     assert ("CumulativeRemoteUserCpu" in attributes.stock_usage(Usage(), 1000, expected)) == bool(expected)
 
 

@@ -58,19 +58,23 @@ def _ask(selection: str) -> list[Ad]:
     if found and not proc:
         found = find(f"ClusterId == {cluster}", found[0].get("TotalSubmitProcs"))
     level = found
-    while dags := ", ".join(str(ad["ClusterId"]) for ad in level if ad.get("JobUniverse") == SCHEDULER):
+    while dags := ", ".join(f'"{ad["ClusterId"]}"' for ad in level if ad.get("JobUniverse") == SCHEDULER):
         since = min(ad.get("QDate", 0) for ad in level)
-        nodes = f"member(DAGManJobId, {{{dags}}}) && ClusterId > DAGManJobId && QDate >= {since}"
+        # Any user can give her job a DAGManJobId, and `unparse` does not evaluate it.
+        nodes = f"member(unparse(DAGManJobId), {{{dags}}}) && ClusterId > DAGManJobId && QDate >= {since}"
         level = find(f"{nodes} && (JobUniverse != {PARALLEL} || ProcId == 0)", None)
         found = found + level
     return found
 
 
 def _find(schedd: Any, constraint: str, expected: int | None) -> list[Ad]:
-    """The history is searched from its end, and only until there are as many as expected."""
-    found = [queries.plain(ad, _WANTED) for ad in schedd.query(constraint, list(_WANTED))]
+    """The history is searched from its end, and only until there are as many as expected.
+
+    The query names no attribute, for the reason that `literals` gives.
+    """
+    found = [queries.plain(ad, _WANTED) for ad in schedd.query(constraint)]
     if not expected or len(found) < expected:
-        earlier = schedd.history(constraint, list(_WANTED), expected or -1)
+        earlier = schedd.history(constraint, [], expected or -1)
         found = [queries.plain(ad, _WANTED) for ad in earlier] + found
     # An old job can have had the same id, before the queue was lost.
     latest: dict[tuple[int, int], Ad] = {}

@@ -5,6 +5,7 @@ The bindings hold the GIL and have no deadline. So each question gets a forked p
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing
 import signal
 from collections.abc import Sequence
@@ -75,8 +76,11 @@ def be_patient() -> None:
 
 
 def plain(ad: Any, attributes: Sequence[str]) -> Ad:
-    """Without what is undefined, or is still an expression."""
-    values = {name: ad.get(name) for name in attributes}
+    """Without what is undefined, is still an expression, or is not UTF-8."""
+    values = {}
+    for name in attributes:
+        with contextlib.suppress(UnicodeDecodeError):
+            values[name] = ad.get(name)
     return {name: value for name, value in values.items() if type(value) in (str, int, float, bool)}
 
 

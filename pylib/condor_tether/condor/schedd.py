@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
 
 from .. import codec
 from ..errors import TetherError
 from ..ownership.facts import Queue
 from ..ownership.records import Job
-from . import tools
+from . import literals, tools
 
 _RUNNING, _TRANSFERRING, _SUSPENDED = 2, 6, 7
 
@@ -17,37 +16,38 @@ _RUNNING, _TRANSFERRING, _SUSPENDED = 2, 6, 7
 def ask(job: Job, address: str) -> Queue:
     """Raises TetherError."""
     # Unlike the shadow's birthday and the count of its starts, this date stays the same across a reconnect.
-    ad = _job_ad(job, address, "true")
-    if 0 < job.started < ad.get("JobCurrentStartDate", 0):
+    ad = _job_ad(job, address) or literals.Ad("")
+    if 0 < job.started < (ad.number("JobCurrentStartDate") or 0):
         return Queue.RESTARTED
-    return Queue.RUNNING if ad.get("JobStatus") in (_RUNNING, _TRANSFERRING, _SUSPENDED) else Queue.NOT_RUNNING
+    return Queue.RUNNING if ad.number("JobStatus") in (_RUNNING, _TRANSFERRING, _SUSPENDED) else Queue.NOT_RUNNING
 
 
 def matches(job: Job, address: str, expression: str) -> bool:
     """False also for a job that has left the queue. Raises TetherError."""
-    return bool(_job_ad(job, address, expression))
+    ad = _job_ad(job, address)
+    return ad is not None and literals.verdicts(expression, [ad])[0]
 
 
 def try_asking(name: str, address: str) -> None:
     """About a job that cannot exist. Raises TetherError."""
-    _job_ad(Job("0.0", name, "", "", []), address, "false")
+    _job_ad(Job("0.0", name, "", "", []), address)
 
 
-def _job_ad(job: Job, address: str, expression: str) -> dict[str, Any]:
+def _job_ad(job: Job, address: str) -> literals.Ad | None:
     cluster, _, proc = job.id.partition(".")
     if not (cluster.isdigit() and proc.isdigit()):
         raise TetherError(f"{job.id} is no job's id")
-    constraint = f"ClusterId == {cluster} && ProcId == {proc} && ({expression})"
-    return tools.apart(__name__, {"Name": job.schedd, "MyAddress": address, "constraint": constraint}, seconds=10)
+    constraint = f"ClusterId == {cluster} && ProcId == {proc}"
+    found = tools.apart(__name__, {"Name": job.schedd, "MyAddress": address, "constraint": constraint}, seconds=10)
+    return next(map(literals.Ad, found["ads"]), None)
 
 
-def _query(constraint: str, **location: str) -> dict[str, int]:
+def _query(constraint: str, **location: str) -> dict[str, list[str]]:
     from .bindings import classad, htcondor, use_roots_tokens
 
     use_roots_tokens()
-    wanted = ["JobStatus", "JobCurrentStartDate"]
     schedd = htcondor.Schedd(classad.ClassAd({**location, "MyType": "Scheduler", "CondorVersion": htcondor.version()}))
-    return {name: int(ad[name]) for ad in schedd.query(constraint, wanted) for name in wanted if name in ad}
+    return {"ads": [repr(ad) for ad in schedd.query(constraint)]}
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import signal
 from dataclasses import replace
 from pathlib import Path
@@ -11,45 +12,16 @@ from ..errors import TetherError
 from ..ownership.facts import Slot
 from ..ownership.records import Job, host_of
 from ..ownership.resources import Gpus, Limits
+from . import literals, tools
 from .attributes import EARLIER
-from .tools import number, table
+from .literals import Ad
 
-PARALLEL = "11"
-_COLUMNS = {
-    "type": "MyType",
-    "global_id": "GlobalJobId",
-    # Of a slot
-    "name": "Name",
-    "slot_id": "SlotID",
-    "activity": "Activity",
-    "partitionable": "PartitionableSlot",
-    "memory": "int(Memory)",
-    "cpus": "int(Cpus)",
-    "state": "State",
-    "draining": "Draining",
-    "has_gpus": 'stringListIMember("GPUs", MachineResources, " ,")',
-    "gpu_ids": 'replaceall(" ", AssignedGPUs, "")',
-    "gpu_uuids": 'join(",", evalInEachContext(strcat("GPU-", DeviceUuid), AvailableGPUs))',
-    "machine_vacate": "int(MachineMaxVacateTime)",
-    # Of a job
-    "cluster": "ClusterId",
-    "proc": "ProcId",
-    "user": "User",
-    "owner": "Owner",
-    "universe": "JobUniverse",
-    "shadow": "MyAddress",
-    "slots": "AllRemoteHosts",
-    "started": "JobCurrentStartDate",
-    "previous_slot": "LastRemoteHost",
-    "shutdown": "ParallelShutdownPolicy",
-    "checkpoints": "SuccessCheckpointExitCode =!= undefined || SuccessCheckpointExitSignal =!= undefined",
-    "kill_signal": "KillSig",
-    "job_vacate": "int(JobMaxVacateTime)",
-    "lease": "int(JobLeaseDuration)",
-    "user_cpu": "real(CumulativeRemoteUserCpu ?: 0)",
-    "system_cpu": "real(CumulativeRemoteSysCpu ?: 0)",
-    "earlier_cpu": EARLIER,
-}
+PARALLEL = 11
+LONGEST_SLOT_LIST = 1 << 20
+MACHINE_VACATE = 600  # HTCondor's default
+UNKNOWN_LEASE = 7 * 24 * 3600
+_VACATE, _MOST_VACATE = "JobMaxVacateTime", "MachineMaxVacateTime"
+_CUMULATIVE = ("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu")
 
 
 def slots(address_file: str, enforce_if: str) -> list[Slot]:
@@ -58,75 +30,104 @@ def slots(address_file: str, enforce_if: str) -> list[Slot]:
         address = Path(address_file).read_text().partition("\n")[0]
     except OSError as error:
         raise TetherError(f"cannot read the startd's address: {error}") from None
-    command = ["condor_status", "-direct", address, "-snapshot"]
-    columns = {**_COLUMNS, "enforced": f"ifThenElse({enforce_if or 'true'}, true, false)"}
-    rows = table(command, columns, 10)
-    machines = [row for row in rows if row["type"] == "Machine"]
-    names = {row["name"] for row in machines if row["partitionable"] != "true"}
+    # To sort the ads, the tool would evaluate each job's Name.
+    snapshot = tools.run("condor_status", "-direct", address, "-snapshot", "-long:new", "-sort", "none", seconds=10)
+    return read(snapshot, enforce_if)
+
+
+def read(snapshot: str, enforce_if: str) -> list[Slot]:
+    machines: list[Ad] = []
+    claims: dict[Ad, Ad] = {}
+    for line in snapshot.split("\n"):
+        ad = Ad(line if '"Machine"' in line or '"Slot.Claim"' in line else "")
+        if (kind := ad.word("MyType")) == "Machine":
+            machines.append(ad)
+        # A claim follows its slot. It stays there when its script has exited, but then the slot names no job.
+        elif kind == "Slot.Claim" and machines and ad.word("GlobalJobId") == machines[-1].word("GlobalJobId") != "":
+            claims[machines[-1]] = ad
+    names = {machine.word("Name") for machine in machines if machine.word("PartitionableSlot") != "true"}
+    verdicts = dict(zip(claims, literals.verdicts(enforce_if, [*claims.values()]))) if enforce_if else {}
+    vacate_times = _vacate_times([it for it, claim in claims.items() if claim.source(_VACATE) != "undefined"])
     found = []
     for machine in machines:
-        claims = _claims(rows, machine)
-        if len({(claim["user"], claim["shadow"]) for claim in claims}) > 1:
-            # Two attempts of one job, or a forged id. Only a query for this slot alone tells which is its own.
-            claims = _claims(table([*command, "-constraint", f'Name == "{machine["name"]}"'], columns, 10), machine)
-        found.append(_slot(machine, claims[0] if claims else None, names, enforce_if))
+        slot = _slot(machine)
+        if claim := claims.get(machine):
+            job = _job(machine, claim, vacate_times.get(machine, MACHINE_VACATE))
+            if enforce_if:
+                job = replace(job, enforced=verdicts[machine], verdicts={enforce_if: verdicts[machine]})
+            # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
+            unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(slot.name)
+            leads = job.slots[0] == slot.name or (unnamed and claim.number("ProcId") == 0)
+            slot = replace(slot, job=job, shadow=claim.word("MyAddress"), leads=leads, earlier_cpu=_earlier_cpu(claim))
+        found.append(slot)
     return found
 
 
-def _claims(rows: list[dict[str, str]], machine: dict[str, str]) -> list[dict[str, str]]:
-    return [row for row in rows if row["type"] == "Slot.Claim" and row["global_id"] == machine["global_id"] != ""]
-
-
-def _slot(machine: dict[str, str], claim: dict[str, str] | None, names: set[str], enforce_if: str) -> Slot:
-    name, limits = machine["name"], Limits(number(machine["memory"]) or 0, number(machine["cpus"]) or 0)
-    slot = Slot(name, number(machine["slot_id"]) or 0, machine["activity"], machine["partitionable"] == "true", limits)
-    ids, uuids = (tuple(filter(None, machine[column].split(","))) for column in ("gpu_ids", "gpu_uuids"))
-    slot = replace(
-        slot,
-        gpus=Gpus(ids, uuids) if machine["has_gpus"] == "true" else None,
-        claimed=machine["state"] in ("Claimed", "Preempting", "Matched"),
-        draining=machine["draining"] == "true" or machine["state"] == "Drained",
+def _slot(machine: Ad) -> Slot:
+    state = machine.word("State")
+    return Slot(
+        name=machine.word("Name"),
+        id=machine.number("SlotID") or 0,
+        activity=machine.word("Activity"),
+        partitionable=machine.word("PartitionableSlot") == "true",
+        limits=Limits(machine.number("Memory") or 0, machine.number("Cpus") or 0),
+        gpus=_gpus(machine),
+        claimed=state in ("Claimed", "Preempting", "Matched"),
+        draining=machine.word("Draining") == "true" or state == "Drained",
     )
-    if not claim:
-        return slot
-    job = _job(machine, claim, enforce_if)
-    # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
-    unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(name)
-    leads = job.slots[0] == name or (unnamed and claim["proc"] == "0")
-    return replace(slot, job=job, shadow=claim["shadow"], leads=leads, earlier_cpu=_earlier_cpu(claim))
 
 
-def _earlier_cpu(claim: dict[str, str]) -> tuple[float, ...]:
+def _gpus(machine: Ad) -> Gpus | None:
+    if "gpus" not in re.findall(r"\w+", machine.source("MachineResources").lower()):
+        return None
+    ids = re.findall(r'[^", ]+', machine.source("AssignedGPUs")) if machine.word("AssignedGPUs") else []
+    devices = [Ad(machine.source(name)) for name in re.findall(r"\w+", machine.source("AvailableGPUs"))]
+    return Gpus(tuple(ids), tuple(f"GPU-{uuid}" for device in devices if (uuid := device.word("DeviceUuid"))))
+
+
+def _earlier_cpu(claim: Ad) -> tuple[float, ...]:
     """Empty if the job has made something else of its cumulative times."""
-    started, _, noted = claim["earlier_cpu"].partition(",")
-    words = noted.split(",") if started and started == claim["started"] else [claim["user_cpu"], claim["system_cpu"]]
+    started, _, noted = claim.word(EARLIER).partition(",")
+    words = [claim.word(name) or "0" for name in _CUMULATIVE if claim.is_literal(name)]
     with contextlib.suppress(ValueError):
-        user, system = map(float, words)
+        user, system = map(float, noted.split(",") if started == claim.word("JobCurrentStartDate") != "" else words)
         if 0 <= user < 1e18 and 0 <= system < 1e18:
             return user, system
     return ()
 
 
-def _job(machine: dict[str, str], claim: dict[str, str], enforce_if: str) -> Job:
-    parallel = claim["universe"] == PARALLEL and bool(claim["slots"])
-    grace, most = number(claim["job_vacate"]), number(machine["machine_vacate"])
+def _job(machine: Ad, claim: Ad, most_grace: int) -> Job:
+    """Where the job has an expression, it gets the value by which its processes live longest."""
+    hosts = claim.word("AllRemoteHosts", LONGEST_SLOT_LIST)
+    parallel = claim.number("JobUniverse") == PARALLEL and bool(hosts)
+    waits = claim.word("ParallelShutdownPolicy").upper() == "WAIT_FOR_ALL"
+    checkpoints = any(claim.source(f"SuccessCheckpointExit{by}") != "undefined" for by in ("Code", "Signal"))
+    lease = claim.number("JobLeaseDuration") if claim.is_literal("JobLeaseDuration") else UNKNOWN_LEASE
+    grace = claim.number(_VACATE) if claim.is_literal(_VACATE) else most_grace
     return Job(
-        id=f"{claim['cluster']}.{0 if parallel else claim['proc']}",
-        schedd=claim["global_id"].partition("#")[0],
-        user=claim["user"],
-        owner=claim["owner"],
-        slots=claim["slots"].split(",") if parallel else [machine["name"]],
+        id=f"{claim.word('ClusterId')}.{0 if parallel else claim.word('ProcId')}",
+        schedd=claim.word("GlobalJobId").partition("#")[0],
+        user=claim.word("User"),
+        owner=claim.word("Owner"),
+        slots=hosts.split(",") if parallel else [machine.word("Name")],
         parallel=parallel,
-        wait_for_all=parallel and claim["shutdown"].upper() == "WAIT_FOR_ALL",
-        started=number(claim["started"]) or 0,
-        previous_slot=claim["previous_slot"],
-        kill_signal=_signal(claim["kill_signal"]),
-        grace=None if grace is None else min(grace, 600 if most is None else most),
-        lease=number(claim["lease"]) or Job.lease,
-        checkpoints=claim["checkpoints"] == "true" and not parallel,
-        enforced=claim["enforced"] == "true",
-        verdicts={enforce_if: claim["enforced"] == "true"} if enforce_if else {},
+        wait_for_all=parallel and (waits or not claim.is_literal("ParallelShutdownPolicy")),
+        started=claim.number("JobCurrentStartDate") or 0,
+        previous_slot=claim.word("LastRemoteHost"),
+        kill_signal=_signal(claim.word("KillSig")),
+        grace=None if grace is None else min(grace, most_grace),
+        lease=lease or Job.lease,
+        checkpoints=checkpoints and not parallel,
     )
+
+
+def _vacate_times(machines: list[Ad]) -> dict[Ad, int]:
+    """The site's limit on a job's grace period, of the slots that have one."""
+    found = {machine: machine.number(_MOST_VACATE) for machine in machines}
+    for expression in {machine.source(_MOST_VACATE) for machine in machines if not machine.is_literal(_MOST_VACATE)}:
+        alike = [machine for machine in machines if machine.source(_MOST_VACATE) == expression]
+        found.update(zip(alike, map(tools.number, literals.evaluate(f"int({expression})", alike))))
+    return {machine: seconds for machine, seconds in found.items() if seconds is not None}
 
 
 def _signal(word: str) -> int:

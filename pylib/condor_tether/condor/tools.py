@@ -13,8 +13,6 @@ from typing import Any
 from .. import codec
 from ..errors import TetherError
 
-# Every value is one harmless word, whatever the job put in its ad.
-_WORD = 'replaceall("[^]A-Za-z0-9_.@#:,<>?&=+[-]", strcat("=", {}), "_")'
 _AFTER_THE_JOBS = ("nice", "-n", "15")  # the daemon itself runs at -5
 
 
@@ -50,16 +48,5 @@ def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = 
         raise TetherError(f"{module} printed something unexpected") from None
 
 
-def table(command: list[str], columns: dict[str, str], seconds: float = 20) -> list[dict[str, str]]:
-    """Have the tool evaluate each column's expression in each ad. What is undefined comes as ""."""
-    rows = [
-        line.split()
-        for line in run(*command, "-af", *map(_WORD.format, columns.values()), seconds=seconds).splitlines()
-    ]
-    if any(len(row) != len(columns) for row in rows if row):
-        raise TetherError(f"{command[0]} printed something unexpected")
-    return [{name: word[1:] if word[0] == "=" else "" for name, word in zip(columns, row)} for row in rows if row]
-
-
 def number(word: str) -> int | None:
-    return int(word) if word.isdigit() else None
+    return int(word) if word.isdecimal() and len(word) < 19 else None

@@ -1,7 +1,7 @@
 """Have a starter hold its job, as it does by itself when it cannot execute one. Only the enforcer calls `hold`.
 
 No tool and no binding sends that command, which the startd uses for WANT_HOLD, and no other way gives a hold its code.
-So a process of its own sends it through the starter's own copy of HTCondor's library. It authenticates with the
+So a process of its own sends it through HTCondor's library, which root's config leads to. It authenticates with the
 session that condor_master hands to each of its daemons, so it needs no authorization in the site's config.
 """
 
@@ -37,11 +37,10 @@ def reason(command: list[str], errno: int, script: str) -> str:
 
 def hold(starter: Pid, text: str, errno: int) -> None:
     """Raises TetherError or OSError."""
-    libraries = re.findall(rb"/\S*/libcondor_utils\S*", processes.read(f"/proc/{starter.number}/maps"))
     endpoint = _endpoint(starter.number)
-    if not (libraries and endpoint and processes.alive(starter)):
+    if not (endpoint and processes.alive(starter)):
         raise TetherError("the starter's command port cannot be found")
-    order = {"library": os.fsdecode(libraries[0]), "endpoint": endpoint, "reason": text, "errno": errno}
+    order = {"endpoint": endpoint, "reason": text, "errno": errno}
     tools.apart(__name__, order, 2 * SECONDS)
 
 
@@ -57,8 +56,16 @@ def _endpoint(number: int) -> str:
     return next(names, "") or next(ports, "")
 
 
-def _send(library: str, endpoint: str, text: str, errno: int) -> None:
-    condor = ctypes.CDLL(library)
+def _library() -> str:
+    """Its name has the version in it, and its folder differs between packages."""
+    starter = tools.run("condor_config_val", "STARTER").strip()
+    if not (found := re.search(r"/\S*/libcondor_utils\S*", tools.run("ldd", starter))):
+        sys.exit(f"{starter} does not use HTCondor's library")
+    return found[0]
+
+
+def _send(endpoint: str, text: str, errno: int) -> None:
+    condor = ctypes.CDLL(_library())
     pointer = ctypes.c_void_p
 
     def call(symbol: str, *arguments: Any, result: Any = ctypes.c_int) -> Any:
@@ -95,6 +102,6 @@ def _send(library: str, endpoint: str, text: str, errno: int) -> None:
 
 if __name__ == "__main__":
     order = codec.loads(sys.stdin.read())
-    _send(order["library"], order["endpoint"], order["reason"], order["errno"])
+    _send(order["endpoint"], order["reason"], order["errno"])
     print("{}", flush=True)
     os._exit(0)  # the library's destructors expect a daemon's set-up

@@ -16,10 +16,24 @@ READ_SECONDS = 3
 
 def is_starter(process: Process, master: int) -> bool:
     """Of this node's own startd, and not of a glidein's, a container's or a second one: their slots have our names."""
-    startd = processes.look(process.parent) if process.name == NAME else None
-    if not (startd and startd.name == "condor_startd" and startd.parent == master):
+    startd = processes.look(process.parent) if _is_roots(process, NAME) else None
+    return bool(startd and is_startd(startd, master))
+
+
+def is_startd(process: Process, master: int) -> bool:
+    ours = process.parent == master and _is_roots(process, "condor_startd")
+    return ours and b"-local-name" not in _arguments(process.pid)
+
+
+def _is_roots(process: Process, program: str) -> bool:
+    """A name proves nothing, and a master that is pid 1 adopts every orphan. By sudo, the uid alone proves as little.
+
+    HTCondor's daemons keep the real uid 0. An upgrade gives the executable's name a suffix. The kernel does not show
+    that name once a process is exiting, or in a container without CAP_SYS_PTRACE.
+    """
+    if process.name != program or processes.real_uid(process.pid.number) != 0:
         return False
-    return b"-local-name" not in _arguments(startd.pid)
+    return os.path.basename(processes.link(process.pid.number, "exe") or program).startswith(program)
 
 
 def starter_above(process: Process, master: int) -> Process | None:

@@ -142,7 +142,7 @@ class RunFinder:
     def startd(self) -> Pid | None:
         """Call it off the event loop."""
         table = processes.one_by_one()
-        own = (p for p in table if p.name == "condor_startd" and p.parent == self._host.master and not p.dead)
+        own = (process for process in table if not process.dead and starters.is_startd(process, self._host.master))
         return next((process.pid for process in own), None)
 
     async def measure_memory(self, asked: MeasureMemory) -> tuple[int, int]:

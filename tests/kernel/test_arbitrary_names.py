@@ -1,9 +1,27 @@
 """Any name that the kernel accepts from a user comes back from our readers as it was, and changes nothing else."""
 
+import contextlib
+import functools
+import mmap
 import os
+import socket
+import subprocess
+from pathlib import Path
 
-from arbitrary import file_names
-from condor_tether.linux import cgroups, libc, mounts
+import pytest
+
+from arbitrary import file_names, texts
+from condor_tether.daemon.sensors import unowned
+from condor_tether.linux import cgroups, ipc, libc, listing, mounts, peeking, processes
+from condor_tether.text import printable
+
+BOB = 2002
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    """On a busy machine, a read that is only slow must not count as one that hangs."""
+    monkeypatch.setattr(peeking, "PATIENCE", 30)
 
 
 def test_names_of_mounts(tmp_path):
@@ -21,3 +39,81 @@ def test_names_of_mounts(tmp_path):
         for _ in new:
             libc.call("umount", point)
         os.rmdir(point)
+
+
+@contextlib.contextmanager
+def child_that(action):
+    """A fork that has done this, and waits."""
+    ours, theirs = socket.socketpair()
+    if not (number := os.fork()):
+        try:
+            ours.close()
+            _kept = action()
+            theirs.send(b".")
+            theirs.recv(1)
+        finally:
+            os._exit(0)
+    theirs.close()
+    try:
+        assert ours.recv(1) == b"."
+        yield number
+    finally:
+        ours.close()
+        os.waitpid(number, 0)
+
+
+def test_names_of_processes():
+    for name in texts(200, b") Z 1 ", b"\nUid:\t0\t0", longest=15, without=b"\0"):
+        with child_that(lambda name=name: (libc.call("prctl", 15, name), os.setuid(BOB))) as number:  # PR_SET_NAME
+            seen = processes.look(number)
+            assert (seen.name, seen.parent, seen.dead) == (os.fsdecode(name), os.getpid(), False)
+            assert (processes.name_of(number), processes.real_uid(number)) == (seen.name, BOB)
+            assert printable(listing.describe([seen])[0]["program"]).isprintable()
+
+
+def test_names_of_cgroups(start, cgroup):
+    _, pid = start("")
+    tree = cgroups.Tree.find("/run/unused")
+    for name in file_names(200, b"0::", b"_a_b", b"(deleted)"):
+        path = f"{cgroup.path}/x{os.fsdecode(name)}".replace("\n", "")  # which the kernel refuses
+        os.mkdir(path)
+        Path(path, "cgroup.procs").write_text(str(pid.number))
+        assert (tree.path_of(pid.number), cgroups.numbers(cgroup)) == (path, [pid.number])
+        assert (cgroups.slot_above(path), cgroups.in_container(pid.number)) == ("", False)
+        Path(cgroup.path, "cgroup.procs").write_text(str(pid.number))
+        os.rmdir(path)
+    assert cgroups.slot_above(cgroup.path + "/long" * 1000 + "/_a_b") == ""
+
+
+def test_names_of_mapped_and_open_files(tmp_path):
+    def mapping(*paths):
+        files = [open(path, "r+b") for path in paths]  # noqa: SIM115
+        return [libc.call("mmap", 0, 1, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0) for file in files]
+
+    Path("/dev/shm/unused").write_text("x")
+    [unused] = ipc.files_of(0)
+    forged = b"0-1 r--s 0 0:1 %d /dev/shm/" % unused.inode
+    for name in [b"a\r ", *file_names(100, forged.partition(b"/")[0], longest=100)]:
+        elsewhere, shared = Path(tmp_path, os.fsdecode(name), "dev/shm/unused"), Path("/dev/shm", os.fsdecode(name))
+        elsewhere.parent.mkdir(parents=True, exist_ok=True)
+        for path in (elsewhere, shared):
+            path.write_text("x")
+        with child_that(functools.partial(mapping, elsewhere, shared)) as number:
+            assert [file.name for file in ipc.used_by([number], ipc.owned_by(0), 30)] == [str(shared)]
+        with child_that(functools.partial(open, elsewhere)) as number:
+            assert str(elsewhere) in processes.files_beyond_stderr(number)
+        shared.unlink()
+    os.unlink(unused.name)
+
+
+def test_variables_and_arguments():
+    for text in filter(None, texts(100, b"MARK=", b"SSH_CONNECTION=", without=b"\0")):
+        environment = {b"_" + text.replace(b"=", b""): b"MARK=no", b"A": text, b"MARK": text, b"_CONDOR_SLOT": text}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(["/bin/sh", "-c", "echo; read _", text], env=environment, **pipes) as child:
+            child.stdout.readline()
+            assert peeking.variable("MARK", [child.pid]) == {child.pid: os.fsdecode(text)}
+            assert peeking.command_lines([child.pid])[child.pid] == f"/bin/sh -c echo; read _ {os.fsdecode(text)}"
+            clues = peeking.peek("environ", [child.pid], keep=unowned._clues)[child.pid]
+            origin = unowned._origin(processes.look(child.pid), clues)
+            assert origin == f"left by a job in {os.fsdecode(text)}"

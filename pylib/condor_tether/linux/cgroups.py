@@ -40,9 +40,12 @@ def slot_above(path: str) -> str:
     parts = path.split("/")
     for depth, name in enumerate(parts):
         if _SLOT.fullmatch(name):
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 # A user can give any name to a cgroup inside one of her own.
                 return "/".join(parts[: depth + 1]) if os.stat("/".join(parts[:depth])).st_uid == 0 else ""
+            except OSError as error:
+                if error.errno not in NOTHING_TO_READ:
+                    raise
     return ""
 
 
@@ -54,7 +57,7 @@ class Tree:
     @classmethod
     def find(cls, private_mount: str) -> Tree | None:
         """The system's tree, or one mounted for us alone where there is only v1. A read-only one means hands off."""
-        points = sorted((mount.point for mount in mounts.of(os.getpid()) if mount.kind == "cgroup2"), key=len)
+        points = sorted((mount.point for mount in mounts.earliest() if mount.kind == "cgroup2"), key=len)
         points = [point for point in points if point.startswith("/sys/") or point == private_mount]
         if points:
             return cls(points[0], points[0] == private_mount) if os.access(points[0], os.W_OK) else None

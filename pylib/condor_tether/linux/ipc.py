@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 from collections.abc import Collection, Iterator
 
@@ -12,6 +13,8 @@ from . import libc, peeking, processes
 
 SHM = "/dev/shm"
 _GETPID = 11
+# A file's name comes last in its row, and may have any byte but a newline.
+_MAPPED = re.compile(rb"^(?:[^ \n]+ ){4}([0-9]+) +/dev/shm/", re.MULTILINE)
 
 
 def files_of(uid: int) -> list[IpcObject]:
@@ -68,8 +71,7 @@ def _users(found: IpcObject, row: dict[str, int]) -> set[int]:
 
 def _open_files(numbers: Collection[int], files: list[IpcObject], seconds: float) -> tuple[list[IpcObject], bool]:
     """By inode for mappings, since sem_open renames its file. Also whether every process could be looked into."""
-    maps = peeking.peek("maps", numbers, seconds)
-    rows = (line.split() for content in maps.values() for line in content.splitlines() if b" /dev/shm/" in line)
-    mapped = {int(row[4]) for row in rows}
+    maps = peeking.peek("maps", numbers, seconds, keep=lambda content: b" ".join(set(_MAPPED.findall(content))))
+    mapped = {int(inode) for inodes in maps.values() for inode in inodes.split()}
     opened = {path for number in numbers for path in processes.open_files(number) if path.startswith(SHM)}
     return [file for file in files if file.inode in mapped or file.name in opened], len(maps) == len(set(numbers))

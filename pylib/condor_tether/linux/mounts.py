@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from .processes import read
 
+LONGEST_TABLE = 4 << 20
 # The kernel escapes only space, tab, newline and backslash. Any other byte is part of a name, a carriage return too.
 _ROW = re.compile(rb"^\d+ \d+ (\d+:\d+) ([^ \n]+) ([^ \n]+) (?:[^ \n]+ )+?- ([^ \n]+) ", re.MULTILINE)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
@@ -25,13 +26,21 @@ class Mount(NamedTuple):
 
 
 def of(number: int) -> list[Mount]:
-    """In the kernel's order. Empty if the process is gone."""
+    """In the kernel's order. Empty if the process is gone. An OSError if its user has made the table too long."""
     try:
-        return parse(read(f"/proc/{number}/mountinfo"))
+        table = read(f"/proc/{number}/mountinfo", LONGEST_TABLE)
     except OSError as error:
         if error.errno != errno.EINVAL:  # which is what a zombie answers
             raise
         return []
+    if len(table) == LONGEST_TABLE:
+        raise OSError(errno.EFBIG, f"process {number} has too many mounts")
+    return parse(table)
+
+
+def earliest() -> list[Mount]:
+    """The start of our own table, which has the system's mounts however many users have added since."""
+    return parse(read("/proc/self/mountinfo", LONGEST_TABLE))
 
 
 def parse(table: bytes) -> list[Mount]:

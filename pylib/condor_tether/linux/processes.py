@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -42,12 +43,12 @@ class Process(NamedTuple):
         return self.state in "ZX" and self.threads <= 1
 
 
-def read(path: str) -> bytes:
-    """The content of a kernel file, or nothing if what it described is gone."""
+def read(path: str, most: int = sys.maxsize) -> bytes:
+    """The content of a kernel file up to `most` bytes, or nothing if what it described is gone."""
     descriptor = None
     try:
         descriptor, content = os.open(path, os.O_RDONLY), bytearray()
-        while chunk := os.read(descriptor, 1 << 16):
+        while chunk := os.read(descriptor, min(1 << 16, most - len(content))):
             content += chunk
         return bytes(content)  # a chunk is a large buffer cut down, and fragments the heap if it is kept
     except OSError as error:

@@ -49,8 +49,10 @@ class Hooks:
         wrapper, errno = request.caller.pid, int(request["errno"]) if request["errno"].isdecimal() else 0
         if not (0 < errno < 256 and (starter := await self._starter_of(request))):
             return {"told": "no"}
-        line = (await offload(peeking.peek, "cmdline", [wrapper.number])).get(wrapper.number, b"")
-        command = os.fsdecode(line[:LONGEST_COMMAND].removesuffix(b"\0")).split("\0")[1:] or [""]
+        line = (await offload(lambda: peeking.peek("cmdline", [wrapper.number], most=LONGEST_COMMAND))).get(
+            wrapper.number
+        )
+        command = os.fsdecode((line or b"").removesuffix(b"\0")).split("\0")[1:] or [""]
         command = [self._chain("wrapper")["chain"], *command] if request["culprit"] == "site" else command
         reason = printable(holds.reason(command, errno, request["script"]))
         # Each costs a process of root's, so a user gets one at a time.
@@ -102,9 +104,7 @@ class Hooks:
 
 
 def _of_the_job(request: Request) -> set[int]:
-    """The wrapper, and what its starter says it was running before. Nothing, where that is not known."""
-    if "job_pids" not in request.fields:
-        return set()
+    """The wrapper, and what its starter says it was running before."""
     return {request.caller.pid.number, *(int(word) for word in request["job_pids"].split() if word.isdecimal())}
 
 

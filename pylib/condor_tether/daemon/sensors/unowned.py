@@ -33,7 +33,7 @@ class Unowned:
         uids = {number: processes.real_uid(number) or 0 for number in processes.numbers()}
         users = processes.look_at(n for n, uid in uids.items() if lowest <= uid != NOBODY and only_uid in (0, uid))
         found = [process for process in users if not (process.dead or self._is_held(process, held))]
-        environments = peeking.peek("environ", [process.pid.number for process in found])
+        environments = peeking.peek("environ", [process.pid.number for process in found], keep=_clues)
         described = listing.describe(found)
         for process, line in zip(found, described):
             age = max(time.monotonic() - doors.started_at(process), 1 / processes.TICKS)
@@ -49,16 +49,20 @@ class Unowned:
         return bool(in_jobs or under_htcondor or holdings.first_to_hold(held, process, path))
 
 
+def _clues(environment: bytes) -> bytes:
+    kept = (f"{name}={peeking.value_in(environment, name)[:64]}" for name in ("SSH_CONNECTION", "_CONDOR_SLOT"))
+    return os.fsencode("\0".join(kept))
+
+
 def _origin(process: Process, environment: bytes) -> str:
     """What the environment tells is the user's own word."""
-    variables = dict(entry.partition("=")[::2] for entry in os.fsdecode(environment).split("\0"))
     if root := sshd.root_above(process):
         connection = sshd.connection_of(root)
         return f"in an ssh login from {connection.client}" if connection else "in an ssh login"
-    if source := variables.get("SSH_CONNECTION", "").partition(" ")[0]:
-        return f"left by an ssh login from {source[:64]}"
-    if slot := variables.get("_CONDOR_SLOT"):
-        return f"left by a job in {slot[:64]}"
+    if source := peeking.value_in(environment, "SSH_CONNECTION").partition(" ")[0]:
+        return f"left by an ssh login from {source}"
+    if slot := peeking.value_in(environment, "_CONDOR_SLOT"):
+        return f"left by a job in {slot}"
     if cgroups.in_container(process.pid.number):
         return "in a container"
     unit = cgroups.name_of(process.pid.number).rpartition("/")[2]

@@ -129,11 +129,12 @@ class JobAds:
 
     async def _send(self, run: Run, outbox: _Outbox) -> None:
         try:
-            with contextlib.suppress(OSError, EOFError, ValueError, OverflowError, asyncio.LimitOverrunError):
-                host, port, cookie = run.chirp.split()
+            with contextlib.suppress(OSError, EOFError, ValueError, asyncio.LimitOverrunError):
+                named, number, cookie = run.chirp.split()
                 # The job can name any port. Root must not be made to call a privileged one, or another host's.
-                if self._host.network.is_local(plain(host)) and int(port) >= 1024 and cookie.isalnum():
-                    reader, writer = await within(SECONDS, asyncio.open_connection(host, int(port), limit=256))
+                address, port = plain(named), int(number)
+                if self._host.network.is_local(address) and 1024 <= port < 65536 and cookie.isalnum():
+                    reader, writer = await within(SECONDS, asyncio.open_connection(address, port, limit=256))
                     with contextlib.closing(writer):
                         await self._converse(run, outbox, _Starter(reader, writer), cookie)
         finally:

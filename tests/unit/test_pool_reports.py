@@ -44,7 +44,6 @@ def test_a_worker_with_nothing_left_behind_is_not_missing(one_worker):
         (WELL, 700, "not heard from"),
         ({**WELL, "TetherProblem": "switched off"}, 0, "switched off"),
         ({**WELL, "TetherStoryDays": 0}, 0, "TETHER_STORY_DAYS is 0"),
-        ({**WELL, "TetherVersion": "0.1.0"}, 0, "only with DAEMON authorization"),
         ({**WELL, "TetherLeaks": "junk"}, 0, "cannot be read"),
         ({**WELL, "TetherLeaks": packing.pack([{"node": "n1"}])[0]}, 0, "cannot be read"),
         ({**WELL, "TetherLeaks": ""}, 0, "too large"),
@@ -138,7 +137,7 @@ def test_the_pauses_after_a_dead_collector_double_up_to_half_an_hour(monkeypatch
     monkeypatch.setattr(archive, "send", dead)
     host = SimpleNamespace(name="n1", settings=SimpleNamespace(story_days=3), reconfigured=SimpleNamespace(wait=pause))
     leaks = SimpleNamespace(changed_at=0, rows=list)
-    exports = SimpleNamespace(is_on=True, changed=Notifier(), stories=dict, leaks=leaks, horizon=0)
+    exports = SimpleNamespace(is_on=True, changed=Notifier(), stories=dict, leaks=leaks, displaced={})
     sender = archives.Archives(host, exports, None)
     sender._names, sender._served = ["cm"], {"cm"}
     asyncio.run(sender._keep_sending(archives._Collector("cm")))

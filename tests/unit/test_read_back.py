@@ -37,14 +37,14 @@ def test_all_is_as_before_but_for_what_this_daemon_has_written(tmp_path):
     kinds = {"attempt-ended": {"reason": "starter-died"}, "ended": {"count": 2}}
     lines = [line(number, kind, **fields) for number in range(600) for kind, fields in kinds.items()]
     own = [line(599, "ended", count=7), line(700, "ended", count=1)]
-    journal.append(path := str(tmp_path / "journal"), 1 << 30, lines + own)
+    journal.append(path := str(tmp_path / "journal"), 1 << 30, list(map(journal.line_of, lines + own)))
     stories, leaks = read_back.empty()
     for each in lines:
         stories.add(each)
         leaks.add(each)
     told, summed = read_back.read(path, 1650, own[:1])
-    assert (told.all, told.horizon, vars(summed)) == (stories.all, stories.horizon, vars(leaks))
-    assert (told.horizon, sum(row.ended for row in summed.rows()), len(summed.earlier)) == (1100, 1200, 3)
+    assert (told.all, told.displaced, vars(summed)) == (stories.all, stories.displaced, vars(leaks))
+    assert (len(told.displaced), sum(row.ended for row in summed.rows()), len(summed.earlier)) == (3, 1200, 3)
 
 
 def test_a_journal_that_cannot_be_read_is_an_error_with_its_cause(tmp_path):

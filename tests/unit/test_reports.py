@@ -23,7 +23,7 @@ def event(kind, number=1, **fields):
 def test_the_journal_stays_under_its_cap_and_keeps_the_newest_in_order(tmp_path):
     path = str(tmp_path / "journal.jsonl")
     for first in range(0, 1000, 100):
-        journal.append(path, 8000, [event("login", number) for number in range(first, first + 100)])
+        journal.append(path, 8000, [journal.line_of(event("login", number)) for number in range(first, first + 100)])
     times = [line["time"] for line in journal.read(path)]
     assert 6000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 8000
     assert times == list(range(times[0], 1000))
@@ -32,9 +32,9 @@ def test_the_journal_stays_under_its_cap_and_keeps_the_newest_in_order(tmp_path)
 
 def test_a_torn_last_line_loses_only_that_line(tmp_path):
     path = tmp_path / "journal.jsonl"
-    journal.append(str(path), 1 << 20, [event("login", 1), event("login", 2)])
+    journal.append(str(path), 1 << 20, [journal.line_of(event("login", number)) for number in (1, 2)])
     path.write_bytes(path.read_bytes()[:-9])
-    journal.append(str(path), 1 << 20, [event("login", 3)])
+    journal.append(str(path), 1 << 20, [journal.line_of(event("login", 3))])
     assert [line["time"] for line in journal.read(str(path))] == [1, 3]
 
 

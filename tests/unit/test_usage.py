@@ -38,7 +38,7 @@ def test_earlier_runs_are_counted_once_or_not_at_all(noted, user, expected):
 def test_a_number_that_was_used_twice_names_the_askers_last_process(tmp_path):
     def ended(owner, command):
         job = {"job": "1.0", "schedd": "s", "owner": owner, "attempt": command}
-        return {"event": "ended", "time": 1, **job, "processes": [{"pid": 70, "command": command}]}
+        return journal.line_of({"event": "ended", "time": 1, **job, "processes": [{"pid": 70, "command": command}]})
 
     path = str(tmp_path / "journal")
     journal.append(path, 1 << 20, [ended("alice", "first"), ended("alice", "second"), ended("bob", "third")])

@@ -80,17 +80,17 @@ def _of_node(since: float | None, owner: str | None) -> tuple[dict[str, Any], li
 
 
 def select(leaks: list[Leak], since: float | None, owner: str | None) -> tuple[list[Leak], set[str]]:
-    """And the nodes that have a row which lies on both sides of `since`, or has no time."""
+    """And the nodes that have a row which lies on both sides of `since`."""
     leaks = [leak for leak in leaks if owner in (None, leak.owner)]
     if since is None:
         return leaks, set()
     start = int(since)
-    undated = {leak.node for leak in leaks if not leak.last or leak.first < start <= leak.last}
-    return [leak for leak in leaks if leak.last and leak.first >= start], undated
+    undated = {leak.node for leak in leaks if leak.first < start <= leak.last}
+    return [leak for leak in leaks if leak.first >= start], undated
 
 
 def _with_endings(leaks: list[Leak]) -> list[Row]:
-    open_ones = [leak for leak in leaks if leak.job != EARLIER and leak.last and not leak.stopped]
+    open_ones = [leak for leak in leaks if leak.job != EARLIER and not leak.stopped]
     jobs: dict[str, set[str]] = {}
     for leak in open_ones:
         jobs.setdefault(leak.schedd, set()).add(leak.job)

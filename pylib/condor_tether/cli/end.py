@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _end_suspect(pid: str, yes: bool) -> int:
     suspect = ask_daemon("end", pid=pid)
-    kind = "process" if suspect.get("unowned") else "suspect"
+    kind = "process" if suspect["unowned"] else "suspect"
     _show(f"{kind} of {suspect['user']}: {suspect['evidence']}", suspect)
     if not (yes or _agrees()):
         raise TetherError(_DECLINED)

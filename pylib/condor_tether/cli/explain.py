@@ -129,7 +129,8 @@ def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
     """This node's own journal is whole, and has command lines. The other nodes publish summaries."""
     cluster = selection.partition(".")[0]
     clusters = {int(cluster), *(ad["ClusterId"] for ad in ads.values())}
-    found = survey.stories(clusters, min((ad.get("QDate", 0) for ad in ads.values()), default=None))
+    since = min((ad.get("QDate", 0) for ad in ads.values()), default=None)
+    found = survey.stories(clusters, since, {str(ad.get("Owner")) for ad in ads.values()})
     with contextlib.suppress(TetherError):
         local = ask_daemon("events", job=next(iter(ads)) if len(ads) == 1 else selection)
         parts = {(part["node"], part["schedd"], part["job"]): part for part in found.parts}
@@ -139,7 +140,9 @@ def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
         for key, events in own.items():
             parts[key] = {**dict(zip(("node", "schedd", "job"), key)), "events": events, "logins_omitted": 0}
         found.parts = list(parts.values())
-        if len(clusters) == 1:
+        if local.get("cut"):
+            found.reasons[local["node"]] = "its journal has too much on these jobs, so only the newest is told"
+        elif len(clusters) == 1:
             found.reasons.pop(local["node"], None)
     return found
 

@@ -73,7 +73,7 @@ def _show(report: dict[str, Any]) -> None:
             heading += f", peak {size(total['peak_memory'])}"
         say(heading + ("" if job["enforced"] else " (audit)"))
         for place in job["places"]:
-            confined = f", {confinement(place['confinement'])}" if place.get("confinement") else ""
+            confined = f", {confinement(place['confinement'])}" if place["confinement"] else ""
             say(f" {short(place['slot'] or place['place'])}{confined}")
             for line in tree.lines(place["processes"]):
                 say(line)

@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _show_node(status: dict[str, Any]) -> None:
     mode = "switched off" if status["off"] else f"in {status['mode']} mode"
     say(f"condor-tether {status['version']} on {status['node']} is {mode}, and tracks by {status['tracking']}.")
-    if status.get("enforce_if"):
+    if status["enforce_if"]:
         say(f"Only jobs for which TETHER_ENFORCE_IF is true are enforced: {status['enforce_if']}")
     counts = [count(status[name], name[:-1]) for name in ("runs", "attempts", "suspects", "ghosts")]
     say(
@@ -40,7 +40,7 @@ def _show_node(status: dict[str, Any]) -> None:
             [
                 *counts,
                 count(status["annexes"], "annex"),
-                count(status.get("guests", 0), "guest"),
+                count(status["guests"], "guest"),
                 f"{status['stalled']} stalled",
             ]
         )

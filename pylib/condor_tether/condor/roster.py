@@ -16,13 +16,14 @@ from .queries import Ad
 
 # Beyond this many, a report makes do with the collector's copies.
 MOST_ASKED_DIRECTLY = 100
+_OF_STORIES = ("TetherStoriesSince", "TetherDisplaced")
 _OF_A_WORKER = (
     *("Machine", "MyAddress", "LastHeardFrom", "CondorVersion", "Offline"),
     *("TetherVersion", "TetherMode", "TetherHealthy", "TetherProblem", "TetherSuspects"),
-    *("TetherAnnexes", "TetherGuests", "TetherStoryDays", "TetherStoriesSince"),
+    *("TetherAnnexes", "TetherGuests", "TetherStoryDays", *_OF_STORIES),
 )
 _OF_A_SLOT = ("Machine", "JobId", "TetherAttempt", "TetherStalled", "TetherGhost")
-_OF_AN_ARCHIVE = ("Machine", "MyType", "Name", "TetherJob", "TetherTime", "TetherStoriesSince", "LastHeardFrom")
+_OF_AN_ARCHIVE = ("Machine", "MyType", "Name", "TetherJob", "TetherTime", "LastHeardFrom", *_OF_STORIES)
 
 
 @dataclass(frozen=True)

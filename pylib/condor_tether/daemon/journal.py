@@ -13,13 +13,14 @@ from ..reports import endings, journal, metrics
 from ..reports.journal import Event
 from ..tasks import Notifier, offload
 
-MOST_UNWRITTEN = 20_000
+UNWRITTEN_BYTES = 8 << 20  # for each user
 
 
 class Journal:
     def __init__(self, node: str, settings: Callable[[], Settings]) -> None:
         self._node, self._settings = node, settings
-        self._unwritten: list[Event] = []
+        self._unwritten: list[bytes] = []
+        self._unwritten_bytes: Counter[bytes] = Counter()
         self._changed = Notifier()
         self.readers: list[Callable[[Event], None]] = []
         self.counts: Counter[str] = Counter()
@@ -38,8 +39,10 @@ class Journal:
         self.totals["ended"] += endings.newly_ended(event)
         self.totals["killed"] += event["count"] if kind == "killed" else 0
         self.counts[kind] += 1
-        if len(self._unwritten) < MOST_UNWRITTEN:
-            self._unwritten.append(event)
+        user = journal.user_of(line := journal.line_of(event))
+        if self._unwritten_bytes[user] < UNWRITTEN_BYTES:
+            self._unwritten.append(line)
+            self._unwritten_bytes[user] += len(line)
         self._changed.notify()
         for reader in self.readers:
             reader(event)
@@ -58,5 +61,7 @@ class Journal:
                 await asyncio.sleep(2)
             else:
                 del self._unwritten[: len(batch)]
+                for line in batch:
+                    self._unwritten_bytes[journal.user_of(line)] -= len(line)
                 self.problem = ""
                 self._changed.notify()

@@ -8,6 +8,7 @@ from typing import Optional
 
 from ..ownership.records import PERSON
 from .journal import Event
+from .shares import greediest
 
 MOST_ROWS = 1000
 EARLIER = "earlier"
@@ -26,9 +27,9 @@ class Leak:
     leaked: int = 0  # left running, because the job was audited
     ended: int = 0
     cpu_seconds: float = 0  # used by the leaked, after the job's end
-    cores: Optional[float] = None  # that the ended kept busy. Release 0.1.0 did not measure it
+    cores: Optional[float] = None  # that the ended kept busy. The first release's lines do not tell
     stopped: bool = False  # the worker itself knows that the job did not exit
-    # When the first and the last of the row's attempts ended. Release 0.1.0 does not tell.
+    # When the first and the last of the row's attempts ended.
     first: int = 0
     last: int = 0
 
@@ -65,8 +66,10 @@ class Leaks:
             row.cpu_seconds = max(row.cpu_seconds, event["cpu_seconds"])
         self.changed_at = event["time"]
         if len(self.by_attempt) > self._most_rows:
+            owner = greediest(it.owner for it in self.by_attempt.values())
+            own = (attempt for attempt, it in self.by_attempt.items() if it.owner == owner)
             # One that still burns CPU would come back, and be counted twice.
-            least = self.by_attempt.pop(min(self.by_attempt, key=lambda attempt: self.by_attempt[attempt].cpu_seconds))
+            least = self.by_attempt.pop(min(own, key=lambda attempt: self.by_attempt[attempt].cpu_seconds))
             self.earlier = folded([*self.earlier, least])
 
     def rows(self) -> list[Leak]:

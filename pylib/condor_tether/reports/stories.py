@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .. import codec
 from ..ownership.records import NAMELESS, PERSON
 from .journal import Event
+from .shares import greediest
 
 MOST_STORIES = 500
 MOST_EVENTS = 100
@@ -21,6 +22,7 @@ _ROUTINE = ("attempt-started", "attempt-ended", "usage")
 @dataclass
 class Story:
     job: str
+    owner: str
     last: float = 0
     notable: bool = False
     packed: bytes = b""  # compressed, the lines take a quarter of the memory
@@ -45,13 +47,13 @@ class Stories:
     def __init__(self) -> None:
         self.all: dict[str, Story] = {}
         self.changed: set[str] = set()
-        self.horizon = 0  # stories up to this time may have been dropped for newer ones
+        self.displaced: dict[str, int] = {}  # by owner: stories up to this time may have been dropped for newer ones
 
     def add(self, event: Event) -> None:
         if event.get("job", NAMELESS) in (NAMELESS, PERSON):
             return
         key, kind = f"{event.get('schedd')}#{event['job']}", event["event"]
-        story = self.all[key] = self.all.pop(key, Story(event["job"]))
+        story = self.all[key] = self.all.pop(key, Story(event["job"], event.get("owner", "")))
         story.last = max(story.last, event["time"])
         story.notable = story.notable or _is_notable(event)
         story.logins = 0 if kind == "attempt-ended" else story.logins + (kind == "login")
@@ -68,9 +70,10 @@ class Stories:
         elif kind == "usage" or (kind == "attempt-ended" and len(story.lines) == 1):
             del self.all[key]
         if len(self.all) > MOST_STORIES:
-            self.changed.discard(oldest := next(iter(self.all)))
+            owner = greediest(it.owner for it in self.all.values())
+            self.changed.discard(oldest := next(key for key, it in self.all.items() if it.owner == owner))
             if (dropped := self.all.pop(oldest)).notable:
-                self.horizon = int(dropped.last) + 1
+                self.displaced[owner] = int(dropped.last) + 1
 
 
 def _is_notable(event: Event) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Callable
 
@@ -20,7 +21,6 @@ NAMED = 8
 NOT_SET_UP = "condor-tether is not set up"
 # The probe's words for a daemon that is not following jobs.
 _NOT_WATCHING = ("the daemon does not answer", "switched off")
-_WITHOUT_SLOT_REPORTS = "0.1.0"
 
 
 @dataclass
@@ -69,8 +69,8 @@ def workers() -> Survey:
     return found
 
 
-def stories(clusters: Iterable[int], since: float | None = None) -> Survey:
-    """A part is one node's story of one job. `since` is when the first of the jobs was submitted."""
+def stories(clusters: Iterable[int], since: float | None = None, owners: Collection[str] = ()) -> Survey:
+    """A part is one node's story of one job. `since` is when the first of these owners' jobs was submitted."""
     listed = quote(",".join(map(str, sorted(set(clusters)))))
     archived = f'MyType == "{STORY}" && stringListMember(split(TetherJob, ".")[0], {listed})'
     found = _survey(_current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})", "", archived)))
@@ -83,9 +83,9 @@ def stories(clusters: Iterable[int], since: float | None = None) -> Survey:
     audits, wanted = _audit_ads(found.roster), listed.strip('"').split(",")
     for node, ad in _with_slot_reports(found.roster):
         told += [part for part in found.read(ad, "TetherStories", _story) if part["job"].partition(".")[0] in wanted]
-        horizon = ad.get("TetherStoriesSince", 0)
+        horizon = _whole_since(ad, owners)
         if audits.get(node, {}).get("TetherTime", -1) >= horizon:
-            horizon = min(horizon, audits[node].get("TetherStoriesSince", 0))
+            horizon = min(horizon, _whole_since(audits[node], owners))
         if since and since < time.time() - ad["TetherStoryDays"] * 86400:
             found.reasons.setdefault(node, f"stories are told for {count(ad['TetherStoryDays'], 'day')}")
         elif since and since < horizon:
@@ -93,6 +93,16 @@ def stories(clusters: Iterable[int], since: float | None = None) -> Survey:
     told.sort(key=lambda part: part["events"][-1]["time"])
     found.parts = list({(part["node"], part["schedd"], part["job"]): part for part in told}.values())
     return found
+
+
+def _whole_since(ad: Ad, owners: Collection[str]) -> float:
+    """The times by owner count only if they agree with the one for all. An ad keeps them after a downgrade."""
+    for_all: float = ad.get("TetherStoriesSince", 0)
+    with contextlib.suppress(ValueError, TypeError):
+        [by_owner] = packing.unpack(ad.get("TetherDisplaced", ""))
+        if max(by_owner.values()) == for_all:
+            return float(max(by_owner.get(owner, 0) for owner in owners))
+    return for_all
 
 
 def _story(part: Part) -> Part:
@@ -114,7 +124,7 @@ def leaks() -> Survey:
 
 def _leaks(part: Part) -> Part:
     rows = [codec.decode(Leak, row) for row in part["leaks"]]
-    return {"node": part["node"], "time": part.get("time", 0), "leaks": rows}
+    return {"node": part["node"], "time": part["time"], "leaks": rows}
 
 
 def processes(cluster: str | None, owner: str | None) -> Survey:
@@ -132,9 +142,6 @@ def processes(cluster: str | None, owner: str | None) -> Survey:
     known.refresh(node for place in _places(Survey(known)) for node in place.get("nodes", ()))
     known.refresh(known.workers if len(known.workers) <= roster.MOST_ASKED_DIRECTLY else ())
     found = _survey(known)
-    for node, worker in known.workers.items():
-        if worker.ad.get("TetherVersion") == _WITHOUT_SLOT_REPORTS:
-            found.reasons[node] = "release 0.1.0 lists processes only on the worker"
     found.parts = _places(found)
     return found
 
@@ -161,8 +168,7 @@ def _current(wanted: Wanted) -> Roster:
 
 
 def _survey(known: Roster) -> Survey:
-    audits = _audit_ads(known)
-    reasons = {node: _silence(known, it) or _lack(it.ad, node in audits) for node, it in known.workers.items()}
+    reasons = {node: _silence(known, it) or _lack(it.ad) for node, it in known.workers.items()}
     return Survey(known, reasons={node: reason for node, reason in reasons.items() if reason})
 
 
@@ -173,13 +179,11 @@ def _silence(known: Roster, worker: Worker) -> str:
     return f"not heard from for more than {limit // 60} minutes" if is_silent else ""
 
 
-def _lack(ad: Ad, has_archive: bool) -> str:
+def _lack(ad: Ad) -> str:
     if "TetherHealthy" not in ad:
         return NOT_SET_UP
     if ad.get("TetherProblem") in _NOT_WATCHING:
         return str(ad["TetherProblem"])
-    if ad.get("TetherVersion") == _WITHOUT_SLOT_REPORTS:
-        return "" if has_archive else "release 0.1.0 reports only with DAEMON authorization at the collector"
     if "TetherStoryDays" not in ad:
         return "the daemon has not read its journal"
     return "" if ad["TetherStoryDays"] else "TETHER_STORY_DAYS is 0"
@@ -190,7 +194,4 @@ def _audit_ads(known: Roster) -> dict[str, Ad]:
 
 
 def _with_slot_reports(known: Roster) -> Iterator[tuple[str, Ad]]:
-    """A slot's ad keeps a later release's attributes after a downgrade."""
-    for node, worker in known.workers.items():
-        if worker.ad.get("TetherStoryDays") and worker.ad.get("TetherVersion") != _WITHOUT_SLOT_REPORTS:
-            yield node, worker.ad
+    return ((node, worker.ad) for node, worker in known.workers.items() if worker.ad.get("TetherStoryDays"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections import Counter
+from collections import Counter, deque
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +33,7 @@ from ..telemetry.process_list import state_of
 from ..telemetry.status import Status
 from .server import Handler, Request
 
-MOST_EVENTS = 20_000
+EVENT_BYTES = 4 << 20  # in one answer
 
 
 class Commands:
@@ -186,16 +186,23 @@ class Commands:
         return reply
 
     async def _events(self, request: Request) -> dict[str, Any]:
-        """The journal's lines on one job, or on all of a cluster."""
+        """The journal's newest lines on one job, or on all of a cluster."""
         await self._journal.flushed()
         name, job, path = await self._name_of(request.uid), request["job"], self._host.settings.journal
 
-        def read() -> list[journal.Event]:
-            lines = journal.read(path, codec.dumps({"job": job})[1:-2])
-            own = (e for e in lines if request.uid == 0 or e.get("owner") == name)
-            return [e for e in own if job in (e.get("job"), str(e.get("job")).partition(".")[0])]
+        def read() -> dict[str, Any]:
+            newest: deque[str] = deque()
+            size, cut = 0, False
+            for event in journal.read(path, codec.dumps({"job": job})[1:-2]):
+                is_own = request.uid == 0 or event.get("owner") == name
+                if is_own and job in (event.get("job"), str(event.get("job")).partition(".")[0]):
+                    newest.append(codec.dumps(event))
+                    size += len(newest[-1])
+                while size > EVENT_BYTES:
+                    size, cut = size - len(newest.popleft()), True
+            return {"events": list(map(codec.loads, newest)), "cut": cut}
 
-        return {"node": self._host.name, "events": (await offload(read))[-MOST_EVENTS:]}
+        return {"node": self._host.name, **await offload(read)}
 
     async def _ended(self, request: Request) -> dict[str, Any]:
         await self._journal.flushed()

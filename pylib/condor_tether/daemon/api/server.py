@@ -32,8 +32,10 @@ SIGN_OF_LIFE_EVERY = 1  # a caller gives up after 5 s without one
 MOST_OF_ONE_USER = 512
 MOST_OF_ALL_USERS = 4096
 A_SECOND, BURST = 100, 1000
+UNREAD_BYTES = 4 << 20  # of one user's answers, which stay in our memory until they are read
 # Their callers ask only once, and to begin one again does no harm.
 REPEATABLE = ("start", "session", "login", "sshrc")
+_UNREAD = {"error": "refused", "text": "your other commands have yet to read their answers."}
 _CREDENTIALS = struct.Struct("3i")
 
 
@@ -69,6 +71,7 @@ class LocalServer:
         self._handlers, self._shortage, self._alarms, self._supervisor = handlers, shortage, alarms, supervisor
         self._listeners: dict[str, Listener] = {}
         self._open: Counter[int] = Counter()
+        self._unread: Counter[int] = Counter()
         self._allowances: dict[int, Allowance] = {}
 
     def listen(self) -> None:
@@ -122,11 +125,21 @@ class LocalServer:
                         os.unlink(HUNG_SINCE)
                 while not (await asyncio.wait([reply], timeout=SIGN_OF_LIFE_EVERY))[0]:
                     await _write(client, lines.WAIT if in_lines else _as_json({"pending": True}))
-                await _write(client, (lines.encode if in_lines else _as_json)(reply.result()))
+                result = _UNREAD if uid and self._unread[uid] > UNREAD_BYTES else reply.result()
+                answer = (lines.encode if in_lines else _as_json)(result)
+                reply, result = None, {}  # they take several times the answer's memory
+                await self._deliver(client, uid, answer)
             if reply:
                 await reply  # a request counts towards its user's share until it is done, also if the caller has left
         finally:
             self._open -= Counter([uid])
+
+    async def _deliver(self, client: socket.socket, uid: int, answer: bytes) -> None:
+        self._unread[uid] += len(answer)
+        try:
+            await _write(client, answer)
+        finally:
+            self._unread -= Counter({uid: len(answer)})
 
     async def _reply(self, line: bytes, uid: int, caller: Process, is_waiting: Callable[[], bool]) -> dict[str, Any]:
         if len(line) > LONGEST_REQUEST:

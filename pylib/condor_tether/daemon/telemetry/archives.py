@@ -16,7 +16,7 @@ from ...errors import TetherError
 from ...reports.stories import Story
 from ...tasks import Allowance, Supervisor, log, offload
 from ..host import Host
-from .exports import Exports, pack_leaks
+from .exports import Exports, pack_leaks, what_is_lacking
 
 # How often to see whether a collector has restarted: while a slot's ad lacks something, and otherwise.
 CHECK_EVERY, RARELY = 120, 1800
@@ -92,7 +92,7 @@ class Archives:
         lifetime, now = self._host.settings.story_days * 86400, time.time()
         stories = {key: copy.copy(it) for key, it in exports.stories().items() if (STORY, f"{key}@{node}") in due}
         leaks = node, exports.leaks.changed_at, exports.leaks.rows(), LEAK_BYTES
-        vouched = {"TetherTime": int(now) + 1, "TetherStoriesSince": exports.horizon}
+        vouched = {"TetherTime": int(now) + 1, **what_is_lacking(exports.displaced)}
 
         def ads() -> list[Ad]:
             made = [_story_ad(key, node, it, int(it.last + lifetime - now) + 1) for key, it in stories.items()]

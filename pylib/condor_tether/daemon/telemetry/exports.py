@@ -14,6 +14,7 @@ from ...condor import attributes, packing
 from ...errors import TetherError
 from ...reports.journal import Event
 from ...reports.leaks import Leak, folded
+from ...reports.shares import in_turns
 from ...reports.stories import Story
 from ...tasks import Allowance, Notifier, log, offload
 from ..host import Host
@@ -47,8 +48,8 @@ class Exports:
         return {key: it for key, it in reversed(self._stories.all.items()) if it.notable and it.last > oldest}
 
     @property
-    def horizon(self) -> int:
-        return self._stories.horizon
+    def displaced(self) -> dict[str, int]:
+        return self._stories.displaced
 
     @property
     def is_on(self) -> bool:
@@ -89,16 +90,19 @@ class Exports:
 
     async def _make(self) -> None:
         self._made_from, self._stories.changed = self._sources(), set()
-        node, days, horizon = self._host.name, self._host.settings.story_days, self.horizon
+        node, days, displaced = self._host.name, self._host.settings.story_days, dict(self.displaced)
         stories = [copy.copy(story) for story in self.stories().values()] if self.is_on else []
+        stories = in_turns(stories, lambda it: it.owner, lambda it: len(it.packed))
         rows, changed_at = self.leaks.rows(), self.leaks.changed_at
         packed, taken = await offload(packing.pack, ({"node": node, **it.content()} for it in stories), STORY_BYTES)
         leaks, all_rows = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if self.is_on else ("", True)
-        self.since = max([horizon, *(int(story.last) + 1 for story in stories[taken:])])
+        for story in stories[taken:]:
+            displaced[story.owner] = max(displaced.get(story.owner, 0), int(story.last) + 1)
+        self.since = max(displaced.values(), default=0)
         report: attributes.Attributes = {
             "TetherStories": packed,
             "TetherClusters": ",".join(dict.fromkeys(story.job.partition(".")[0] for story in stories[:taken])),
-            "TetherStoriesSince": self.since,
+            **what_is_lacking(displaced),
             "TetherLeaks": leaks,
         }
         self.lines = attributes.lines(report) + f"TetherStoryDays = {days if self._is_whole else 'undefined'}\n"
@@ -106,8 +110,14 @@ class Exports:
         self.changed.notify()
 
 
+def what_is_lacking(displaced: dict[str, int]) -> attributes.Attributes:
+    """Since when no story is lacking: of anybody, and of each owner who has lost one."""
+    return {"TetherStoriesSince": max(displaced.values(), default=0), "TetherDisplaced": packing.pack([displaced])[0]}
+
+
 def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> tuple[str, bool]:
     """The rows that have no room are folded, so each owner's totals stay right. Also whether all had room."""
+    rows = in_turns(rows, lambda row: row.owner)
     _, taken = packing.pack(rows, most_bytes)
     content = {"node": node, "time": changed_at, "leaks": rows[:taken] + folded(rows[taken:])}
     return packing.pack([content])[0], taken == len(rows)

@@ -6,7 +6,6 @@ import contextlib
 import heapq
 import math
 import time
-from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ from ...linux import holdings, load, sshd
 from ...linux.processes import Process
 from ...ownership.node import Node
 from ...ownership.records import Annex, Attempt, Holder, Run
+from ...reports.shares import in_turns
 from ...tasks import offload
 from ..host import Host
 
@@ -82,17 +82,16 @@ def _list(
     began = time.thread_time()
     headings: list[dict[str, Any]] = []
     cpu_by_key: dict[int, float] = {}
-
-    def look() -> Iterator[_Row]:
-        """Place by place, so that a full node's processes are never all in memory."""
-        for place, holding in places:
-            members = holdings.members(holding)
-            cpu_by_key.update((load.key_of(process), process.cpu) for process in members)
-            here = [_Row(load.cores(it), len(headings), it) for it in members if published and not sshd.is_its_own(it)]
-            headings.extend([{**place, **_sums(here)}] if here else [])
-            yield from here
-
-    busiest = heapq.nlargest(MOST_ROWS, look(), key=lambda row: (row.cores, row.process.memory))
+    by_owner: dict[str, list[_Row]] = {}
+    # Place by place, so that a full node's processes are never all in memory.
+    for place, holding in places:
+        members = holdings.members(holding)
+        cpu_by_key.update((load.key_of(process), process.cpu) for process in members)
+        if here := [_Row(load.cores(it), len(headings), it) for it in members if published and not sshd.is_its_own(it)]:
+            headings.append({**place, **_sums(here)})
+            own = chain(by_owner.get(place["owner"], ()), here)
+            by_owner[place["owner"]] = heapq.nlargest(MOST_ROWS, own, key=lambda row: (row.cores, row.process.memory))
+    busiest = in_turns(chain(*by_owner.values()), lambda row: headings[row.heading]["owner"])[:MOST_ROWS]
     load.remember(cpu_by_key)
     top = [{"time": round(time.time(), 1), "places": len(headings)}, *headings]
     rows = (_fields(row, with_names) for row in busiest)

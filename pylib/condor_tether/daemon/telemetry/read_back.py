@@ -27,7 +27,7 @@ def read(path: str, before: float, but_for: list[Event]) -> tuple[Stories, Leaks
     """Raises TetherError."""
     told = tools.apart(__name__, {"path": path, "before": before, "but_for": but_for}, SECONDS, urgent=False)
     stories, leaks = empty()
-    stories.horizon, leaks.changed_at, leaks.reasons = told["horizon"], told["changed_at"], told["reasons"]
+    stories.displaced, leaks.changed_at, leaks.reasons = told["displaced"], told["changed_at"], told["reasons"]
     stories.all = {key: Story(**{**it, "packed": base64.b64decode(it["packed"])}) for key, it in told["all"].items()}
     leaks.by_attempt = {attempt: Leak(**row) for attempt, row in told["by_attempt"].items()}
     leaks.earlier = [Leak(**row) for row in told["earlier"]]
@@ -42,7 +42,7 @@ def _tell(path: str, before: float, but_for: list[Event]) -> dict[str, object]:
                 stories.add(event)
                 leaks.add(event)
     as_text = {key: {**vars(it), "packed": base64.b64encode(it.packed).decode()} for key, it in stories.all.items()}
-    return {**vars(leaks), "all": as_text, "horizon": stories.horizon}
+    return {**vars(leaks), "all": as_text, "displaced": stories.displaced}
 
 
 if __name__ == "__main__":

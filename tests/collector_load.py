@@ -85,7 +85,7 @@ def measure(pool):
     lines, stories = list(busy_journal(model)), Stories()
     for line in lines:
         stories.add(line)
-    contents = [{"node": NODE, **story.content()} for story in reversed(stories.all.values())]
+    contents = [{"node": NODE, **story.content(False)} for story in reversed(stories.all.values())]
     told, fit = packing.pack(contents, exports.STORY_BYTES)
     rows = Leaks(lines).rows()
     leaks = exports.pack_leaks(NODE, time.time(), rows, exports.LEAK_BYTES)[0]

@@ -183,7 +183,10 @@ class Settings:
         "Add work over ssh to [HTCondor's own usage attributes](accounting.md#htcondors-own-attributes).",
     )
     program_names: bool = _knob(
-        True, _BOOLEAN, "Whether the names of a job's programs may leave the worker. Their arguments never do."
+        False,
+        _BOOLEAN,
+        "Whether [anyone may read](commands.md#who-can-read-what) the names of jobs' programs and the "
+        "addresses of their logins, in the collector.",
     )
     site_wrapper: str = _knob("", _PATH, "The wrapper that ours runs. Unset, it is the site's `USER_JOB_WRAPPER`.")
     journal: str = _knob("/var/log/condor-tether/journal.jsonl", _PATH, "The journal of decisions.")

@@ -73,7 +73,6 @@ def test_the_submitter_of_a_dag_learns_what_was_ended_and_no_arguments(with_post
     assert runs_its_own_post_cmd(pool) == (suite == "trixie")
     bystander = new_tag()
     pool.n1.start(f"ssh n2 sleep {bystander}", user="alice")
-    configure([pool.n3], "TETHER_PROGRAM_NAMES = false")
     files = {
         "flow.dag": DAG,
         "quiet.sub": NODE.format("/bin/true", "queue 2"),
@@ -91,14 +90,13 @@ def test_the_submitter_of_a_dag_learns_what_was_ended_and_no_arguments(with_post
 
     ad = copy.wait_done()
     assert (ad["ExitCode"], ad["ChirpTetherEnded"]) == (0, 2)
-    notice = "condor-tether ended 2 processes that the job had left running: 1 on n2 (sleep), 1 on n3"
+    notice = "condor-tether ended 2 processes that the job had left running: 1 on n2 (sleep), 1 on n3 (sleep)"
     assert ad["ChirpTetherEndedNotice"] == notice
     assert not prepare.ad().get("ChirpTetherEnded")
 
     story = story_with(pool, dag.cluster, "n2  ended", "n3  ended", "OVER SSH")
     assert f"Job {copy.id} (DAG node copy) of alice on head.pool.test is completed, with exit code 0" in story
-    assert re.search(r"n2 +ended 1 process with SIGTERM \(sleep\)\n", story)
-    assert re.search(r"n3 +ended 1 process with SIGTERM\n", story)
+    assert sorted(re.findall(r"(n\d) +ended 1 process with SIGTERM \(sleep\)\n", story)) == ["n2", "n3"]
     assert "2 more jobs with nothing to tell: completed, with exit code 0" in story
     assert dict(re.findall(r"\n    (n\d) .* (\d+)(?=\n)", story)) == {"n1": "0", "n2": "1", "n3": "1"}
     as_json = pool.head.run(f"{EXPLAIN} {dag.cluster} --json", user="alice").stdout

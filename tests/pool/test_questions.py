@@ -59,6 +59,8 @@ def processes(report, program):
 def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bystander):
     began, tag = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()), new_tag()
     site.n3.run("condor-tether setup --mode audit")
+    # The names of programs come through the job's ad.
+    configure([site.n1, site.head], "STARTER_UPDATE_INTERVAL = 2\nSHADOW_QUEUE_UPDATE_INTERVAL = 2")
     # With its probe stopped, a worker's list stays behind its slots.
     probes = [(host, it.pid) for host in site.workers for it in host.processes() if it.args.endswith("tether/probe")]
     assert len(probes) == len(WORKERS)
@@ -72,7 +74,8 @@ def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bysta
     assert (early["jobs"], [it["node"] for it in early["missing"]]) == ([], [N1])
 
     def is_busy(report):
-        return report["complete"] and any(it["cpu_seconds"] >= 1 for _, it in processes(report, "sölver"))
+        named = report["complete"] and not report["notes"]
+        return named and any(it["cpu_seconds"] >= 1 for _, it in processes(report, "sölver"))
 
     told = answer(site, f"ps {hers.cluster}", is_busy, user="alice")
     [job], [(place, spinner)] = told["jobs"], processes(told, "sölver")

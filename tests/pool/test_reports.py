@@ -48,7 +48,7 @@ def test_the_owner_reads_a_restarted_jobs_story_on_the_submit_host(tethered):
     assert story.startswith(f"Job {job.id} of alice on head.pool.test is removed: via condor_rm")
     assert "its starter died" in first
     assert "removed: via condor_rm" in second
-    assert all("login from 10.77.0.11, by the route n1 > n2" in attempt for attempt in (first, second))
+    assert all("login by the route n1 > n2" in attempt for attempt in (first, second))
     assert "another user's" in pool.head.run(f"condor-tether explain {job.id}", user="bob", check=False).stderr
     assert "nothing is known of a job 9999.0" in pool.head.run("condor-tether explain 9999", check=False).stderr
     assert_documented(

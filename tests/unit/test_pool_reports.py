@@ -14,6 +14,7 @@ from condor_tether.condor import archive, endings, packing, roster
 from condor_tether.daemon.telemetry import archives
 from condor_tether.daemon.telemetry.exports import pack_leaks
 from condor_tether.errors import TetherError
+from condor_tether.knobs import Settings
 from condor_tether.reports import survey
 from condor_tether.reports.leaks import EARLIER, Leak
 from condor_tether.tasks import Notifier
@@ -135,7 +136,7 @@ def test_the_pauses_after_a_dead_collector_double_up_to_half_an_hour(monkeypatch
 
     pauses = []
     monkeypatch.setattr(archive, "send", dead)
-    host = SimpleNamespace(name="n1", settings=SimpleNamespace(story_days=3), reconfigured=SimpleNamespace(wait=pause))
+    host = SimpleNamespace(name="n1", settings=Settings(), reconfigured=SimpleNamespace(wait=pause))
     leaks = SimpleNamespace(changed_at=0, rows=list)
     exports = SimpleNamespace(is_on=True, changed=Notifier(), stories=dict, leaks=leaks, displaced={})
     sender = archives.Archives(host, exports, None)

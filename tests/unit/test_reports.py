@@ -1,13 +1,17 @@
 """The journal's files, what is derived from them, and users' text."""
 
 import json
+import os
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from condor_tether.cli import tree
+from condor_tether.condor import packing, summary
 from condor_tether.condor.bindings import classad
+from condor_tether.ownership.records import MOST_PROGRAMS, MOST_SEEN_PROGRAMS, Report, Usage
+from condor_tether.peers import messages
 from condor_tether.reports import journal, leaks, stories
 from condor_tether.reports.narration import sentence
 from condor_tether.text import ad_literal, printable
@@ -52,7 +56,7 @@ def test_a_story_has_no_command_lines_and_a_bounded_size():
         told.add(event("login"))
     told.add(event("ended", count=1, processes=[{"command": "secret"}]))
     told.add(event("ipc", objects=[{"name": "/dev/shm/secret"}]))
-    content = told.all["s#1.0"].content()
+    content = told.all["s#1.0"].content(True)
     assert "secret" not in json.dumps(content)
     assert (len(content["events"]), content["logins_omitted"]) == (stories.MOST_LOGINS + 2, 500 - stories.MOST_LOGINS)
 
@@ -81,3 +85,37 @@ def test_a_tree_deeper_than_python_recurses_is_drawn():
     figures = {"state": "S", "cpu_seconds": 0, "memory_bytes": 0, "command": "sh"}
     drawn = list(tree.lines([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)]))
     assert (len(drawn), drawn[1][-5:]) == (3000, "`- sh")
+
+
+@pytest.mark.parametrize("kind", ["login", "suspect", "would-end", "stalled", "usage", "of-a-later-release"])
+def test_a_public_story_has_no_text_but_our_own(kind):
+    texts = dict.fromkeys(("connection", "evidence", "a_later_field"), "secret")
+    figures = {"programs": ["secret"], "seen_programs": ["secret"], "cpu_seconds": 1.5}
+    told = stories.Stories()
+    told.add(event(kind, nodes=2, **texts, **figures, by_node=[{"node": "n", **figures}]))
+    [public], [whole] = (told.all["s#1.0"].content(with_names)["events"] for with_names in (False, True))
+    assert public == event(kind, nodes=2, cpu_seconds=1.5, by_node=[{"node": "n", "cpu_seconds": 1.5}])
+    assert (whole["connection"], whole["by_node"][0]["programs"]) == ("secret", ["secret"])
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.binary(min_size=1, max_size=15).map(os.fsdecode), min_size=1, max_size=MOST_SEEN_PROGRAMS))
+@example([os.fsdecode(bytes(range(128 + first, 143 + first))) for first in range(MOST_SEEN_PROGRAMS)])
+def test_any_names_fit_a_report_and_come_back_from_the_jobs_ad(names):
+    usage = Usage(programs=tuple(names[:MOST_PROGRAMS]), seen_programs=tuple(names))
+    assert len(messages.render(messages.Watch("a" * 16, Report(usage)))) < messages.LONGEST_REQUEST - 400
+    value = ad_literal(summary.pack("a", {f"n{number}": usage for number in range(1000)}))
+    known = summary.programs_in(classad.parseOne(f"Value = {value}")["Value"])
+    assert (len(value) <= 993, known["a", "n0"]) == (True, dict(enumerate(names)))
+
+
+_json = st.recursive(
+    st.none() | st.integers() | any_text,
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from(["attempt", "node", "programs"]), inner),
+)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(_json | st.lists(_json, max_size=3).map(lambda lines: packing.pack(lines)[0]))
+def test_a_forged_summary_gives_text_or_nothing(value):
+    assert all(isinstance(name, str) for names in summary.programs_in(value).values() for name in names.values())

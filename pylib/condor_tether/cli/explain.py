@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..condor import history
+from ..condor import history, summary
 from ..condor.queries import Ad
 from ..errors import TetherError
 from ..reports import survey
@@ -70,7 +70,22 @@ def _report(selection: str, schedd: str | None) -> dict[str, Any]:
     stories = [_story(job, ads.get(job, {}), told, logs.get(job, [])) for job, told in parts.items()]
     if not (stories := [story for story in stories if own in (None, story["owner"])]):
         raise TetherError(f"job {selection} is another user's. Only its owner and root can have it explained.")
+    events = [event for story in stories for event in story["events"]]
+    if nodes := _name_programs(events):
+        found.roster.notes.append(f"The job's ad does not name every program. `explain` on {survey.some(nodes)} does.")
+    for event in events:
+        event["text"] = sentence(event)
     return {**stories[0], "more_jobs": stories[1:], **coverage(found)}
+
+
+def _name_programs(events: list[Event]) -> list[str]:
+    """From the jobs' own ads. Returns the nodes of those that stay without a name."""
+    wanted = [event for event in events if event.get("program_numbers") and "programs" not in event]
+    known = summary.programs_of({(e["schedd"], e["job"]) for e in wanted}, min((e["time"] for e in wanted), default=0))
+    for event in wanted:
+        names = known[event["schedd"], event["job"]].get((event["attempt"], event["node"]), {})
+        event["programs"] = [names[number] for number in event["program_numbers"] if number in names]
+    return sorted({short(event["node"]) for event in wanted if len(event["programs"]) < len(event["program_numbers"])})
 
 
 def _schedd_of(ad: Ad) -> str:
@@ -87,7 +102,7 @@ def _story(job: str, ad: Ad, parts: list[Part], logged: list[tuple[float, str]])
         "owner": str(owner),
         "dag_node": ad.get("DAGNodeName"),
         "outcome": history.outcome(ad) if ad else None,
-        "events": [{**event, "text": sentence(event)} for event in events],
+        "events": events,
         "logins_omitted": sum(part["logins_omitted"] for part in parts),
     }
 

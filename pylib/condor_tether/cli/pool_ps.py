@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import Any
 
+from ..condor import summary
 from ..ownership.records import PERSON
 from ..reports import survey
 from ..reports.narration import short, size
@@ -20,15 +21,28 @@ def report(job: str | None, user: str | None) -> dict[str, Any]:
     owner = whose(user)
     found = survey.processes(job and job.partition(".")[0], owner)
     jobs: dict[str, dict[str, Any]] = {}
-    for place in sorted(found.parts, key=lambda it: (it["node"] != it["lead"], it["node"], it["place"] != "slot")):
-        if is_selected(place["job"], job) and owner in (None, place["owner"]):
-            entry = jobs.setdefault(place["attempt"], {**{name: place[name] for name in _OF_A_JOB}, "places": []})
-            shown = {name: place[name] for name in ("node", "place", "slot", *_SUMMED, "processes")}
-            entry["places"].append({**shown, "age_seconds": max(round(time.time() - place["time"]), 0)})
+    places = [place for place in found.parts if is_selected(place["job"], job) and owner in (None, place["owner"])]
+    if not _name_programs(places):
+        found.roster.notes.append("A program shown as - is not named in its job's ad. `ps` on its worker names it.")
+    for place in sorted(places, key=lambda it: (it["node"] != it["lead"], it["node"], it["place"] != "slot")):
+        entry = jobs.setdefault(place["attempt"], {**{name: place[name] for name in _OF_A_JOB}, "places": []})
+        shown = {name: place[name] for name in ("node", "place", "slot", *_SUMMED, "processes")}
+        entry["places"].append({**shown, "age_seconds": max(round(time.time() - place["time"]), 0)})
     if not jobs:
         _name_lists_that_lag(found, job)
     in_order = sorted(jobs.values(), key=lambda it: (it["schedd"], [part.zfill(10) for part in it["job"].split(".")]))
     return {"nodes": found.nodes, "jobs": in_order, **coverage(found)}
+
+
+def _name_programs(places: list[survey.Part]) -> bool:
+    """From the jobs' own ads. Returns whether each process has a name."""
+    rows = [(place, process, process.pop("program_number", None)) for place in places for process in place["processes"]]
+    wanted = [(place, it, number) for place, it, number in rows if it["program"] is None and number is not None]
+    since = min((place["since"] for place, _, _ in wanted), default=0)
+    known = summary.programs_of({(place["schedd"], place["job"]) for place, _, _ in wanted}, since)
+    for place, process, number in wanted:
+        process["program"] = known[place["schedd"], place["job"]].get((place["attempt"], place["node"]), {}).get(number)
+    return all(process["program"] is not None for _, process, _ in rows)
 
 
 def _name_lists_that_lag(found: survey.Survey, job: str | None) -> None:

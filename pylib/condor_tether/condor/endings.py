@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
-from functools import partial
-
-from ..errors import TetherError
-from . import queries, roster
 from .queries import Ad
+from .schedds import MARGIN
 
 EXITED, STOPPED, UNKNOWN = "exited", "stopped", "unknown"
+WANTED = ("QDate", "JobStatus", "JobCurrentStartDate", "NumJobStarts", "NumJobCompletions")
 _RUNNING, _COMPLETED, _TRANSFERRING, _SUSPENDED = 2, 4, 6, 7
-_WANTED = ("ClusterId", "ProcId", "QDate", "JobStatus", "JobCurrentStartDate", "NumJobStarts", "NumJobCompletions")
-# Between a worker's clock and its schedd's, and between a job's end and its leftovers'.
-_MARGIN = 3600
-
-
-def job_ads(jobs: Mapping[str, Collection[str]], since: float) -> dict[tuple[str, str], Ad]:
-    """Of these jobs of each schedd, as far as they are in its queue, or have left it since then."""
-    located = roster.schedds()
-    jobs = {schedd: ids for schedd, ids in jobs.items() if schedd in located}
-    answers = queries.at_once([partial(_ask, located[schedd], ids, since) for schedd, ids in jobs.items()])
-    return {
-        (schedd, f"{ad.get('ClusterId')}.{ad.get('ProcId')}"): ad
-        for schedd, ads in zip(jobs, answers)
-        if not isinstance(ads, TetherError)
-        for ad in ads
-    }
 
 
 def of_attempt(ad: Ad | None, ended_at: float) -> str:
     """The ad tells of the last attempt, and counts the others."""
-    if not ad or ad.get("QDate", 0) > ended_at + _MARGIN:
+    if not ad or ad.get("QDate", 0) > ended_at + MARGIN:
         return UNKNOWN
     status, is_last = ad.get("JobStatus"), ended_at >= ad.get("JobCurrentStartDate", 0)
     if is_last and status in (_COMPLETED, _TRANSFERRING):
@@ -42,17 +23,3 @@ def of_attempt(ad: Ad | None, ended_at: float) -> str:
     if exits <= (status == _COMPLETED):
         return STOPPED
     return EXITED if exits >= ad.get("NumJobStarts", 0) - (status == _RUNNING) else UNKNOWN
-
-
-def _ask(location: Ad, ids: Collection[str], since: float) -> list[Ad]:
-    from .bindings import classad, htcondor
-
-    queries.be_patient()
-    schedd = htcondor.Schedd(classad.ClassAd(location))
-    constraint = f'stringListMember(strcat(ClusterId, ".", ProcId), {queries.quote(",".join(ids))})'
-    found = list(schedd.query(constraint, list(_WANTED)))
-    if left := len(ids) - len(found):
-        # 23.9 takes a string here for a job's id.
-        stop_at = classad.ExprTree(f"EnteredCurrentStatus < {int(since) - _MARGIN}")
-        found += schedd.history(constraint, list(_WANTED), left, stop_at)
-    return [queries.plain(ad, _WANTED) for ad in found]

@@ -27,11 +27,11 @@ def pack(objects: Iterable[Any], most_bytes: int = LONGEST) -> tuple[str, int]:
     return base64.b64encode(packed + packer.flush()).decode() if taken else "", taken
 
 
-def unpack(text: object) -> list[dict[str, Any]]:
+def unpack(text: object, most_bytes: int = LARGEST_UNPACKED) -> list[dict[str, Any]]:
     """Raises codec.Malformed."""
     unpacker = zlib.decompressobj()
     try:
-        lines = unpacker.decompress(base64.b64decode(str(text), validate=True), LARGEST_UNPACKED).splitlines()
+        lines = unpacker.decompress(base64.b64decode(str(text), validate=True), most_bytes).splitlines()
     except (binascii.Error, zlib.error, ValueError):
         raise codec.Malformed("not a packed value") from None
     if text and not unpacker.eof:

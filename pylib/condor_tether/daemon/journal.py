@@ -23,6 +23,7 @@ class Journal:
         self._unwritten_bytes: Counter[bytes] = Counter()
         self._changed = Notifier()
         self.readers: list[Callable[[Event], None]] = []
+        self.number_programs: Callable[[Attempt, list[str]], dict[str, int]] = lambda attempt, names: {}
         self.counts: Counter[str] = Counter()
         self.totals: dict[str, float] = dict.fromkeys(metrics.TOTALS, 0)
         self.problem = ""
@@ -33,9 +34,10 @@ class Journal:
             job = attempt.job
             event.update(job=job.id, schedd=job.schedd, owner=job.owner, attempt=attempt.id)
         event.update(fields)
-        if isinstance(listed := fields.get("processes"), list) and self._settings().program_names:
-            # Of the processes, only this leaves the worker.
-            event["programs"] = list(dict.fromkeys(process["program"] for process in listed))[:MOST_PROGRAMS]
+        if isinstance(listed := fields.get("processes"), list):
+            names = event["programs"] = list(dict.fromkeys(process["program"] for process in listed))[:MOST_PROGRAMS]
+            numbers = self.number_programs(attempt, names) if attempt else {}
+            event["program_numbers"] = [numbers.get(name) for name in names]
         self.totals["ended"] += endings.newly_ended(event)
         self.totals["killed"] += event["count"] if kind == "killed" else 0
         self.counts[kind] += 1

@@ -80,7 +80,9 @@ def _log_to(directory: str) -> None:
 class _LogFile(logging.handlers.RotatingFileHandler):
     def _open(self):  # type: ignore[no-untyped-def]
         # The directory is the condor user's, who must not be able to point root at another file.
-        return open(self.baseFilename, "a", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o644))
+        file = open(self.baseFilename, "a", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o600))  # noqa: SIM115
+        os.fchmod(file.fileno(), 0o600)  # errors quote users' files and addresses, and the file may be an old one
+        return file
 
 
 def _beat(heartbeat: int) -> None:

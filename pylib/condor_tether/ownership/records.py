@@ -34,7 +34,7 @@ APART = "apart"  # begins the name of a cgroup for what has left an annex, becau
 PERSON = "login"  # in the place of a job's id, for the logins of a person that are adopted
 NAMELESS = "?"  # the id of a job that was over before the startd had been asked about it
 LONG_AGO = 1e9  # seconds
-MOST_PROGRAMS = 8
+MOST_PROGRAMS, MOST_SEEN_PROGRAMS = 8, 24
 
 
 def host_of(slot: str) -> str:
@@ -95,6 +95,7 @@ class Usage:
     ssh_seconds: float = 0  # of cpu_seconds: in annexes, where HTCondor counts nothing
     ended: int = 0  # processes
     programs: tuple[str, ...] = ()  # some of their names
+    seen_programs: tuple[str, ...] = ()  # on one node, a list that only grows, so that a position can stand for a name
     cut_short: int = 0  # runs that were gone before their last CPU time could be read
 
     @classmethod
@@ -103,7 +104,8 @@ class Usage:
         columns = dict(zip(vars(cls()), zip(*(vars(part).values() for part in (cls(), *parts)))))
         notice = next(filter(None, columns.pop("notice")), "")
         programs = tuple(dict.fromkeys(name for names in columns.pop("programs") for name in names))[:MOST_PROGRAMS]
-        return cls(notice=notice, programs=programs, **{name: sum(column) for name, column in columns.items()})
+        seen = max(columns.pop("seen_programs"), key=len)
+        return cls(notice=notice, programs=programs, seen_programs=seen, **{k: sum(it) for k, it in columns.items()})
 
 
 @dataclass(frozen=True)

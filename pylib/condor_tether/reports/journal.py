@@ -86,6 +86,7 @@ def _each_users_newest(names: list[str], room: int) -> Iterator[bytes]:
         to_come[user_of(line)] += len(line)
     share = largest_share(to_come.values(), room)
     for line in _lines(names):
-        if to_come[user := user_of(line)] <= share and line.endswith(b"\n"):
+        user = user_of(line)
+        if to_come[user] <= share and line.endswith(b"\n"):
             yield line
         to_come[user] -= len(line)

@@ -54,7 +54,13 @@ def _started(event: Event) -> str:
 
 def _login(event: Event) -> str:
     late = ", traced after it had begun" if event["late"] else ""
-    return f"login from {event['connection'].split()[0]}, by the route {route(event['route'])}{late}"
+    source = f" from {event['connection'].split()[0]}," if "connection" in event else ""
+    return f"login{source} by the route {route(event['route'])}{late}"
+
+
+def _suspect(event: Event) -> str:
+    evidence = event.get("evidence", f"`condor-tether why {event['pid']}` on {short(event['node'])} has the evidence")
+    return f"process {event['pid']} of {event['user']} is a suspect, and may outlive the job: {evidence}"
 
 
 def _usage(event: Event) -> str:
@@ -86,10 +92,10 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "login": _login,
     "denied": lambda e: f"refused a login: {e['evidence']}",
     "refused": lambda e: f"sent back to idle from {e['slot']}: {e['evidence']}",
-    "set-apart": lambda e: f"some processes are no longer taken for the job's: {e['evidence']}",
-    "suspect": lambda e: (
-        f"{'a login' if e['connection'] else 'a process'} of {e['user']} is a suspect: {e['evidence']}"
+    "set-apart": lambda e: (
+        f"some processes are no longer taken for the job's: {e.get('evidence', 'others may own them')}"
     ),
+    "suspect": _suspect,
     "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
     "ended": lambda e: (

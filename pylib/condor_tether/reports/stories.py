@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from dataclasses import dataclass
+from typing import Callable
 
 from .. import codec
 from ..ownership.records import NAMELESS, PERSON
@@ -15,7 +16,14 @@ MOST_EVENTS = 100
 MOST_LOGINS = 20
 MOST_NODES = 32
 # Command lines and file names are the owner's alone.
-_PRIVATE = ("processes", "objects", "name")
+_PRIVATE = ("processes", "objects", "name", "seen_programs")
+# Without TETHER_PROGRAM_NAMES, only numbers and these fields are told, so that a new field is private.
+_PUBLIC = (
+    *("node", "event", "job", "schedd", "owner", "attempt", "user", "lead", "slot", "place", "route"),
+    *("reason", "states", "notice", "program_numbers", "by_node"),
+)
+# The evidence of these is in our own words. Any other may name a program or an address.
+_PUBLIC_EVIDENCE = ("attempt-ended", "ended", "slot-lost", "ghost", "unconfined", "refused", "denied", "stray")
 _ROUTINE = ("attempt-started", "attempt-ended", "usage")
 
 
@@ -37,8 +45,9 @@ class Story:
         packed = zlib.compress("\n".join([*self.lines[1 - MOST_EVENTS :], line]).encode(), 1)
         self.packed = memoryview(packed).tobytes()  # zlib's is a large buffer cut down, which would fragment the heap
 
-    def content(self) -> dict[str, object]:
-        return {"events": [codec.loads(line) for line in self.lines], "logins_omitted": self.logins_omitted}
+    def content(self, with_names: bool) -> dict[str, object]:
+        events = [it if with_names else _only(_is_public, it) for it in map(codec.loads, self.lines)]
+        return {"events": events, "logins_omitted": self.logins_omitted}
 
 
 class Stories:
@@ -60,11 +69,11 @@ class Stories:
         if kind == "login" and story.logins > MOST_LOGINS:
             story.logins_omitted += 1
         else:
-            public = {name: value for name, value in event.items() if name not in _PRIVATE or isinstance(value, int)}
-            if "by_node" in event:
-                lead, *others = event["by_node"]
-                public["by_node"] = [lead, *sorted(others, key=lambda it: -it["cpu_seconds"])][:MOST_NODES]
-            story.append(codec.dumps(public))
+            kept = _only(lambda _, name: name not in _PRIVATE, event)
+            if "by_node" in kept:
+                lead, *others = kept["by_node"]
+                kept["by_node"] = [lead, *sorted(others, key=lambda it: -it["cpu_seconds"])][:MOST_NODES]
+            story.append(codec.dumps(kept))
         if story.notable:
             self.changed.add(key)
         elif kind == "usage" or (kind == "attempt-ended" and len(story.lines) == 1):
@@ -74,6 +83,16 @@ class Stories:
             self.changed.discard(oldest := next(key for key, it in self.all.items() if it.owner == owner))
             if (dropped := self.all.pop(oldest)).notable:
                 self.displaced[owner] = int(dropped.last) + 1
+
+
+def _only(allowed: Callable[[Event, str], bool], event: Event) -> Event:
+    """Its numbers, and the fields that are allowed."""
+    kept = {name: it for name, it in event.items() if isinstance(it, (int, float)) or allowed(event, name)}
+    return {**kept, "by_node": [_only(allowed, it) for it in kept["by_node"]]} if "by_node" in kept else kept
+
+
+def _is_public(event: Event, name: str) -> bool:
+    return name in _PUBLIC or (name == "evidence" and event["event"] in _PUBLIC_EVIDENCE)
 
 
 def _is_notable(event: Event) -> bool:

@@ -77,7 +77,7 @@ class Commands:
         return handler
 
     async def _summary(self, request: Request) -> dict[str, Any]:
-        return self._status.summary()
+        return self._status.summary(for_root=request.uid == 0)
 
     async def _switched(self, request: Request) -> dict[str, Any]:
         if request.uid == 0:

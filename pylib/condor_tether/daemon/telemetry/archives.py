@@ -79,23 +79,23 @@ class Archives:
     def _versions(self) -> dict[Key, object]:
         if not self._exports.is_on:
             return {}
-        days = self._host.settings.story_days
-        stories = {(STORY, f"{key}@{self._host.name}"): (it.last, days) for key, it in self._exports.stories().items()}
+        knobs = self._host.settings.story_days, self._host.settings.program_names
+        stories = {(STORY, f"{key}@{self._host.name}"): (it.last, knobs) for key, it in self._exports.stories().items()}
         # It is sent with every story, and often enough not to expire.
-        audit = self._exports.leaks.changed_at, max(stories.values(), default=0), days, time.time() // (6 * 3600)
+        audit = self._exports.leaks.changed_at, max(stories.values(), default=0), knobs, time.time() // (6 * 3600)
         return {**stories, (AUDIT, f"audit@{self._host.name}"): audit}
 
     async def _send(self, collector: _Collector) -> None:
         exports, versions, node = self._exports, self._versions(), self._host.name
         due = {key for key, version in versions.items() if collector.holds.get(key) != version}
         due = due if collector.started is not None else set()
-        lifetime, now = self._host.settings.story_days * 86400, time.time()
+        lifetime, now, named = self._host.settings.story_days * 86400, time.time(), self._host.settings.program_names
         stories = {key: copy.copy(it) for key, it in exports.stories().items() if (STORY, f"{key}@{node}") in due}
         leaks = node, exports.leaks.changed_at, exports.leaks.rows(), LEAK_BYTES
         vouched = {"TetherTime": int(now) + 1, **what_is_lacking(exports.displaced)}
 
         def ads() -> list[Ad]:
-            made = [_story_ad(key, node, it, int(it.last + lifetime - now) + 1) for key, it in stories.items()]
+            made = [_story_ad(key, node, it, named, int(it.last + lifetime - now) + 1) for key, it in stories.items()]
             return [*made, ad_of(AUDIT, "audit", node, "", pack_leaks(*leaks)[0], lifetime, **vouched)] if due else []
 
         withdrawn = [key for key in collector.holds if key not in versions]
@@ -107,8 +107,8 @@ class Archives:
             await asyncio.sleep(0 if started else 1)
 
 
-def _story_ad(key: str, node: str, story: Story, lifetime: int) -> Ad:
-    return ad_of(STORY, key, node, story.job, packing.pack([{"node": node, **story.content()}])[0], lifetime)
+def _story_ad(key: str, node: str, story: Story, with_names: bool, lifetime: int) -> Ad:
+    return ad_of(STORY, key, node, story.job, packing.pack([{"node": node, **story.content(with_names)}])[0], lifetime)
 
 
 def ad_of(kind: str, name: str, node: str, job: str, payload: str, lifetime: int, **others: Any) -> Ad:

@@ -78,7 +78,7 @@ class Exports:
         self._news.notify()
 
     def _sources(self) -> object:
-        return self.leaks.changed_at, self._host.settings.story_days
+        return self.leaks.changed_at, self._host.settings.story_days, self._host.settings.program_names
 
     def _add(self, event: Event) -> None:
         if self._early is not None:
@@ -94,7 +94,9 @@ class Exports:
         stories = [copy.copy(story) for story in self.stories().values()] if self.is_on else []
         stories = in_turns(stories, lambda it: it.owner, lambda it: len(it.packed))
         rows, changed_at = self.leaks.rows(), self.leaks.changed_at
-        packed, taken = await offload(packing.pack, ({"node": node, **it.content()} for it in stories), STORY_BYTES)
+        with_names = self._host.settings.program_names
+        contents = ({"node": node, **it.content(with_names)} for it in stories)
+        packed, taken = await offload(packing.pack, contents, STORY_BYTES)
         leaks, all_rows = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if self.is_on else ("", True)
         for story in stories[taken:]:
             displaced[story.owner] = max(displaced.get(story.owner, 0), int(story.last) + 1)

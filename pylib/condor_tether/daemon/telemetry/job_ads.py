@@ -10,10 +10,10 @@ import asyncio
 import contextlib
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...client import chirp
-from ...condor import attributes
+from ...condor import attributes, summary
 from ...linux.sockets import plain
 from ...ownership.fences import is_clean_everywhere
 from ...ownership.node import Node
@@ -31,11 +31,12 @@ REPEAT_STOCK_USAGE = 0.25
 LEAST_AGE = 3  # so that the slot's next job has a later JobStart
 
 
-def figures_of(node: Node, attempt: Attempt) -> attributes.Attributes:
+def figures_of(node: Node, attempt: Attempt, with_names: bool = False) -> attributes.Attributes:
     """None at all, rather than false ones, for a job whose processes have not been found."""
     if any(run.leads and not run.uid for run in node.runs_of(attempt)):
         return {}
-    return attributes.of_attempt(attempt, node.usage_by_node(attempt))
+    by_node = {name: it if with_names else replace(it, programs=()) for name, it in node.usage_by_node(attempt).items()}
+    return attributes.of_attempt(attempt, by_node)
 
 
 def cpus_usage_ads(node: Node) -> str:
@@ -96,8 +97,10 @@ class JobAds:
 
     def own_attributes(self, attempt: Attempt, last: bool = False) -> dict[str, str]:
         """`last`: the starter can wait no longer, so what is known to have been ended by now has to do."""
-        if not (figures := dict(figures_of(self._node, attempt))):
+        if not (figures := dict(figures_of(self._node, attempt, with_names=True))):
             return {}
+        if by_node := summary.pack(attempt.id, self._node.usage_by_node(attempt)):
+            figures[summary.ATTRIBUTE] = by_node
         job, cpu_seconds = attempt.job, self._node.usage_here(attempt).cpu_seconds
         if not (attempt.ended or self._in_step.get(attempt.id)):
             figures = {name: value for name, value in figures.items() if name not in attributes.CPU}

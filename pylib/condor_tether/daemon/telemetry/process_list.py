@@ -7,7 +7,7 @@ import heapq
 import math
 import time
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple, TypeVar
 
 from ...condor import attributes, packing
 from ...handles import Holding
@@ -22,6 +22,8 @@ from ..host import Host
 LIST_BYTES, MOST_ROWS = 8_000, 500
 # The pause after a listing is at least this many seconds, and this many times its cost in CPU time.
 AFTER_A_CHANGE, WHILE_BUSY, WHILE_ASLEEP = (1, 500), (5, 2000), (120, 10_000)
+Heading = dict[str, Any]
+T = TypeVar("T")
 
 
 class _Row(NamedTuple):
@@ -31,8 +33,8 @@ class _Row(NamedTuple):
 
 
 class ProcessList:
-    def __init__(self, host: Host, node: Node) -> None:
-        self._host, self._node = host, node
+    def __init__(self, host: Host, node: Node, number_programs: Callable[[Attempt, list[str]], dict[str, int]]) -> None:
+        self._host, self._node, self._number_programs = host, node, number_programs
         self._made_at, self._cost = -math.inf, 0.0
         self._outline: object = None
         self._samples, self.is_unsettled = 0, False
@@ -55,14 +57,25 @@ class ProcessList:
             if holder.attempt in node.attempts
         ]
         with contextlib.suppress(OSError):  # the last list stands, with its time
-            lines, self._cost = await offload(_list, places, bool(settings.story_days), settings.program_names)
-            self.lines = attributes.lines(lines)
+            (headings, rows), cost = await offload(_timed, _look, places, bool(settings.story_days))
+            numbers = self._numbers(headings, rows)
+            lines, more = await offload(_timed, _pack, headings, rows, numbers, settings.program_names)
+            self.lines, self._cost = attributes.lines(lines), cost + more
+
+    def _numbers(self, headings: list[Heading], rows: list[_Row]) -> dict[str, dict[str, int]]:
+        """Of each attempt's programs. Its busiest get theirs first."""
+        names: dict[str, list[str]] = {}
+        for row in rows:
+            names.setdefault(headings[row.heading]["attempt"], []).append(row.process.name)
+        attempts = self._node.attempts
+        return {key: self._number_programs(attempts[key], it) if key in attempts else {} for key, it in names.items()}
 
     def _place(self, holder: Holder, attempt: Attempt) -> dict[str, Any]:
         job = attempt.job
         return {
             **{"job": job.id, "schedd": job.schedd, "owner": job.owner, "attempt": attempt.id, "lead": attempt.lead},
             "state": state_of(attempt),
+            "since": int(attempt.since),
             "place": "annex" if isinstance(holder, Annex) else "slot",
             "slot": holder.slot_name if isinstance(holder, Run) else None,
             "nodes": [*attempt.reports, attempt.lead],
@@ -75,12 +88,14 @@ def state_of(attempt: Attempt) -> str:
     )
 
 
-def _list(
-    places: list[tuple[dict[str, Any], Holding]], published: bool, with_names: bool
-) -> tuple[attributes.Attributes, float]:
-    """And its cost. The look is taken even if nothing is published: the journal's `cores` go by it."""
+def _timed(function: Callable[..., T], *arguments: Any) -> tuple[T, float]:
     began = time.thread_time()
-    headings: list[dict[str, Any]] = []
+    return function(*arguments), time.thread_time() - began
+
+
+def _look(places: list[tuple[Heading, Holding]], published: bool) -> tuple[list[Heading], list[_Row]]:
+    """It is taken even if nothing is published: the journal's `cores` go by it."""
+    headings: list[Heading] = []
     cpu_by_key: dict[int, float] = {}
     by_owner: dict[str, list[_Row]] = {}
     # Place by place, so that a full node's processes are never all in memory.
@@ -91,17 +106,21 @@ def _list(
             headings.append({**place, **_sums(here)})
             own = chain(by_owner.get(place["owner"], ()), here)
             by_owner[place["owner"]] = heapq.nlargest(MOST_ROWS, own, key=lambda row: (row.cores, row.process.memory))
-    busiest = in_turns(chain(*by_owner.values()), lambda row: headings[row.heading]["owner"])[:MOST_ROWS]
     load.remember(cpu_by_key)
+    return headings, in_turns(chain(*by_owner.values()), lambda row: headings[row.heading]["owner"])[:MOST_ROWS]
+
+
+def _pack(
+    headings: list[Heading], busiest: list[_Row], numbers: dict[str, dict[str, int]], with_names: bool
+) -> attributes.Attributes:
     top = [{"time": round(time.time(), 1), "places": len(headings)}, *headings]
-    rows = (_fields(row, with_names) for row in busiest)
+    rows = (_fields(row, numbers[headings[row.heading]["attempt"]], with_names) for row in busiest)
     packed, taken = packing.pack(chain(top, rows), LIST_BYTES) if headings else ("", 1)
-    lines: attributes.Attributes = {
+    return {
         "TetherProcessList": packed if taken >= len(top) else packing.pack(top)[0],
         "TetherLiveClusters": ",".join(dict.fromkeys(place["job"].partition(".")[0] for place in headings)),
         "TetherLiveOwners": ",".join(dict.fromkeys(place["owner"] for place in headings)),
     }
-    return lines, time.thread_time() - began
 
 
 def _sums(rows: list[_Row]) -> dict[str, Any]:
@@ -113,10 +132,11 @@ def _sums(rows: list[_Row]) -> dict[str, Any]:
     }
 
 
-def _fields(row: _Row, with_names: bool) -> dict[str, Any]:
+def _fields(row: _Row, numbers: dict[str, int], with_names: bool) -> dict[str, Any]:
     process = row.process
     return {
         **{"in": row.heading, "pid": process.pid.number, "parent": process.parent},
         **{"state": process.state, "cpu_seconds": round(process.cpu, 1), "cores": row.cores},
         **{"memory_bytes": process.memory, "program": process.name if with_names else None},
+        "program_number": numbers.get(process.name),
     }

@@ -12,7 +12,7 @@ from ...linux import cgroups, holdings, processes
 from ...ownership import confinement
 from ...ownership.events import Measured, Observed
 from ...ownership.leases import HEARTBEAT
-from ...ownership.records import Annex, AnnexState, Attempt, Holder, Record, Report, Run, Usage
+from ...ownership.records import MOST_SEEN_PROGRAMS, Annex, AnnexState, Attempt, Holder, Record, Report, Run, Usage
 from ...reports import endings
 from ...reports.journal import Event
 from ...tasks import Notifier, Supervisor, offload
@@ -53,6 +53,7 @@ class UsageSampler:
         self.samples = 0  # while it stands still, so do all attempts' figures
         self._in_totals: dict[str, Usage] = {}  # by annex
         journal.readers.append(self._count_ended)
+        journal.number_programs = self.number_programs
 
     @property
     def _slowest_alone(self) -> float:
@@ -116,6 +117,16 @@ class UsageSampler:
         self._journal.totals["user"] += grown - system
         self._journal.totals["system"] += system
         self._in_totals[annex.id] = now
+
+    def number_programs(self, attempt: Attempt, names: list[str]) -> dict[str, int]:
+        """New ones join the attempt's list on this node while it has room. That list goes to the job's ad."""
+        seen = known = self._node.usage_here(attempt).seen_programs
+        if parts := self._node.parts.get(attempt.id):
+            seen = tuple(dict.fromkeys([*known, *names]))[:MOST_SEEN_PROGRAMS]
+            if seen != known:
+                self._feed(Measured(parts[0].id, {"seen_programs": seen}, save=True))
+                self.attend(attempt)
+        return {name: number for number, name in enumerate(seen)}
 
     def _count_ended(self, event: Event) -> None:
         attempt = self._node.attempts.get(event.get("attempt", ""))

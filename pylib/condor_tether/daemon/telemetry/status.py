@@ -14,7 +14,7 @@ from ...condor.collector import FIRST_SLOT
 from ...ownership.node import Node
 from ...ownership.records import Annex, AnnexState
 from ...peers.server import PeerServer
-from ..alarms import Alarms
+from ..alarms import Alarm, Alarms
 from ..host import Host
 from ..journal import Journal
 from .exports import Exports
@@ -29,6 +29,15 @@ HOLD_SECONDS = 10
 RUNS_A_HOLD = 32
 MOST_ADDRESSES = 32
 _FOR_THE_FIRST_SLOT = f"SlotMergeConstraint = {FIRST_SLOT}\n"
+# The text of any other alarm may quote an error, with a user's file or a login's address in it.
+_IN_OUR_WORDS = (
+    *("pam-missed", "lead-silent", "unkillable", "name-unresolved", "annex-unknown"),
+    *("task-failed", "state-unsaved", "journal-unwritable"),
+)
+
+
+def _withheld(alarm: Alarm) -> Alarm:
+    return Alarm(alarm.code, f"the alarm {alarm.code}, whose details `condor-tether status` shows to root", alarm.time)
 
 
 class Status:
@@ -45,11 +54,11 @@ class Status:
     ) -> None:
         self._host, self._node, self._journal, self._alarms = host, node, journal, alarms
         self._sampler, self._health, self._server = sampler, health, server
-        self._exports, self._processes = exports, ProcessList(host, node)
+        self._exports, self._processes = exports, ProcessList(host, node, sampler.number_programs)
         self._cached: tuple[object, dict[str, Any]] = (None, {})
 
-    def summary(self) -> dict[str, Any]:
-        host, tree, problem = self._host, self._host.tree, self._problem()
+    def summary(self, for_root: bool = False) -> dict[str, Any]:
+        host, tree, problem = self._host, self._host.tree, self._problem(for_root)
         return {
             "version": __version__,
             "pid": os.getpid(),
@@ -64,7 +73,7 @@ class Status:
             "tracking": "lineage" if not tree else "private-cgroup2" if tree.private else "cgroup2",
             "controllers": tree.controllers() if tree else [],
             "settings_errors": host.config.errors,
-            "alarms": [codec.encode(alarm) for alarm in self._alarms.current()],
+            "alarms": [codec.encode(alarm) for alarm in self._alarms_to_show(for_root)],
             "runs": len(self._node.live_runs()),
             "attempts": sum(not attempt.ended for attempt in self._node.attempts.values()),
             "annexes": len(self._annexes()),
@@ -94,15 +103,20 @@ class Status:
 
     def _outline(self) -> object:
         """Cheap to make, and changes with all but the figures."""
-        return self._node_lines(), self._exports.lines, self._journal.counts.copy(), len(self._node.latest)
+        lines = self._node_lines(), self._exports.lines
+        return lines, self._host.settings.program_names, self._journal.counts.copy(), len(self._node.latest)
 
-    def _problem(self) -> str:
+    def _alarms_to_show(self, for_root: bool) -> list[Alarm]:
+        in_full = for_root or self._host.settings.program_names
+        return [it if in_full or it.code in _IN_OUR_WORDS else _withheld(it) for it in self._alarms.current()]
+
+    def _problem(self, for_root: bool = False) -> str:
         problems = [
             "switched off" if switched_off() else "",
             *self._host.config.errors,
             "" if self._server.port else f"cannot listen on port {self._host.settings.peer_port}",
             *self._node.withheld().values(),
-            *(alarm.text for alarm in self._alarms.current()),
+            *(alarm.text for alarm in self._alarms_to_show(for_root)),
         ]
         return next(filter(None, problems), "")
 
@@ -135,7 +149,7 @@ class Status:
         for run in self._node.latest.values():
             if run.slot_name and (attempt := self._node.attempts.get(run.attempt)):
                 # Only node 0's slot has the job's figures, so that they can be summed over a pool.
-                figures = figures_of(self._node, attempt) if run.leads else {}
+                figures = figures_of(self._node, attempt, self._host.settings.program_names) if run.leads else {}
                 ghost = self._health.ghosts.get(run.id, "")
                 own: attributes.Attributes = {
                     "TetherAttempt": attempt.id,

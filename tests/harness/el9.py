@@ -1,6 +1,6 @@
-"""What an EL9 worker has that Debian's roots do not: its Python, libraries, compiler, glibc and PAM stack.
+"""What an EL9 worker has that Debian's roots do not: its Python, libraries, compiler, glibc, PAM stack and old OpenSSH.
 
-The hosts see these files above their root. sshd, Linux-PAM, HTCondor and the C library that runs stay Debian's.
+The hosts see these files above their root. Linux-PAM, HTCondor and the C library that runs stay Debian's.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 import shutil
 
 from .cache import CACHE, digest, locked
-from .layers import layer_of
+from .layers import layer_of, old_openssh
 from .rootfs import GUEST, build_step, remove_tree, root_of
 
 SUITE = "forky"
@@ -28,4 +28,4 @@ def layers() -> str:
             remove_tree(partial)
             build_step("el9", SCRIPT, root, firewalld, partial)
             partial.rename(layer)
-    return f"{layer}:{firewalld}"
+    return f"{layer}:{old_openssh(SUITE)}:{firewalld}"

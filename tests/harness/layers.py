@@ -1,4 +1,4 @@
-"""Tools that only the tests of the packages need, each set in an overlay on a suite's root file system."""
+"""Tools that only some tests need, each set in an overlay on a suite's root file system."""
 
 from __future__ import annotations
 
@@ -19,14 +19,24 @@ LAYERS = {
 
 def layer_of(name: str, suite: str = "trixie") -> Path:
     """The files that the layer adds to the suite's root. It is built first if need be."""
+    return _built(name, suite, LAYERS[name], "install-packages.sh", *LAYERS[name].split())
+
+
+def old_openssh(suite: str) -> Path:
+    """OpenSSH 8.4, which is just older than EL9's."""
+    script = "fetch-old-openssh.sh"
+    return _built("openssh", suite, (GUEST / script).read_text(), script) / "layer"
+
+
+def _built(name: str, suite: str, recipe: str, *command: str) -> Path:
     root = root_of(suite)
-    layer = CACHE / "layers" / f"{name}-{suite}-{digest(root.name, LAYERS[name])}"
+    layer = CACHE / "layers" / f"{name}-{suite}-{digest(root.name, recipe)}"
     with locked(layer.parent / f"{name}-{suite}.lock", f"another build of the {name}"):
         if not layer.exists():
-            progress(f"{suite}: installing {LAYERS[name]} in a layer, once")
+            progress(f"{suite}: building the layer {name}, once")
             partial = layer.parent / f"{name}-{suite}.partial"
             remove_tree(partial)
-            build_step(suite, GUEST / "add-layer.sh", root, partial, *LAYERS[name].split())
+            build_step(suite, GUEST / "add-layer.sh", root, partial, *command)
             partial.rename(layer)
     return layer / "upper"
 

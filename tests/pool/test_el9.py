@@ -25,6 +25,8 @@ def doctor(host, *arguments):
 
 def test_the_stack_is_el9s(site):
     node = site.n1
+    assert "remote software version OpenSSH_8.4" in node.run("ssh -v n2 true", user="alice").stderr
+    assert node.run("ssh -V").stderr.startswith("OpenSSH_8.4")
     assert re.search(r"Python 3\.9\.\d+, psutil 5\.8\.0, pyroute2 0\.5\.14", doctor(node)["versions"]["text"])
     assert node.run(f"readlink /proc/{daemon_pid(node)}/exe").stdout.endswith("/python3.9\n")
     needed = re.findall(r"GLIBC_2\.(\d+)", node.run(f"readelf --version-info {LIBEXEC}/pam_tether.so").stdout)

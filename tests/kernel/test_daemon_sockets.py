@@ -26,7 +26,7 @@ from kernel.real_daemon import running_daemon
 ALICE, BOB, PORT = 2001, 2002, 296
 KEY = b"k" * 32
 STATUS = b'{"v":1,"verb":"status"}\n'
-HELLO = render(Hello("peer", "boot", "nonce")) + b"\n"
+HELLO = render(Hello("here", "boot", "nonce")) + b"\n"
 
 
 @pytest.fixture
@@ -73,9 +73,8 @@ def ask_as_peer(make, keys=()):
     failures = []
 
     async def ask():
-        links = Links(
-            Identity("peer", "boot", keys), lambda: PORT, Supervisor(lambda name, text: failures.append(text))
-        )
+        supervisor = Supervisor(lambda name, text: failures.append(text))
+        links = Links(Identity("here", "boot", keys), lambda: PORT, lambda *_: asyncio.sleep(0, True), supervisor)
         try:
             return await (await links.to("127.0.0.1")).request(make)
         finally:
@@ -146,11 +145,16 @@ def test_a_bad_peer_message_closes_only_its_connection(daemon, data):
     assert ask_as_peer(Ping) == Done(1)
 
 
-def test_the_peer_port_is_closed_to_users_strangers_and_crowds(daemon):
+def test_the_peer_port_is_closed_to_users_and_strangers_and_a_crowd_gives_way(daemon):
     assert until_closed(as_peer(source_port=40000), HELLO) == b""
-    crowd = [as_peer(400 + number) for number in range(server.MOST_FROM_ONE_ADDRESS)]
-    assert all(b"hello" in client.recv(4096) for client in crowd)
-    assert until_closed(as_peer(), HELLO) == b""
+    assert b'"done"' not in until_closed(as_peer(), HELLO.replace(b"here", b"else") + render(Ping(1)) + b"\n")
+    crowd = []
+    for number in range(server.MOST_FROM_ONE_ADDRESS):
+        crowd.append(as_peer(400 + number))
+        assert b"hello" in crowd[-1].recv(4096)
+        crowd[-1].sendall(HELLO)
+    assert ask_as_peer(Ping) == Done(1)
+    assert until_closed(crowd[0]) == b""
     for client in crowd:
         client.close()
     assert os.system("ip route add local 10.2.2.2 dev lo") == 0  # no interface has it, so it is not the node's own
@@ -195,7 +199,7 @@ def test_with_a_key_a_stranger_and_a_replay_both_fail(_isolated_and_tidy):
         reader, writer = await asyncio.open_connection(sock=as_peer())
         wire, sent, write = Wire(reader, writer, outbound=True), [], writer.write
         writer.write = lambda data: (sent.append(data), write(data))
-        await wire.greet(Identity("peer", "boot", (KEY,)))
+        await wire.greet(Identity("here", "boot", (KEY,)))
         wire.send(Ping(7))
         assert await wire.receive() == Done(7)
         write(sent[-1])

@@ -142,7 +142,7 @@ def test_f12_the_schedd_renews_the_lease_while_the_lead_and_the_collector_hang(t
 
 @pytest.mark.usually_on("forky")
 @pytest.mark.parametrize("other_logins", ["allow", "deny"])
-def test_f14_a_login_from_a_peer_whose_name_does_not_resolve_is_claimed_once_it_does(tethered, bystander, other_logins):
+def test_f14_a_login_from_a_peer_whose_name_does_not_resolve_is_claimed_all_the_same(tethered, bystander, other_logins):
     pool, lasting, detached = tethered, new_tag(), new_tag()
     configure([pool.n2], f"TETHER_PEERS = n1.pool.test, n3.pool.test\nTETHER_OTHER_LOGINS = {other_logins}")
     script = f"""{leave_on(["n2"], detached)}; echo $? >status.new; mv status.new status
@@ -155,11 +155,8 @@ ssh -n n2 sleep {lasting} &
         for tag in (detached, lasting):
             wait_census(pool, tag, {"n2": 1})
         wait_for(lambda: "name-unresolved" in alarms(pool.n2), "the alarm")
-
-    def verdicts():
-        return [report(pool.n2, f"why {sleepers(pool.n2, tag)[0].pid}")["verdict"] for tag in (detached, lasting)]
-
-    wait_for(lambda: verdicts() == ["job", "job"], "both logins to be claimed", 90)
+        verdicts = [report(pool.n2, f"why {sleepers(pool.n2, tag)[0].pid}")["verdict"] for tag in (detached, lasting)]
+        assert verdicts == ["job", "job"]
     finish(pool, job, lasting)
     wait_census(pool, detached, {})
 

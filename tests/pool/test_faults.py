@@ -217,7 +217,9 @@ def test_f5_a_login_waits_for_its_source_when_both_ends_restart(tethered, bystan
     wait_for(lambda: slot_value(pool, pool.n1, "Name", "TetherHealthy =!= undefined"), "the collector to know of n1")
     stop_daemon(pool.n1)
     # Each case leaves n2 only one way to know n1 for a worker: its saved list, or the collector.
-    pool.n2.run("mount --bind /usr/bin/false /usr/bin/condor_status" if acquainted else "rm /run/condor-tether/workers")
+    pool.n2.run(
+        "mount --bind /usr/bin/false /usr/bin/condor_status" if acquainted else "rm /run/condor-tether/workers*"
+    )
     try:
         restart_daemon(pool.n2)
         tell(job)

@@ -41,6 +41,8 @@ def ads(monkeypatch):
     held = {"schedds": [HEAD], "slots": []}
 
     def condor_status(*words, **_):
+        if words[0] == "condor_config_val":
+            return "300\n"
         found = held["schedds" if "-schedd" in words else "slots"]
         return json.dumps(found) if found else ""
 
@@ -63,7 +65,8 @@ def worker(address, **attributes):
 )
 def test_a_submit_host_is_no_worker_even_if(ads, slot, tethered):
     ads["slots"] = [slot]
-    assert (collector.submit_only_addresses(), collector.tethered_addresses()) == ({"10.0.0.1"}, tethered)
+    assert (collector.is_submit_host("10.0.0.1"), collector.is_submit_host("10.0.0.5")) == (True, False)
+    assert {address for it in collector.workers(["n1"]) if it.tethered for address in it.addresses} == tethered
 
 
 @pytest.mark.parametrize(
@@ -76,7 +79,13 @@ def test_a_submit_host_is_no_worker_even_if(ads, slot, tethered):
 )
 def test_a_worker_with_a_schedd_is_no_submit_host(ads, slot):
     ads["slots"] = [slot]
-    assert collector.submit_only_addresses() == set()
+    assert not collector.is_submit_host("10.0.0.1")
+
+
+@pytest.mark.parametrize(("ages", "complete"), [([], False), ([200], False), ([9000, 200], False), ([200, 400], True)])
+def test_a_collector_knows_every_worker_only_once_each_has_had_time_to_report(ads, ages, complete):
+    ads["slots"] = [{"StatsLastUpdateTime": when, "StatsLifetime": age} for when, age in enumerate(ages)]
+    assert collector.knows_every_worker() is complete
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import TetherError
+from ..linux.sockets import plain
 from ..text import ad_literal
 from . import tools
 from .addresses import Address
@@ -15,27 +19,49 @@ from .addresses import Address
 STORY, AUDIT = "TetherStory", "TetherAudit"
 FIRST_SLOT = "SlotID == 1 && DynamicSlot =!= true"
 
+# Our daemon lists all of its node's addresses. HTCondor names one network only, and maybe a forwarding host.
+_ADDRESSES = '(TetherAddresses ?: replaceall("^<[[]?|[]]?:[0-9]+[?>].*$", MyAddress, ""))'
+_KEY = re.compile(r"[a-z0-9_.:-]{1,253}")
+USUAL_UPDATE_INTERVAL = 300
+
 Ad = dict[str, Any]
 
 
-def submit_only_addresses() -> set[str]:
-    """Of hosts that have a schedd and no startd."""
-    workers = _workers()
-    machines = {str(ad.get("Machine")).lower() for ad in workers}
-    submit_hosts = [ad for ad in _ads(["-schedd"], "Machine") if str(ad.get("Machine")).lower() not in machines]
-    # Only ours: any other startd may be in a private network elsewhere, or have the submit host forward for it.
-    return _hosts(submit_hosts) - _hosts(filter(_is_tethered, workers))
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    addresses: tuple[str, ...]  # the one that HTCondor uses comes first
+    tethered: bool  # it is set up to run our daemon
+
+    @property
+    def short_name(self) -> str:
+        return self.name.partition(".")[0]
 
 
-def tethered_addresses() -> set[str]:
-    """Of the workers that are set up to run our daemon."""
-    return _hosts(filter(_is_tethered, _workers()))
+def workers(keys: Iterable[str]) -> list[Worker]:
+    """Those that have one of these names or addresses."""
+    wanted = " ".join(filter(_KEY.fullmatch, keys))
+    among = f'stringListIMember(Machine, "{wanted}") || stringListsIntersect("{wanted}", {_ADDRESSES})'
+    # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
+    ads = _ads(["-constraint", f"{FIRST_SLOT} && ({among})"], "Machine", "TetherHealthy", "TetherAddresses")
+    return list(map(_worker, ads))
 
 
-def addresses_by_address() -> dict[str, list[str]]:
-    """For each address of a worker that runs our daemon, all of that worker's."""
-    workers = [str(ad.get("TetherAddresses") or "").split() for ad in _workers()]
-    return {address: addresses for addresses in workers for address in addresses}
+def knows_every_worker() -> bool:
+    """After a restart it knows each only from that one's next update. Its own ad has the newest statistics."""
+    ads = _ads(["-collector"], "StatsLastUpdateTime", "StatsLifetime")
+    figures = [(ad.get("StatsLastUpdateTime"), ad.get("StatsLifetime")) for ad in ads]
+    _, age = max((pair for pair in figures if all(isinstance(it, int) for it in pair)), default=(0, 0))
+    return bool(age and age > 1.2 * _update_interval())
+
+
+def is_submit_host(address: str) -> bool:
+    """Whether it has a schedd and no startd."""
+    hosts = [host for host in map(_worker, _ads(["-schedd"], "Machine")) if address in host.addresses]
+    names = {host.name for host in hosts}
+    found = workers([address, *names]) if hosts else []
+    # Any startd but ours may be in a private network elsewhere, or have the submit host forward for it.
+    return bool(names - {it.name for it in found}) and not any(it.tethered and address in it.addresses for it in found)
 
 
 def schedds(constraint: str = "true") -> dict[str, str]:
@@ -61,21 +87,20 @@ def names_in(collector_host: str) -> list[str]:
     return list(dict.fromkeys(collector_host.replace(",", " ").split()))
 
 
-def _workers() -> list[Ad]:
-    # Not with -startd, which asks for the daemons' own ads. Only the slots' have our attributes.
-    return _ads(["-constraint", FIRST_SLOT], "Machine", "TetherHealthy", "TetherAddresses")
+def _worker(ad: Ad) -> Worker:
+    own, listed = [host for host, _ in Address.parse(str(ad.get("MyAddress"))).endpoints], []
+    for word in str(ad.get("TetherAddresses") or "").split():
+        with contextlib.suppress(ValueError):
+            listed.append(plain(word))
+    addresses = sorted(listed, key=lambda address: address not in own) or own
+    return Worker(str(ad.get("Machine")).lower(), tuple(addresses), ad.get("TetherHealthy") is not None)
 
 
-def _is_tethered(ad: Ad) -> bool:
-    return ad.get("TetherHealthy") is not None
-
-
-def _hosts(ads: Iterable[Ad]) -> set[str]:
-    """A daemon of ours lists its node's addresses. HTCondor names one network only, and maybe a forwarding host."""
-    found: set[str] = set()
-    for ad in ads:
-        found.update(str(ad.get("TetherAddresses") or "").split() or Address.parse(str(ad.get("MyAddress"))).hosts)
-    return found
+@functools.cache
+def _update_interval() -> int:
+    """This node's, which stands for the others'."""
+    word = tools.run("condor_config_val", "-subsystem", "STARTD", "UPDATE_INTERVAL", seconds=10).strip()
+    return int(word) if word.isdecimal() else USUAL_UPDATE_INTERVAL
 
 
 def _ads(selection: list[str], *attributes: str) -> list[Ad]:

@@ -62,15 +62,16 @@ class Daemon:
         driver = self._driver = Driver(host, store, journal, alarms, tasks)
         self._peers, self._reconfigure = config.settings.peers, asyncio.Event()
 
-        links = self._links = Links(host.identity, lambda: host.settings.peer_port, tasks, lambda: host.network.zones)
-        workers, schedds, runs = Workers(host, driver.node, alarms), Schedds(tasks), RunFinder(host)
+        workers, schedds, runs = Workers(host, alarms, tasks), Schedds(tasks), RunFinder(host)
+        links = self._links = Links(host.identity, lambda: host.settings.peer_port, workers.is_called, tasks)
         logins, connections = LoginTracer(host, driver, workers, links, alarms, tasks), ConnectionFinder(host, runs)
         leads, job_ads = LeadWatch(driver, workers, links, schedds), JobAds(host, driver.node, tasks)
         sampler = self._sampler = UsageSampler(host, driver, journal, leads, job_ads, tasks)
-        peers = self._peer_requests = PeerRequests(driver, sampler)
+        peers = self._peer_requests = PeerRequests(driver, sampler, links, leads)
         self._server = PeerServer(
             host.identity,
             workers.includes,
+            workers.is_called,
             peers.answer,
             lambda why: alarms.set("cannot-tell", "accept-peer", why and f"cannot accept a peer's connection: {why}"),
             tasks,

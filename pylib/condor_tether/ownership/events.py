@@ -136,7 +136,7 @@ class Watched(Event):
     ticket: int
     attempt: str
     node: str
-    report: Report
+    report: Optional[Report]  # None unless it is known to come from that node's daemon
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from .actions import AskSchedd, AwaitRunsOn, KeepWatch, Reply, Save, Tell
 from .events import LeadSaid, Observed, Watched
 from .facts import Queue, Snapshot, State
 from .node import Node
-from .records import NAMELESS, Attempt, Lease
+from .records import NAMELESS, Attempt, Lease, Report
 
 HEARTBEAT = 15
 # Between questions to the schedd: about a silent lead, and where nobody but the schedd can tell.
@@ -54,9 +54,11 @@ def watched(node: Node, event: Watched) -> None:
         # Its run may not have been announced. All who ask within those seconds share one search.
         node.touch(runs.Discovery((node.now // SEARCH_EVERY + 1) * SEARCH_EVERY))
         return
+    node.actions.append(Reply(event.ticket, attempts.state_of(node, attempt)))
+    if not (event.report and _can_be_a_share(event.report)) or event.node == node.name:
+        return
     early = event.node not in attempt.reports and len(attempt.reports) < MOST_REPORTS_SAVED_AT_ONCE
     attempt.reports[event.node] = replace(event.report, heard=node.now)
-    node.actions.append(Reply(event.ticket, attempts.state_of(node, attempt)))
     # A node sends its whole share each time, so one that is lost is soon made good.
     if early or node.now - attempt.saved_at > SAVE_REPORTS_EVERY:
         attempt.saved_at = node.now
@@ -96,6 +98,11 @@ def observed(node: Node, event: Observed) -> None:
         attempt.stopped_since = (attempt.stopped_since or node.now) if event.stopped else None
         _set_condition(node, attempt, attempt.suspended and event.stopped, event.stalled)
         node.touch(attempt)
+
+
+def _can_be_a_share(report: Report) -> bool:
+    """A negative figure would take away from the others'."""
+    return all(figure >= 0 for figure in vars(report.usage).values() if isinstance(figure, (int, float)))
 
 
 def _pause(attempt: Attempt, lead_absent: bool) -> float:

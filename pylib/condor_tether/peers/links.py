@@ -12,8 +12,8 @@ import time
 from typing import Callable
 
 from ..tasks import Notifier, Supervisor, within
-from .messages import LONGEST_ANSWER, Done, Found, Message, Ping, State, Unknown
-from .wire import Identity, Wire
+from .messages import LONGEST_ANSWER, Disowned, Done, Found, Message, Ping, State, Unknown
+from .wire import Identity, IsCalled, Wire
 
 # Privileged, so that the other end knows that it talks to root. IANA has assigned none of them.
 SOURCE_PORTS = range(297, 308)
@@ -67,7 +67,7 @@ class Link:
                 self._close_in(IDLE, awaited=False)
                 if isinstance(message, State):
                     on_state(self, message)
-                elif isinstance(message, (Done, Found, Unknown)):
+                elif isinstance(message, (Done, Disowned, Found, Unknown)):
                     self._answer(message.id, message)
         except OSError as error:
             if not self.wire.closed:
@@ -86,13 +86,9 @@ class Link:
 
 class Links:
     def __init__(
-        self,
-        identity: Identity,
-        port: Callable[[], int],
-        supervisor: Supervisor,
-        zones: Callable[[], dict[str, int]] = dict,
+        self, identity: Identity, port: Callable[[], int], is_called: IsCalled, supervisor: Supervisor
     ) -> None:
-        self._identity, self._port, self._supervisor, self._zones = identity, port, supervisor, zones
+        self._identity, self._port, self._is_called, self._supervisor = identity, port, is_called, supervisor
         self._open: list[Link] = []
         self._opening: dict[tuple[str, str], tuple[float, asyncio.Task[Link]]] = {}
         self.on_state: Callable[[Link, State], None] = lambda link, state: None
@@ -107,6 +103,9 @@ class Links:
             self._opening[key] = time.monotonic(), self._supervisor.start(self._connect(*key), expected=OSError)
         return await asyncio.shield(self._opening[key][1])
 
+    def has_opened(self, nonce: str) -> bool:
+        return any(link.wire.nonce == nonce for link in self._open)
+
     def close_all(self) -> None:
         for link in self._open:
             link.wire.close()
@@ -119,6 +118,11 @@ class Links:
         key = (address, local_address)
         try:
             wire = await within(CONNECT_SECONDS, self._dial(address, local_address))
+            try:
+                await wire.check_name(self._is_called)
+            except BaseException:
+                wire.close()
+                raise
         finally:
             if key in self._opening and self._opening[key][1] is asyncio.current_task():
                 del self._opening[key]
@@ -131,7 +135,6 @@ class Links:
         return link
 
     async def _dial(self, address: str, local_address: str) -> Wire:
-        scope = (0, self._zones().get(local_address, 0)) if ":" in address else ()
         for source_port in random.sample(SOURCE_PORTS, len(SOURCE_PORTS)):
             endpoint = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
             try:
@@ -139,8 +142,8 @@ class Links:
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 # Close by reset: with so few source ports, none can be spared for TIME_WAIT.
                 endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-                endpoint.bind((local_address, source_port, *scope))
-                await asyncio.get_running_loop().sock_connect(endpoint, (address, self._port(), *scope))
+                endpoint.bind((local_address, source_port))
+                await asyncio.get_running_loop().sock_connect(endpoint, (address, self._port()))
             except BaseException as error:
                 endpoint.close()
                 if isinstance(error, OSError) and error.errno in (errno.EADDRINUSE, errno.EADDRNOTAVAIL):

@@ -70,6 +70,14 @@ class Watch:
 
 
 @dataclass
+class Confirm:
+    """Did you open the connection whose greeting had this nonce? Answered by Done or Disowned."""
+
+    id: int
+    nonce: str
+
+
+@dataclass
 class AwaitExit:
     """Answered by Done when all of the attempt's runs on the node are over, and by Unknown if it cannot tell."""
 
@@ -92,6 +100,11 @@ class Done:
 
 
 @dataclass
+class Disowned:
+    id: int
+
+
+@dataclass
 class Found:
     id: int
     finding: Finding
@@ -104,7 +117,22 @@ class Unknown:
     id: int = 0
 
 
-Message = Union[Hello, Ping, Whose, WhoSent, AwaitCompany, Watch, AwaitExit, AwaitClean, Done, Found, State, Unknown]
+Message = Union[
+    Hello,
+    Ping,
+    Whose,
+    WhoSent,
+    AwaitCompany,
+    Watch,
+    Confirm,
+    AwaitExit,
+    AwaitClean,
+    Done,
+    Disowned,
+    Found,
+    State,
+    Unknown,
+]
 _TYPES: dict[str, type[Message]] = {
     "hello": Hello,
     "ping": Ping,
@@ -112,6 +140,8 @@ _TYPES: dict[str, type[Message]] = {
     "who-sent": WhoSent,
     "await-company": AwaitCompany,
     "watch": Watch,
+    "confirm": Confirm,
+    "disowned": Disowned,
     "await-exit": AwaitExit,
     "await-clean": AwaitClean,
     "done": Done,

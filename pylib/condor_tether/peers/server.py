@@ -10,7 +10,7 @@ from typing import Any, Callable
 from ..listening import Listener
 from ..tasks import Allowance, Supervisor, within
 from .messages import LONGEST_REQUEST, Done, Message, Ping
-from .wire import Identity, Wire
+from .wire import Identity, IsCalled, Wire
 
 MOST_CONNECTIONS = 8192
 MOST_FROM_ONE_ADDRESS = 16
@@ -25,14 +25,15 @@ class PeerServer:
         self,
         identity: Identity,
         is_worker: Callable[[str], Awaitable[bool | None]],
+        is_called: IsCalled,
         answer: Callable[[Wire, Message], Coroutine[Any, Any, None]],
         tell_trouble: Callable[[str], None],
         supervisor: Supervisor,
     ) -> None:
         self._identity, self._is_worker, self._answer, self._supervisor = identity, is_worker, answer, supervisor
-        self._tell_trouble = tell_trouble
+        self._is_called, self._tell_trouble = is_called, tell_trouble
         self._listener: Listener | None = None
-        self._wires: dict[str, set[Wire]] = {}
+        self._wires: dict[str, list[Wire]] = {}
         self._count = 0
         self.port = 0
 
@@ -58,19 +59,28 @@ class PeerServer:
         reader, writer = await asyncio.open_connection(sock=client, limit=LONGEST_REQUEST)
         try:
             wire = Wire(reader, writer, outbound=False)
-            crowded = len(self._wires.get(wire.address, ())) >= MOST_FROM_ONE_ADDRESS
-            if wire.port < 1024 and not crowded and self._count < MOST_CONNECTIONS:
+            if wire.port < 1024 and self._count < MOST_CONNECTIONS and self._make_room(wire.address):
                 await self._admit(wire)
         finally:
             writer.transport.abort()
 
+    def _make_room(self, address: str) -> bool:
+        """A container on that worker can use its address and any port, and must not keep its daemon out."""
+        wires = [wire for wire in self._wires.get(address, ()) if not wire.closed]
+        if len(wires) < MOST_FROM_ONE_ADDRESS:
+            return True
+        if oldest := next((wire for wire in wires if not wire.confirmed), None):
+            oldest.close()
+        return bool(oldest)
+
     async def _admit(self, wire: Wire) -> None:
-        wires = self._wires.setdefault(wire.address, set())
-        wires.add(wire)
+        wires = self._wires.setdefault(wire.address, [])
+        wires.append(wire)
         self._count += 1
         try:
             if await self._is_worker(wire.address):
                 await within(GREETING_SECONDS, wire.greet(self._identity))
+                await wire.check_name(self._is_called)
                 await self._converse(wire)
         finally:
             self._count -= 1

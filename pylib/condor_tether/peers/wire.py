@@ -8,13 +8,17 @@ import hmac
 import itertools
 import secrets
 import socket
+from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import Callable
 
 from ..codec import Malformed
 from ..linux.sockets import plain
 from .messages import LONGEST_ANSWER, Hello, Message, parse, render
 
 MOST_UNSENT = 2 * LONGEST_ANSWER
+# Whether the worker at an address may give a name.
+IsCalled = Callable[[str, str], Awaitable[bool]]
 
 
 @dataclass
@@ -29,6 +33,8 @@ class Wire:
     """Every failure is an OSError."""
 
     peer: Hello
+    nonce: str  # of our own greeting
+    confirmed = False  # the daemon of the worker that it comes from has said that it opened it
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, outbound: bool) -> None:
         self._reader, self._writer, self._outbound = reader, writer, outbound
@@ -57,7 +63,11 @@ class Wire:
         # Each signature covers both greetings and both addresses, so it is good on this connection alone.
         ends = [render(ours) + self.local_address.encode(), line + self.address.encode()]
         self._session = hashlib.sha256(b"\n".join(ends if self._outbound else ends[::-1])).digest()
-        self._keys, self.peer = us.keys, theirs
+        self._keys, self.peer, self.nonce = us.keys, theirs, ours.nonce
+
+    async def check_name(self, is_called: IsCalled) -> None:
+        if not await is_called(self.address, self.peer.node):
+            raise ConnectionError(f"it calls itself {self.peer.node[:100]!a}, which is no worker with that address")
 
     def send(self, message: Message) -> None:
         line = render(message)

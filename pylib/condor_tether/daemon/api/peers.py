@@ -7,26 +7,39 @@ import contextlib
 from ...linux.sockets import Connection
 from ...ownership import events
 from ...ownership.facts import Finding, State
-from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Done, Found, Message, Unknown, Watch, Whose, WhoSent
+from ...ownership.records import Report
+from ...peers.links import Links
+from ...peers.messages import (
+    AwaitClean,
+    AwaitCompany,
+    AwaitExit,
+    Confirm,
+    Disowned,
+    Done,
+    Found,
+    Message,
+    Unknown,
+    Watch,
+    Whose,
+    WhoSent,
+)
 from ...peers.wire import Wire
 from ..driver import Driver
+from ..sensors.leads import LeadWatch
 from ..telemetry.sampler import UsageSampler
 
 
 class PeerRequests:
-    def __init__(self, driver: Driver, sampler: UsageSampler) -> None:
-        self._driver, self._sampler = driver, sampler
-        self._watchers: dict[str, dict[str, Wire]] = {}  # by attempt and node
+    def __init__(self, driver: Driver, sampler: UsageSampler, links: Links, leads: LeadWatch) -> None:
+        self._driver, self._sampler, self._links, self._leads = driver, sampler, links, leads
+        self._watchers: dict[str, dict[Wire, Report]] = {}  # by attempt, each with its latest report
 
     async def answer(self, wire: Wire, request: Message) -> None:
         call = self._driver.call
         if isinstance(request, Watch):
-            self._watchers.setdefault(request.attempt, {})[wire.peer.node] = wire
-            wire.send(
-                await call(lambda ticket: events.Watched(ticket, request.attempt, wire.peer.node, request.report))
-            )
-            if attempt := self._driver.node.attempts.get(request.attempt):
-                self._sampler.attend(attempt)
+            await self._watch(wire, request)
+        elif isinstance(request, Confirm):
+            wire.send(Done(request.id) if self._links.has_opened(request.nonce) else Disowned(request.id))
         elif isinstance(request, Whose):
             wire.send(Found(request.id, await self._whose(request)))
         elif isinstance(request, WhoSent):
@@ -45,13 +58,32 @@ class PeerRequests:
             wire.send(Unknown(getattr(request, "id", 0)))
 
     def tell(self, state: State) -> None:
-        for wire in self._watchers.get(state.attempt, {}).values():
+        for wire in self._watchers.get(state.attempt, ()):
             wire.send(state)
 
     def tidy(self) -> None:
         """A node that still watches an attempt says so again at its next heartbeat."""
         known = self._driver.node.attempts
         self._watchers = {attempt: wires for attempt, wires in self._watchers.items() if attempt in known}
+        for wires in self._watchers.values():
+            for wire in [wire for wire in wires if wire.closed]:
+                del wires[wire]
+
+    async def _watch(self, wire: Wire, request: Watch) -> None:
+        """Its figures count only once that worker's daemon has owned to the connection. The answer does not wait."""
+
+        async def answer(report: Report | None) -> None:
+            wire.send(await self._driver.call(lambda it: events.Watched(it, request.attempt, wire.peer.node, report)))
+
+        latest = self._watchers.setdefault(request.attempt, {})
+        latest[wire] = request.report
+        if not wire.confirmed:
+            await answer(None)
+            await self._leads.confirm(wire)
+        if wire.confirmed:
+            await answer(latest.get(wire))
+        if attempt := self._driver.node.attempts.get(request.attempt):
+            self._sampler.attend(attempt)
 
     async def _whose(self, request: Whose) -> Finding:
         with contextlib.suppress(ValueError):

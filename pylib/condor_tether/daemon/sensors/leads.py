@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from ...ownership.events import AwaitingCompany, LeadSaid
 from ...ownership.facts import Finding, State
 from ...ownership.records import Attempt, Report
 from ...peers.links import Link, Links
-from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Done, Found, Ping, Watch
+from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Confirm, Disowned, Done, Found, Ping, Watch
+from ...peers.wire import Wire
 from ...tasks import within
 from ..driver import Driver
 from .schedds import Schedds
@@ -23,7 +25,7 @@ SIGN_OFF_PAUSES = (1, 2, 4)
 class LeadWatch:
     def __init__(self, driver: Driver, workers: Workers, links: Links, schedds: Schedds) -> None:
         self._driver, self._workers, self._links, self._schedds = driver, workers, links, schedds
-        self._by_name: dict[str, Link] = {}  # only to addresses that are known to be workers'
+        self._by_name: dict[str, Link] = {}
         self._sent: dict[str, Report] = {}
         self.quiet_seconds: dict[str, float] = {}
         links.on_state = self._heard
@@ -73,15 +75,22 @@ class LeadWatch:
         answer = await link.request(lambda number: AwaitCompany(number, *question))
         return answer.finding if isinstance(answer, Found) else Finding("it did not understand", certain=False)
 
+    async def confirm(self, wire: Wire) -> None:
+        """Call back the worker that it comes from. A container there can send from any port, but not listen on one."""
+        with contextlib.suppress(OSError):
+            link = await self.link_to(wire.peer.node, wire.address)
+            if isinstance(await link.request(lambda number: Confirm(number, wire.peer.nonce)), Disowned):
+                wire.close()
+            else:
+                wire.confirmed = True
+
     async def link_to(self, name: str, hint: str = "", any_name: bool = False) -> Link:
         """Raises OSError. With `any_name`, it need not be what that worker calls itself."""
         if (link := self._by_name.get(name)) and not link.wire.closed:
             return link
-        trouble = "its name does not resolve"
-        for address in dict.fromkeys(filter(None, [hint, *(await self._workers.addresses(name) or ())])):
+        trouble = "it is not among TETHER_PEERS, or the collector knows no such worker"
+        async for address in self._workers.ways_to(name, hint):
             try:
-                if not await self._workers.includes(address):
-                    raise ConnectionError("it is not among TETHER_PEERS")
                 if (link := await self._links.to(address)).wire.peer.node == name:
                     self._by_name = {other: it for other, it in self._by_name.items() if not it.wire.closed}
                     self._by_name[name] = link

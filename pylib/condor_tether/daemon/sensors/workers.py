@@ -1,18 +1,23 @@
-"""Which addresses are workers. None means that it cannot be told, because some name does not resolve."""
+"""Which hosts are workers, and which name goes with which address. None means that it cannot be told.
+
+A worker is a host that the collector knows as one. Where TETHER_PEERS is set, it is a host that is listed there, and
+only listed addresses are spoken with.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 from fnmatch import fnmatchcase
 
 from ...linux import network
-from ...ownership.node import Node
-from ...tasks import Lookups
+from ...linux.sockets import plain
+from ...tasks import Lookups, Supervisor
 from ..alarms import Alarms
 from ..host import Host
+from .directory import Directory
 
 DNS_SECONDS = 2
 AT_ONCE = 32
@@ -20,13 +25,62 @@ HOST_NOT_FOUND = 1
 
 
 class Workers:
-    def __init__(self, host: Host, node: Node, alarms: Alarms) -> None:
-        self._host, self._node, self._alarms = host, node, alarms
+    def __init__(self, host: Host, alarms: Alarms, supervisor: Supervisor) -> None:
+        self._host, self._alarms = host, alarms
+        self.directory = Directory(alarms, supervisor)
         self._names = Lookups(network.resolve, lifetime=60)
         self._reverse = Lookups(network.names_of, lifetime=60)
 
+    async def includes(self, address: str) -> bool | None:
+        if (await self._host.refresh_network()).is_local(address):
+            return True
+        if self._host.settings.peers:
+            return await self._lists(address)
+        return None if (found := await self.directory.find(address)) is None else bool(found)
+
+    async def is_called(self, address: str, name: str) -> bool:
+        """Whether the worker at this address may give that name. Every connection with a peer has passed this."""
+        if self._host.network.is_local(address) or name == self._host.name:
+            return self._host.network.is_local(address) and name == self._host.name
+        if any(worker.name == name for worker in self.directory.known(address)):
+            return True
+        return address in (await self.addresses(name) or ()) or any(
+            worker.name == name for worker in await self.directory.find(address, latest=True) or ()
+        )
+
+    async def to_ask_about(self, source: str, target: str) -> str | None:
+        """Where to ask about a connection from `source` to our address `target`, or "" if the source is no worker's."""
+        is_worker = await self.includes(source)
+        # A link-local address means nothing without its interface.
+        if is_worker and not ipaddress.ip_address(source).is_link_local:
+            return source
+        on_link = self._host.settings.peers and self._host.network.is_on_link(source)
+        # TETHER_PEERS may leave out the network over which it came.
+        if is_worker or (on_link and await self._lists(target) is False):
+            found = await self.directory.find(source)
+            for worker in found or ():
+                async for address in self.ways_to(worker.name):
+                    return address
+            is_worker = None if found is None else is_worker
+        return "" if is_worker is False else None
+
+    async def ways_to(self, name: str, hint: str = "") -> AsyncIterator[str]:
+        """Workers' addresses at which that one may be found. Each is looked up only if those before it will not do."""
+        try:
+            hint = plain(hint)
+        except ValueError:  # it is a peer's word, or there is none
+            hint = ""
+        if hint and await self.includes(hint):
+            yield hint
+        seen = {hint}
+        for look_up in (self.addresses, self._advertised):
+            for address in await look_up(name) or ():
+                if address not in seen and await self.includes(address):
+                    yield address
+                seen.add(address)
+
     async def addresses(self, name: str) -> list[str] | None:
-        """While a name does not resolve, its last addresses stand."""
+        """By the name service. While a name does not resolve, its last addresses stand."""
         try:
             found = await self._names.get(name, seconds=DNS_SECONDS)
         except OSError as error:
@@ -37,51 +91,45 @@ class Workers:
         return found
 
     async def which(self, address: str, names: Iterable[str]) -> str | None:
-        """The one of the names that has this address, or ""."""
-        names, all_resolved = list(dict.fromkeys(names)), True
+        """The one of the names that has this address, or "". The collector speaks for those that do not resolve."""
+        names, unresolved = list(dict.fromkeys(names)), {}
         for first in range(0, len(names), AT_ONCE):
             batch = names[first : first + AT_ONCE]
             for name, addresses in zip(batch, await asyncio.gather(*map(self.addresses, batch))):
                 if address in (addresses or ()):
                     return name
-                all_resolved = all_resolved and addresses is not None
-        return "" if all_resolved else None
+                if addresses is None:
+                    unresolved[name.lower()] = name
+        if not unresolved:
+            return ""
+        advertised = (name for it in await self.directory.find(address) or () for name in (it.name, it.short_name))
+        return next((unresolved[name] for name in advertised if name in unresolved), None)
 
-    async def includes(self, address: str) -> bool | None:
-        return (await self._host.refresh_network()).is_local(address) or await self.lists(address)
+    async def _advertised(self, name: str) -> list[str]:
+        """Its other addresses may be private to it, and lead to some other host from here."""
+        found = await self.directory.find(name) or ()
+        return [address for worker in found for address in worker.addresses[: None if self._host.settings.peers else 1]]
 
-    async def lists(self, address: str) -> bool | None:
-        """Whether another worker with our settings would take that address for a worker's."""
-        subnets, names = self._configured()
-        if any(ipaddress.ip_address(address) in subnet for subnet in subnets):
-            return True
+    async def _lists(self, address: str) -> bool | None:
+        names = []
+        for peer in self._host.settings.peers:
+            try:
+                if ipaddress.ip_address(address) in ipaddress.ip_network(peer, strict=False):
+                    return True
+            except ValueError:
+                names.append(peer)
         name = await self.which(address, (name for name in names if "*" not in name))
-        matched = "" if name else await self._by_pattern(address)
+        matched = "" if name else await self._by_pattern(address, [name.lower() for name in names if "*" in name])
         return True if name or matched else None if None in (name, matched) else False
 
-    async def _by_pattern(self, address: str) -> str | None:
-        """The name of this address that a pattern in TETHER_PEERS matches, or ""."""
-        if not (patterns := [peer.lower() for peer in self._host.settings.peers if "*" in peer]):
+    async def _by_pattern(self, address: str, patterns: list[str]) -> str | None:
+        """The name of this address that one of the patterns matches, or ""."""
+        if not patterns:
             return ""
-        names, certain = list(self._hosts_of_jobs()), True
         try:
-            names = await self._reverse.get(address, seconds=DNS_SECONDS) + names
+            names, certain = await self._reverse.get(address, seconds=DNS_SECONDS), True
         except OSError as error:
+            names = [worker.name for worker in await self.directory.find(address) or ()]
             certain = isinstance(error, socket.herror) and error.errno == HOST_NOT_FOUND
         name = await self.which(address, (n for n in names if any(fnmatchcase(n.lower(), p) for p in patterns)))
         return name if name or certain else None
-
-    def _hosts_of_jobs(self) -> Iterable[str]:
-        jobs = [attempt.job for attempt in self._node.attempts.values() if attempt.job.parallel]
-        return (host for job in jobs for host in job.hosts)
-
-    def _configured(self) -> tuple[Iterable[network.Subnet], Iterable[str]]:
-        if not self._host.settings.peers:
-            return self._host.network.subnets, self._hosts_of_jobs()
-        subnets, names = [], []
-        for peer in self._host.settings.peers:
-            try:
-                subnets.append(ipaddress.ip_network(peer, strict=False))
-            except ValueError:
-                names.append(peer)
-        return subnets, names

@@ -22,6 +22,7 @@ from condor_tether.reports import journal
 from condor_tether.tasks import Supervisor
 from harness import wait_for
 from kernel.real_daemon import running_daemon
+from peer_fuzz import ROUNDS, Fuzzer
 
 ALICE, BOB, PORT = 2001, 2002, 296
 KEY = b"k" * 32
@@ -143,6 +144,15 @@ def test_others_are_served_during_floods_on_both_sockets(daemon, start):
 def test_a_bad_peer_message_closes_only_its_connection(daemon, data):
     assert until_closed(as_peer(), data).count(b"\n") <= 1
     assert ask_as_peer(Ping) == Done(1)
+
+
+def test_no_stream_of_peer_messages_breaks_the_daemon(daemon):
+    answers = 0
+    for seed in range(150 * ROUNDS):
+        fuzzer = Fuzzer(seed, ["here", "id", "id@here"])
+        lines = [fuzzer.line(Hello("here", "boot", "nonce")), *(fuzzer.line() for _ in range(8)), b""]
+        answers += until_closed(as_peer(400 + seed % 600), b"\n".join(lines), hang_up=True).count(b"\n")
+    assert (answers > 200 * ROUNDS, ask_as_peer(Ping), exchange("status")["alarms"]) == (True, Done(1), [])
 
 
 def test_the_peer_port_is_closed_to_users_and_strangers_and_a_crowd_gives_way(daemon):

@@ -55,7 +55,7 @@ def watched(node: Node, event: Watched) -> None:
         node.touch(runs.Discovery((node.now // SEARCH_EVERY + 1) * SEARCH_EVERY))
         return
     node.actions.append(Reply(event.ticket, attempts.state_of(node, attempt)))
-    if not (event.report and _can_be_a_share(event.report)) or event.node == node.name:
+    if not (event.report and _can_be_a_share(event.report)):
         return
     early = event.node not in attempt.reports and len(attempt.reports) < MOST_REPORTS_SAVED_AT_ONCE
     attempt.reports[event.node] = replace(event.report, heard=node.now)

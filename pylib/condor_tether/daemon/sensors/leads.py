@@ -77,6 +77,8 @@ class LeadWatch:
 
     async def confirm(self, wire: Wire) -> None:
         """Call back the worker that it comes from. A container there can send from any port, but not listen on one."""
+        if wire.peer.node == self._driver.node.name:  # a node never watches itself
+            return
         with contextlib.suppress(OSError):
             link = await self.link_to(wire.peer.node, wire.address)
             if isinstance(await link.request(lambda number: Confirm(number, wire.peer.nonce)), Disowned):

@@ -1,5 +1,5 @@
 /* USER_JOB_WRAPPER: tell the daemon of the run, then become the job, or the site's own wrapper.
- * With --ssh-session, from /etc/ssh/sshrc: show the daemon the marker that an ssh session has brought.
+ * With --ssh-session, from /etc/ssh/sshrc: have the daemon place an ssh session before its command starts.
  *
  * It is linked statically, so the job's LD_* variables and address-space limit do not reach it. It sets no signal
  * handler, leaves no descriptor open, and starts the job whatever the daemon does.
@@ -25,6 +25,8 @@
 
 #define RUN_DIR "/run/condor-tether"
 #define MARKER "CONDOR_TETHER_RUN"
+#define TICKET "CONDOR_TETHER_TICKET"
+#define KEPT_DIR "/var/lib/condor-tether"
 #define ERROR_FILE "_CONDOR_WRAPPER_ERROR_FILE"
 #define JOB_PIDS "_CONDOR_JOB_PIDS" /* what the starter runs already, which its hooks are no part of */
 
@@ -219,6 +221,47 @@ static int report_failure(const char *program, int error, bool chained)
     return error == ENOENT ? 127 : 126;
 }
 
+/* The next variable of the environment whose name begins like a ticket's, or NULL. */
+static char **next_ticket(char **entry)
+{
+    while (entry && *entry && (strncmp(*entry, TICKET, strlen(TICKET)) != 0 || !strchr(*entry, '=')))
+        entry++;
+    return entry && *entry ? entry : NULL;
+}
+
+/* Two come from a copy of a job's environment, or from a SendEnv pattern that is not ours. */
+static const char *sole_ticket(void)
+{
+    char **first = next_ticket(environ);
+    return first && !next_ticket(first + 1) ? strchr(*first, '=') + 1 : "";
+}
+
+static void drop_tickets(void)
+{
+    for (char **entry; (entry = next_ticket(environ));)
+        do
+            entry[0] = entry[1];
+        while (*entry++);
+}
+
+/* ssh_config includes a file through this link, in a folder that only the job sees. That file sends the ticket.
+ * ssh fails on an included file that is neither its user's nor root's, which root's is not in a user namespace. From
+ * there, and for other users, the kernel hides the way through /proc.
+ */
+static void give_ticket(const char *run)
+{
+    char target[64], name[LONGEST_FIELD];
+    snprintf(target, sizeof target, "/proc/%ld/root" KEPT_DIR, (long)getpid());
+    snprintf(name, sizeof name, TICKET "_%.*s", (int)strcspn(run, "@="), run);
+    /* A job that restarts from a checkpoint finds the link of its last run. */
+    if (access(KEPT_DIR "/job-ssh/job/", F_OK) != 0)
+        unlink(KEPT_DIR "/job-ssh/job");
+    if (getuid() != 0 && (symlink(target, KEPT_DIR "/job-ssh/job") == 0 || errno == EEXIST)) {
+        setenv(name, run, 1);
+        setenv(TICKET, "", 1);
+    }
+}
+
 int main(int count, char **arguments)
 {
     if (count < 2) {
@@ -226,11 +269,12 @@ int main(int count, char **arguments)
         return 2;
     }
     char chirp[LONGEST_FIELD], answer[SIZE];
-    bool off = access(RUN_DIR "/off", F_OK) == 0 || access("/var/lib/condor-tether/off", F_OK) == 0;
+    bool off = access(RUN_DIR "/off", F_OK) == 0 || access(KEPT_DIR "/off", F_OK) == 0;
     if (strcmp(arguments[1], "--ssh-session") == 0) {
-        const char *const session[] = {"verb", "sshrc", "marker", getenv(MARKER),
-                                       "connection", getenv("SSH_CONNECTION"), NULL};
-        if (session[3] && !off)
+        const char *marker = getenv(MARKER);
+        const char *const session[] = {"verb", "sshrc", "marker", marker ? marker : "", "ticket", sole_ticket(), NULL};
+        /* PAM has found the daemon hung, and it has not been heard from since. */
+        if (!off && getuid() != 0 && was_up_lately() && access(RUN_DIR "/hung", F_OK) != 0)
             ask_patiently(session, answer);
         return 0;
     }
@@ -241,8 +285,9 @@ int main(int count, char **arguments)
     /* A job submitted with getenv from inside another job must not carry that job's marker. */
     char *run = answered ? field(answer, "run ") : NULL;
     unsetenv(MARKER);
-    if (run)
-        setenv(MARKER, run, 1);
+    drop_tickets();
+    if (run && setenv(MARKER, run, 1) == 0)
+        give_ticket(run);
     free(run);
 
     char *chain = answered ? field(answer, "chain ") : NULL;

@@ -293,7 +293,10 @@ def assert_documented(*reports):
     assert set().union(*map(_fields, reports)) - set(re.findall(r"`(\w+)`", manual)) == set()
 
 
-def add_xauth_and_screen(pool):
-    bundle = pool.outside("/home/alice/terminals.tar")
-    subprocess.run(["tar", "-C", layer_of("terminals", pool.suite), "-cf", bundle, "usr/bin", "usr/lib"], check=True)
-    pool.each("tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/terminals.tar")
+def add_ssh_tools(pool):
+    """xauth, screen, socat and asyncssh, on every host."""
+    layer, bundle = layer_of("terminals", pool.suite), pool.outside("/home/alice/terminals.tar")
+    if not bundle.exists():
+        subprocess.run(["tar", "-C", layer, "-cf", bundle, "usr/bin", "usr/lib"], check=True)
+    unpack = "command -v socat || tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/terminals.tar"
+    in_parallel(lambda host: host.run(unpack), pool.hosts)

@@ -153,6 +153,9 @@ class Patience:
         self._seconds, self._is_outage = seconds, is_outage
         self._since: dict[Hashable, float] = {}
 
+    def has_run_out(self, of_what: Hashable) -> bool:
+        return self._seconds < time.monotonic() - self._since.get(of_what, float("inf")) < self.FORGET_AFTER
+
     async def wait_out(self, of_what: Hashable, work: Callable[[], Awaitable[T]]) -> T:
         asked = time.monotonic()
         while True:

@@ -11,7 +11,7 @@ from .rootfs import GUEST, build_step, remove_tree, root_of
 
 LAYERS = {
     "firewalld": "firewalld dbus",
-    "terminals": "xauth screen",
+    "terminals": "xauth screen socat python3-asyncssh",
     "builders": "debhelper dh-python pybuild-plugin-pyproject lintian",
     "managers": "ansible-core python3-apt puppet-agent",
 }

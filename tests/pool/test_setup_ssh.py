@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from scenes import add_xauth_and_screen, new_tag, reload_sshd, stays, wait_census
+from scenes import add_ssh_tools, new_tag, reload_sshd, stays, wait_census
 
 FOLDER = "/var/lib/condor-tether/job-ssh"
 FILES = "find /etc/ssh /etc/condor -type f | sort | xargs md5sum"
@@ -59,7 +59,7 @@ def what_works(pool):
 
 def test_x11_sftp_rc_files_and_forced_commands_work_as_before_and_undo_leaves_nothing(installed, host):
     pool, tag = installed, new_tag()
-    add_xauth_and_screen(pool)
+    add_ssh_tools(pool)
     host.run("cat >>/etc/ssh/sshd_config", input=SITE)
     reload_sshd(host)
     pool.head.start(f"ssh n2 sleep {tag}", user="alice")
@@ -96,9 +96,9 @@ def test_b24_with_no_include_a_match_block_and_a_user_namespace(installed, host)
     assert "Bad owner" in host.run(in_namespace, user="alice", check=False).stderr
     host.run("condor-tether setup --mode enforce")
     assert (accepted(host), accepted(host, "bob"), findings(host)) == ("run ticket site", "run ticket site", [])
-    job = installed.submit(f"echo Compression yes >{FOLDER}/test.conf; {in_namespace}; ssh -G n1", on=host)
+    job = installed.submit(f"{in_namespace}; ssh -G n1", on=host)
     assert job.wait_done()["ExitCode"] == 0
-    assert job.output().startswith("in\n") and "compression yes" in job.output().lower()
+    assert job.output().startswith("in\n") and "CONDOR_TETHER_TICKET_*" in job.output()
 
 
 @pytest.mark.usually_on("trixie")

@@ -2,15 +2,12 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 
 from condor_tether.daemon import enforcer, store
 from condor_tether.handles import Account
 from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
 from condor_tether.ownership.facts import (
-    Access,
-    Client,
     Finding,
     NewLogin,
     Origin,
@@ -19,25 +16,27 @@ from condor_tether.ownership.facts import (
     Sighting,
     SlotContents,
     Snapshot,
-    Socket,
-    SocketOwner,
     Starter,
     Survey,
     Unknown,
 )
-from condor_tether.ownership.markers import CLIENTS_KEPT_FOR
 from condor_tether.ownership.records import Report
 from condor_tether.ownership.resources import Controls, Grant
+
+from .ssh_sensors import FAILED, LATER, SshSensors
 
 USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
 NAMES = {uid: name for name, uid in USERS.items()}
 BEFORE_AUTHENTICATION = Account("sshd", 74)
 CONDOR = 100
 CONTAINERS = "/docker/"
-ADOPTED, APART = "/jobs/tether_login", "/apart"
-FAILED = Unknown("it failed")
+ADOPTED, APART, SUSPECT = "/jobs/tether_login", "/apart", "/tether_suspect-"
 ONLY_ALICE = 'Owner == "alice"'
-LATER = object()
+
+
+def is_aside(cgroup):
+    """A suspect's, which is no job's."""
+    return cgroup.path.startswith(APART) or SUSPECT in cgroup.path
 
 
 class CurrentKernel:
@@ -62,17 +61,16 @@ class AtOnce:
 
 def replace_the_kernel():
     vars(enforcer).update(
-        dict.fromkeys(("doors", "harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
+        dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
     )
     enforcer.Aside = AtOnce
     vars(store).update(cgroups=CURRENT, processes=CURRENT)
 
 
-class Daemon:
+class Daemon(SshSensors):
     def __init__(self, worker):
         self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
         self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
-        self.past_clients = [(p, "", self.world.now, True) for p in self.kernel.processes.values() if p.role == "ssh"]
         self.enforcer = enforcer.Enforcer(
             lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
         )
@@ -88,7 +86,7 @@ class Daemon:
             store.restore(found, cgroup)
         self.feed(events.Restored(list(found.values()), self.worker.policy))
         node = self.core.node
-        for record in (*node.attempts.values(), *node.runs.values(), *node.annexes.values()):
+        for record in (*node.attempts.values(), *node.runs.values(), *node.annexes.values(), *node.suspects.values()):
             self._save(record)
 
     def stop(self):
@@ -158,9 +156,9 @@ class Daemon:
     def _note(self, line):
         self.world.log(self.worker, line)
         self.world.counts[line.kind] += 1
-        if line.kind == "login" and line.attempt.job.is_person:  # without cgroups, the kernel sees nothing of it
-            [login] = [it for it in self.world.logins if it.root.pid.number == line.fields["pid"]]
-            login.adopted = True
+        is_adopted = line.kind == "login" and line.attempt.job.is_person  # without cgroups, the kernel does not see it
+        if is_adopted and (process := self.kernel.processes.get(line.fields["pid"])):
+            process.login.adopted = True
 
     def _is_waiting(self, ticket):
         return ticket in self.callers and self.callers[ticket][2]()
@@ -235,12 +233,11 @@ class Daemon:
                 starters = starters or process.pid not in asked.starters
             elif process.role == "sshd":
                 seen = self.login_of(process.login)
-                seen = seen if process.login.command else replace(seen, user=BEFORE_AUTHENTICATION.name)
+                seen = seen if process.login.is_let_in else replace(seen, user=BEFORE_AUTHENTICATION.name)
                 if not asked.knows_login(process.pid, seen.user):
                     logins.append(seen)
-            elif process.marker or (process.parent in inside and process.parent.role != "sshd"):
-                parent_in = inside.get(process.parent, "") if process.parent and process.parent.role != "sshd" else ""
-                outsiders.append(replace(self._sighting(process), parent_in=parent_in))
+            elif process.marker or process.parent in inside:
+                outsiders.append(replace(self._sighting(process), parent_in=inside.get(process.parent, "")))
         return Survey(starters, logins, outsiders, [], traced)
 
     def _sighting(self, process):
@@ -251,7 +248,7 @@ class Daemon:
             process.uid,
             marker=process.marker,
             condor_above=above.get("starter"),
-            in_jobs_cgroup=bool(process.cgroup) and not process.cgroup.path.startswith((CONTAINERS, APART)),
+            in_jobs_cgroup=bool(process.cgroup) and not in_container,
             in_container=in_container,
             login=above.get("sshd"),
             session=process.session,
@@ -273,110 +270,12 @@ class Daemon:
     def WhichHost(self, asked):
         return asked.address if asked.address in asked.hosts else ""
 
-    def AskSource(self, asked):
-        login = self.world.connections.get(asked.connection)
-        if asked.closed:
-            return Finding("closed", certain=False)
-        if self.world.now < self.worker.no_names_until or not login:
-            return FAILED
-        if not login.source or login.by_head:
-            return Finding("not a worker")
-        if login.lie:
-            return login.lie
-
-        def replied(finding):
-            if finding.origin and login.source is not self.worker:
-                finding = replace(finding, origin=replace(finding.origin, run=""), source=login.source.name)
-            self.answer(asked, finding if finding.certain else FAILED)
-
-        return self._call(asked, login.source, lambda it: events.WhoseConnection(it, asked.connection), replied)
-
-    def FindSocket(self, asked):
-        login = self.world.connections.get(asked.connection)
-        return login and Socket(login.client.uid, login.client.pid.number, login.cgroup_id)
-
-    def FindOwner(self, asked):
-        if not (process := self.kernel.processes.get(asked.socket.inode)):
-            return None
-        held = (name for name, it in asked.holdings.items() if process in self.kernel.members(self.kernel.trace(it)))
-        starter = next((above for above in process.line() if above.role == "starter"), None)
-        access = {"master": Access.MASTER, "sshd": Access.FORWARD}.get(process.role, Access.CLIENT)
-        server_since = min((above.born for above in process.line() if above.role == "server"), default=None)
-        described = self.describe(starter) if starter and asked.with_starter else None
-        return SocketOwner(self._sighting(process), next(held, ""), described, access, process.born, server_since)
-
-    def FindMasters(self, asked):
-        return any(process.role == "master" for process in self.kernel.members(self.kernel.trace(asked.holding)))
-
-    def TakeCensus(self, asked):
-        held = [self.kernel.trace(holding) for holding in asked.holdings.values()]
-        inside = {process for holding in held for process in self.kernel.members(holding)}
-        outside = [p for p in self.kernel.processes.values() if p.uid in asked.uids - {0} and p not in inside]
-        return [(process.uid, self._holder_of(process, {}, asked.starters)) for process in outside]
-
-    def _holder_of(self, process, holdings, starters):
-        held = (name for name, it in holdings.items() if process in self.kernel.members(self.kernel.trace(it)))
-        return next(held, "") or next((starters[it.pid] for it in process.line() if it.pid in starters), "")
-
-    def hear_of(self, process, joins=False):
-        """As fanotify tells that it has started ssh, or tmux."""
-
-        def tell():
-            node = self.core.node
-            holdings, starters = {it.id: it.holding for it in node.holders()}, {p: r.id for p, r in node.latest.items()}
-            uid = process.uid if process.alive and not self.worker.fails() else None
-            holder = self._holder_of(process, holdings, starters)
-            if uid and not joins:
-                is_read = process.pid.number % 5
-                self.past_clients.append((process, "" if process.through_door else holder, self.world.now, is_read))
-            self.feed(events.ClientStarted(uid, holder, process.born, joins))
-
-        self.when_awake(tell)
-
     def FindHeld(self, asked):
         held = {process for it in asked.holdings.values() for process in self.kernel.members(self.kernel.trace(it))}
         return any(
-            p in held
-            or (p.cgroup and not p.cgroup.path.startswith(APART))
-            or any(it.role == "starter" for it in p.line())
+            p in held or (p.cgroup and not is_aside(p.cgroup)) or any(it.role == "starter" for it in p.line())
             for p in self.kernel.members(self.kernel.trace(asked.holding))
         )
-
-    def FindClients(self, asked):
-        clients = [p for p in self.kernel.processes.values() if p.role == "ssh" and p.uid == asked.uid]
-        past = [
-            Client(p.pid, holder, self.world.now - p.born, [], past=True)
-            for p, holder, heard, is_read in self.past_clients
-            if p.uid == asked.uid and self.world.now - heard < CLIENTS_KEPT_FOR
-            if (p.marker == asked.marker if is_read else heard >= (asked.unread_since or float("inf")))
-        ]
-        return past + [
-            Client(
-                p.pid,
-                "" if p.through_door else self._holder_of(p, asked.holdings, {}),
-                self.world.now - p.born,
-                p.hosts,
-                connecting=p.connecting,
-            )
-            for p in clients
-            if p.marker == asked.marker
-        ]
-
-    def IsConnected(self, asked):
-        session = self.kernel.processes.get(asked.session.number)
-        return bool(session and session.login.root.alive and not session.has_lost_its_client)
-
-    def AskMarker(self, asked):
-        def replied(finding):
-            self.answer(asked, replace(finding, clients=[it for it in finding.clients if self.worker.name in it.hosts]))
-
-        source, question = self.world.workers[asked.node], (asked.marker, asked.uid, asked.lost)
-        return self._call(asked, source, lambda it: events.WhoseMarker(it, *question), replied)
-
-    def AskCompany(self, asked):
-        source, question = self.world.workers[asked.door.node], (asked.door, asked.seconds, asked.relayed)
-        replied = partial(self.answer, asked)
-        return self._call(asked, source, lambda it: events.AwaitingCompany(it, *question), replied)
 
     def AskSchedd(self, asked):
         if self.world.now < self.worker.cut_until:

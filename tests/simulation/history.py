@@ -11,10 +11,11 @@ from condor_tether.ownership import events
 from condor_tether.ownership.records import Suspect
 from condor_tether.ownership.sweeps import LINGER
 
-from .daemon import ADOPTED, APART, ONLY_ALICE, USERS, replace_the_kernel
-from .jobs import LEASE, Job, Login
+from .daemon import ADOPTED, ONLY_ALICE, USERS, is_aside, replace_the_kernel
+from .jobs import LEASE, Job
 from .kernel import Process
 from .oracle import Oracle
+from .ssh import Login
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
@@ -31,9 +32,10 @@ class History:
         self.random, self.verbose = random.Random(seed), verbose
         self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
         self.has_docker = seed % 8 == 3
-        self.shares, self.had_company, self.stormy = seed % 4 == 1, False, False
+        self.shares, self.loses_packets, self.stormy = seed % 4 == 1 or seed % 16 == 2, seed % 3 == 1, False
         self.adopts = seed % 8 == 2
-        self.has_sessions = seed % 8 == 1
+        self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
+        self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
         self.collector_hangs = self.schedd_hangs = False
@@ -100,10 +102,13 @@ class History:
                 chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
             )
         for _ in range(self.random.randint(1, 3) if self.shares else 0):
-            self.after(chance() * STORM / 3, self.pick((self.open_master, self.open_master, self.start_server)))
-        for _ in range(self.random.randint(0, 3) if self.shares else 0):
-            self.after(chance() * STORM, self.pick((self.share, self.share, self.join)))
-        for _ in range(self.random.randint(1, 3) if self.has_sessions or self.adopts else 0):
+            opens = self.pick((self.open_master, self.open_master, self.open_tunnel, self.start_server))
+            self.after(chance() * STORM / 3, opens)
+        for _ in range(self.random.randint(1, 8) if self.shares else 0):
+            self.after(
+                STORM / 4 + chance() * STORM / 3, self.pick((self.share, self.share, self.use_tunnel, self.join))
+            )
+        for _ in range(self.random.randint(1, 3) if self.shares or self.adopts else 0):
             self.after(chance() * STORM / 2, self.pick((self.through_head, self.person, self.end_unowned)))
         for fault in [fault for fault in self.faults if fault != "loss"] * self.random.randint(1, 2):
             self.after(chance() * STORM * 0.8, lambda name: getattr(self, name)(self.pick(workers)), fault)
@@ -138,7 +143,7 @@ class History:
                 worker.kernel.exit(process)
         self.run_for(LINGER + 110)
         for _ in range(3):
-            if any(worker.files or worker.daemon.core.node.activity for worker in workers):
+            if any(worker.files for worker in workers):
                 self.run_for(LINGER + 110)
         self.oracle.check_nothing_piles_up()
         self.counts["checks that all is forgotten"] += 1
@@ -158,67 +163,79 @@ class History:
         if self.random.random() < 0.2:
             self.after(self.random.choice((0.3, 3)), part.kernel.exit, part.main)
 
-    def on_logged_in(self, login):
+    def on_logged_in(self, session):
         """A rank that is told to end may well log in somewhere, to save its state."""
-        if login.owner and not login.plain and self.random.random() < 0.3:
-            self.after(self.random.choice((0, 1, 8)), self.log_in_from, login.target, login.command)
+        if session.process.owner and not session.plain and self.random.random() < 0.3:
+            self.after(self.random.choice((0, 1, 8)), self.log_in_from, session.login.target, session.process)
 
     def log_in_from(self, worker, process, target=None):
         if process.stuck_until <= self.now < self.calm_at and worker.kernel.alive(process.pid):
-            Login(self, worker, process, target or self.pick(self.workers.values()), self.random.choice((0.1, 0.1, 0)))
+            target, route = target or self.pick(self.workers.values()), self._some_route() if self.shares else "direct"
+            Login(self, worker, process, target, self.random.choice((0.1, 0.1, 0)), route=route)
+
+    def _some_route(self):
+        return self.pick(("direct", "direct", "proxy", self.pick(self.workers.values())))
 
     def hop(self):
         worker = self.pick(self.workers.values())
-        if process := self.pick(p for p in worker.kernel.processes.values() if p.role in ("rank", "stray")):
+        if process := self.pick(p for p in worker.kernel.processes.values() if p.role in ("rank", "stray", "work")):
             self.log_in_from(worker, process)
 
     def _some_process(self, *roles, where=lambda worker, process: True):
         everyone = [(worker, p) for worker in self.workers.values() for p in worker.kernel.processes.values()]
         return self.pick((worker, p) for worker, p in everyone if p.role in roles and where(worker, p)) or (None, None)
 
-    def open_master(self):
-        """It persists, and may go through a jump host."""
-        worker, process = self._some_process(
-            "main", "rank", where=lambda _, p: p.owner and not p.stuck_until > self.now
-        )
-        target, by = self.pick(self.workers.values()), self.pick(self.workers.values())
-        if process and self.random.random() < 0.7:
-            Login(self, worker, process, target, 0.1, master=True)
-        elif process:
-            master = worker.kernel.spawn(process.uid, process, "master")
-            hop = Login(self, worker, master, by, 0, plain=True)
-            self.after(0.2, self._jump, master, hop, target)
+    def _someone(self):
+        """A process of a job's, or a person's shell."""
+        worker, process = self._some_process("main", "rank", where=lambda _, p: p.owner and p.stuck_until <= self.now)
+        if process and self.random.random() < 0.3:
+            return worker, worker.kernel.spawn(process.uid, None, "shell", session=self.number())
+        return worker, process
 
-    def _jump(self, master, hop, target):
-        if hop.command and hop.command.alive and hop.root.alive:
-            login = Login(self, hop.target, hop.command, target, 0.1, master=True, jump=hop)
-            for end in (master, hop.root):
-                end.on_exit.append(login._close)
+    def open_master(self):
+        worker, process = self._someone()
+        if process:
+            control = self.pick(("shared", "shared", "private")) if process.owner else "shared"
+            route = "head" if self.random.random() < 0.15 else self._some_route()
+            Login(self, worker, process, self.pick(self.workers.values()), 0.1, control=control, route=route)
 
     def share(self):
-        """Over a master goes a command of any job of that user's, or of something outside them all, such as cron."""
-        if not (login := self.pick(login for login in self.connections.values() if login.master)):
+        """Over a master goes a command of any job of that user's, or her own, maybe with a copy of a job's marker."""
+        if not (login := self.pick(it for it in self.connections.values() if it.control and it.command)):
             return
-        source = login.jump.source if login.jump else login.source
-        _, parent = self._some_process("main", "command", where=lambda w, p: w is source and p.uid == login.uid)
-        cut_off_after = self.pick((None, None, 0.005, 0.0105)) if self.has_sessions else None
-        if parent and not (parent.login and parent.login.lie) and self.random.random() < 0.6:
-            login.share(parent, cut_off_after)
-        else:
-            self.had_company = True
-            copied = parent.marker if parent and cut_off_after else ""
-            login.share(cron := source.kernel.spawn(login.uid, None, "shell", marker=copied), cut_off_after)
-            source.kernel.exit(cron)
+        _, parent = self._some_process(
+            "main", "command", where=lambda w, p: w is login.home and p.uid == login.uid and p.stuck_until <= self.now
+        )
+        if login.control == "private":
+            parent = login.parent
+        elif not parent or (parent.login and parent.login.lie) or self.random.random() < 0.4:
+            copied = parent.marker if parent and self.random.random() < 0.5 else ""
+            self.copied_markers.add(copied)
+            parent = login.home.kernel.spawn(login.uid, None, "shell", marker=copied, session=self.number())
+            self.after(3, login.home.kernel.exit, parent)
+        if parent.alive:
+            parent.sends_nothing = self.random.random() < 0.2
+            login.share(parent, self.pick((0.05, 2, 0)), self.pick((None, None, None, 0.005, 0.0105, 0.02)))
+            parent.sends_nothing = False
+
+    def open_tunnel(self):
+        worker, process = self._someone()
+        if process:
+            target, kind = self.pick(self.workers.values()), self.pick(("local", "remote"))
+            Login(self, worker, process, target, 0, tunnel=kind, route=self._some_route())
+
+    def use_tunnel(self):
+        """She logs in through it from the submit host, or one of her jobs does."""
+        if tunnel := self.pick(it for it in self.connections.values() if it.tunnel and it.is_let_in):
+            worker, parent = self._some_process("main", where=lambda _, p: p.uid == tunnel.uid)
+            worker, parent = (worker, parent) if self.random.random() < 0.4 else (None, None)
+            Login(self, worker, parent, self.pick(self.workers.values()), 0.1, tunnel.uid, through=tunnel)
 
     def through_head(self):
         """A job logs in by way of the submit host, and so may a person there who has sourced its environment."""
         if part := self._running_part():
             target = self.pick(self.workers.values())
-            if self.random.random() < 0.8:
-                Login(self, part.worker, part.main, target, self.pick((0.1, 1)), by_head=True)
-            else:  # it never gets there
-                part.kernel.spawn(part.main.uid, part.main, "ssh", hosts=[target.name], connecting=True)
-            self.had_company = True
+            Login(self, part.worker, part.main, target, self.pick((0.1, 1)), route="head")
             if self.random.random() < 0.5:
                 sourced = Process(None, part.main.uid, None, "shell", marker=part.main.marker)
                 self.after(self.pick((0, 0.5, 3)), Login, self, None, sourced, target, 2)
@@ -226,28 +243,30 @@ class History:
     def end_unowned(self):
         """Root names any process, rightly or not."""
         worker, process = self._some_process("rank", "work", "main")
-        if worker and worker.daemon and not self.faults and not process.through_door:
-            in_no_job = not process.cgroup or process.cgroup.path.startswith(APART)
+        if worker and worker.daemon and not self.faults and not process.through_server:
+            in_no_job = not process.cgroup or is_aside(process.cgroup)
             process.ordered_ended = in_no_job and process.role != "main"
-            held = Suspect("", Account("", process.uid), "", None, "", Holding().following([process.pid]))
-            self.had_company = True
+            held = Suspect("", Account("", process.uid), "", [], "", Holding().following([process.pid]))
             if not any(other.parent is process for other in worker.kernel.processes.values()):
                 worker.daemon.call(lambda it: events.EndSuspect(it, "", {}, held), lambda _: None, lambda: None)
 
     def start_server(self):
         worker, rank = self._some_process("rank", where=lambda _, p: p.owner)
         if rank:
-            worker.kernel.spawn(rank.uid, rank, "server", through_door=True).parent = None
+            worker.kernel.spawn(rank.uid, rank, "server", through_server=True).parent = None
 
     def join(self):
-        """A person opens a window of her own in a running job's tmux, and may detach something from it."""
-        worker, server = self._some_process("server", where=lambda w, p: not self.oracle.may_end(w, p.owner))
-        if server and worker.daemon and self.now >= worker.daemon.hung_until:
-            self.had_company = True
-            worker.daemon.hear_of(client := worker.kernel.spawn(server.uid, None, "shell"), joins=True)
-            work = worker.kernel.spawn(server.uid, server, "work", owner=None)
-            work.parent = server if self.troubles or self.faults else self.pick((server, None))
-            worker.kernel.exit(client)
+        """A person logs in, opens a window of her own in a running job's tmux, and may detach something from it."""
+        worker, server = self._some_process("server")
+
+        def open_window():
+            if login.command and login.command.alive and server.alive and not self.oracle.may_end(worker, server.owner):
+                work = worker.kernel.spawn(server.uid, server, "work", owner=None, ssh_session=None)
+                work.parent = server if self.troubles or self.faults else self.pick((server, None))
+
+        if server:
+            login = Login(self, None, None, worker, 1, server.uid, plain=True)
+            self.after(0.5, open_window)
 
     def _running_part(self):
         return self.pick(part for worker in self.workers.values() for part in worker.slots.values() if part.running)
@@ -281,7 +300,6 @@ class History:
         """By `at`, by a systemd scope, or by sudo to another user."""
         if not (part := self._running_part()) or part.client:
             return
-        self.had_company = True
         how, traits = self.pick(("at", "scope", "sudo")), {"cgroup": None}
         if how == "at":
             traits.update(under_atd=True, session=self.number())
@@ -293,7 +311,6 @@ class History:
 
     def person(self):
         """She may source a running job's environment, and run something in it in any of the usual ways."""
-        self.had_company = True
         part, uid, source = (
             self._running_part(),
             USERS[self.pick(("alice", "bob"))],

@@ -1,10 +1,11 @@
 """Made-up HTCondor and sshd: jobs, their executions, and logins."""
 
 from condor_tether.ownership import events
-from condor_tether.ownership.facts import NewLogin, Queue
+from condor_tether.ownership.facts import Queue
 from condor_tether.ownership.records import Job as JobAd
 
-from .daemon import APART, CONDOR, CONTAINERS, USERS
+from .daemon import CONDOR, CONTAINERS, USERS
+from .ssh import Login
 from .worker import SLOTS
 
 LEASE = 40
@@ -113,7 +114,7 @@ class Part:
             return None
 
         def go_on(marker):
-            main.marker, self.running = marker or "", main.alive
+            main.marker, main.has_ticket, self.running = marker or "", bool(marker), main.alive
             self.world.on_running(self)
 
         self.worker.ask_daemon(announce, go_on)
@@ -166,9 +167,7 @@ class Part:
         self.exited, self.running = True, False
         self.execution.part_exited(self)
         if self.starter.alive:
-            children = [
-                p for p in self.kernel.processes.values() if p.parent is self.main and p.role in ("ssh", "master")
-            ]
+            children = [p for p in self.kernel.processes.values() if p.parent is self.main and p.role == "ssh"]
             for process in children + self.kernel.inside(self.cgroup):
                 self.kernel.kill(process)
             if self.cgroup:
@@ -183,7 +182,6 @@ class Part:
     def _post_script(self):
         if self.starter.alive and self.kernel is self.worker.kernel:
             script = self.kernel.spawn(self.execution.job.uid, self.starter, "post", owner=self.execution)
-            self.world.had_company = True
             Login(self.world, self.worker, script, self.world.pick(self.world.workers.values()), seconds=1, plain=True)
 
     def _starter_exits(self):
@@ -192,126 +190,3 @@ class Part:
                 self.kernel.exit(process)
         if self.worker.slots.get(self.slot) is self:
             del self.worker.slots[self.slot]
-
-
-class Login:
-    """From a process on a worker, or with no source from the submit host. `seconds` is how long its command runs."""
-
-    def __init__(
-        self,
-        world,
-        source,
-        parent,
-        target,
-        seconds,
-        uid=None,
-        plain=False,
-        lie=None,
-        master=False,
-        jump=None,
-        by_head=False,
-    ):
-        self.world, self.source, self.target, self.seconds, self.plain = world, source, target, seconds, plain
-        self.kernel, self.uid, self.lie, self.opened_at = target.kernel, uid or parent.uid, lie, world.now
-        self.owner, self.parent, self.command, self.closed_at = parent and parent.owner, parent, None, None
-        self.connection = f"{source.name if source and not by_head else 'head'} {world.number()} {target.name} 22"
-        self.master, self.jump, self.by_head, self.adopted = master, jump, by_head, False
-        self.client = (
-            parent
-            and source
-            and source.kernel.spawn(parent.uid, parent, "sshd" if jump else "master" if master else "ssh")
-        )
-        self.root = self.kernel.spawn(0, None, "sshd", session=world.number(), login=self, owner=self.owner)
-        self.root.through_door = master or bool(parent and parent.through_door)
-        if self.client:
-            self.client.hosts = [] if plain else [target.name]
-        if self.client and source.daemon and not jump:
-            source.daemon.hear_of(self.client)
-        self.source_kernel = source and source.kernel
-        for end in filter(None, (self.client, self.root)):
-            end.on_exit.append(self._close)
-        self.cgroup_id = self.client.cgroup.inode if self.client and self.client.cgroup else 0
-        world.connections[self.connection] = self
-        world.logins.append(self)
-        target.ask_daemon(self._announce, self._run)
-
-    def _announce(self, daemon, ticket):
-        return events.LoginOpened(ticket, daemon.login_of(self)) if self.root.alive else None
-
-    def _run(self, admission):
-        if not self.root.alive:
-            return
-        if admission:
-            self.root.marker, self.root.folders = admission.marker, [*admission.folders.values()]
-        self.command = self.kernel.spawn(self.uid, self.root, "command")
-        self._run_sshrc(self.command, self.parent.marker if self.parent and not self.plain else "", self._work)
-
-    def _run_sshrc(self, session, marker, go_on):
-        def announce(daemon, ticket):
-            seen, carrier = NewLogin(session.pid, self.uid, self.connection), daemon.login_of(self)
-            in_annex = bool(self.root.cgroup) and not self.root.cgroup.path.startswith(APART)
-            times = session.born, self.root.born
-            opened = events.SessionOpened(ticket, seen, carrier, self.uid, marker, *times, False, in_annex)
-            if not self.root.alive:
-                daemon.feed(events.SessionMissed(self.uid))
-                opened = None if in_annex else events.SessionCutOff(ticket, seen, self.uid, marker, session.born)
-            return opened if session.alive else None
-
-        if self.world.has_sessions and marker:
-            self.target.ask_daemon(announce, lambda _: session.alive and go_on(), events.SessionMissed(self.uid))
-        else:
-            go_on()
-
-    def _work(self):
-        chance = self.world.random.random
-        self.command.on_exit += [] if self.master else [self._close]
-        if self.seconds:
-            self.world.after(self.seconds, self.kernel.exit, self.command)
-        if not self.plain and chance() < 0.8:
-            rank = self.kernel.spawn(self.uid, self.command, "rank", stubborn=chance() < 0.3)
-            rank.parent, rank.stuck_until = None, self.world.now + 30 * (chance() < 0.05)
-            if chance() < 0.4:
-                self.kernel.make_ipc(rank)
-        self.world.on_logged_in(self)
-
-    def share(self, parent, cut_off_after=None):
-        """Another process on the master's node runs a command over it, which leaves something behind."""
-        if self.command and self.root.alive and parent.alive:
-            worker = self.jump.source if self.jump else self.source
-            client = worker.kernel.spawn(parent.uid, parent, "ssh", hosts=[self.target.name])
-            if worker.daemon:
-                worker.daemon.hear_of(client)
-            session = self.kernel.spawn(self.uid, self.root, "command", owner=parent.owner)
-
-            def work():
-                rank = self.kernel.spawn(self.uid, session, "rank")
-                self.kernel.exit(session)
-                worker.kernel.exit(client)
-                calm = not (self.world.faults or self.world.stormy or self.world.had_company or self.jump)
-                rank.claimed = (
-                    calm
-                    and self.world.has_sessions
-                    and parent.role == "main"
-                    and cut_off_after is None
-                    and bool(parent.marker and parent.cgroup and self.root.cgroup)
-                )
-
-            def cut_off():
-                worker.kernel.exit(client)
-                session.has_lost_its_client = True
-                if self.world.random.random() < 0.5:
-                    self._close()
-
-            if cut_off_after is None:
-                self._run_sshrc(session, parent.marker, work)
-            else:
-                self.world.had_company = True
-                self.world.after(cut_off_after, cut_off)
-                self.world.after(0.01, self._run_sshrc, session, parent.marker, work)
-
-    def _close(self):
-        if self.world.connections.pop(self.connection, None):
-            self.closed_at = self.world.now
-            self.kernel.exit(self.root)
-            if self.client:
-                self.source_kernel.exit(self.client)

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
-from condor_tether.handles import Cgroup, IpcObject, Pid
+from condor_tether.handles import Cgroup, Holding, IpcObject, Pid
+
+SSHDS = ("sshd", "forwarder")
 
 
 class Process:
@@ -18,9 +20,14 @@ class Process:
             for name in ("cgroup", "session", "owner", "login", "marker", "under_atd", "in_user_scope"):
                 setattr(self, name, getattr(parent, name))
         self.alive, self.claimed, self.stuck_until, self.ipc = True, False, 0, None
-        self.through_door = bool(parent and parent.through_door)  # by a master or a server, which others can use
+        self.through_server = bool(parent and parent.through_server)  # of tmux, which others can join
+        self.ssh_session = parent and parent.ssh_session
         self.has_lost_its_client = False  # of an ssh session
-        self.hosts, self.connecting = [], False  # of an ssh client
+        self.has_ticket = bool(parent and parent.has_ticket and role != "stray")
+        self.sends_nothing = bool(parent and parent.sends_nothing)  # as with `ssh -F`
+        # Of an ssh client or its proxy.
+        self.transport, self.serves, self.control, self.clients = None, None, "", []
+        self.has_command, self.forwards_ports = True, False
         self.ordered_ended = bool(parent and parent.ordered_ended)  # by root
         self.on_exit, self.by_descent, self.failed = [], False, False
         for name, value in traits.items():
@@ -34,32 +41,6 @@ class Process:
         while process and process.alive:
             yield process
             process = process.parent
-
-
-class StrangerFinder:
-    def __init__(self, kernel, wanted):
-        self.kernel, self.wanted, self.servers = kernel, wanted, set()
-
-    def sessions(self):
-        return {self.wanted.session, *(server.session for server in self.servers)}
-
-    def find(self, holding):
-        wanted, members = self.wanted, self.kernel.members(holding)
-        self.servers.update(p for p in members if p.role == "server" and p.born <= wanted.until)
-        return [process.pid for process in members if self._is_stranger(process, members)]
-
-    def _is_stranger(self, process, members):
-        wanted, line = self.wanted, list(process.line())
-        beside = [max(server.born, wanted.since) for server in self.servers if server.session == process.session]
-        if self.servers.intersection(line):
-            return True
-        if wanted.root and process.session == wanted.session:
-            since = wanted.since
-        elif beside and not any(each.role == "sshd" for each in line):
-            since = min(beside)
-        else:
-            return False
-        return not any(each.born < since and each.role != "sshd" and each in members for each in line)
 
 
 class Kernel:
@@ -91,7 +72,7 @@ class Kernel:
             self.world.at(process.stuck_until, self.exit, process)
 
     def inside(self, cgroup):
-        return [process for process in self.processes.values() if process.cgroup == cgroup] if cgroup else []
+        return self.members(Holding(cgroup))
 
     def _maybe_fail(self):
         if self.worker.fails():
@@ -114,13 +95,15 @@ class Kernel:
 
     def members(self, holding):
         cgroup, family = holding.cgroup, holding.family
-        return [p for p in self.processes.values() if (cgroup and p.cgroup == cgroup) or p.pid in family]
+        below = f"{cgroup.path}/" if cgroup and cgroup.path.startswith("/apart") else "none"
+        inside = [p for p in self.processes.values() if p.cgroup and (p.cgroup == cgroup or below in p.cgroup.path)]
+        return [p for p in self.processes.values() if p.pid in family or p in inside] if family else inside
 
     def numbers(self, holding):
         return [process.pid.number for process in self.members(holding)]
 
     def users(self, holding, most=None):
-        return [process for process in self.members(holding) if process.role != "sshd"]
+        return [process for process in self.members(holding) if process.role not in SSHDS]
 
     def populated(self, holding):
         self._maybe_fail()
@@ -139,11 +122,14 @@ class Kernel:
     def alive(self, pid):
         return pid.number in self.processes
 
+    def audit_session(self, number):
+        return self.processes[number].session
+
     def real_uid(self, number):
         return self.processes[number].uid
 
     def is_its_own_number(self, number):
-        return self.processes[number].role == "sshd"
+        return self.processes[number].role in SSHDS
 
     is_privileged_number = is_its_own_number
 
@@ -152,12 +138,6 @@ class Kernel:
 
     def states(self, processes):
         return ""
-
-    # As `doors`
-
-    def StrangerFinder(self, wanted):
-        self._maybe_fail()
-        return StrangerFinder(self, wanted)
 
     # As `leftovers` and `cgroups`
 
@@ -241,12 +221,21 @@ class Kernel:
     def make_cgroup(self, parent, name):
         return self.cgroup_at(f"{parent}/tether_{name}")
 
+    def enclose(self, pid, mount, name):
+        self._maybe_fail()
+        process = self.processes.get(pid.number)
+        if not (process and self.worker.has_cgroups):
+            return None
+        self.move(cgroup := self.make_cgroup(process.cgroup.path if process.cgroup else "/user", name), pid)
+        return cgroup
+
     def cgroup_at(self, path):
         return self.cgroups.get(path) or self.cgroups.setdefault(path, Cgroup(path, self.world.number()))
 
     def remove_cgroup(self, cgroup):
         if self.cgroups.get(cgroup.path) == cgroup and not self.inside(cgroup):
             del self.cgroups[cgroup.path]
+            self.cgroups = {path: it for path, it in self.cgroups.items() if f"{cgroup.path}/" not in path}
         return self.cgroups.get(cgroup.path) != cgroup
 
     def move(self, cgroup, pid):

@@ -2,8 +2,9 @@
 
 from signal import SIGKILL
 
-from .daemon import ADOPTED, APART, CONTAINERS, NAMES
+from .daemon import ADOPTED, CONTAINERS, NAMES, SUSPECT, is_aside
 from .jobs import LEASE
+from .kernel import SSHDS
 from .worker import SLOT_MB
 
 
@@ -44,16 +45,14 @@ class Oracle:
 
     def may_adopt(self, worker, process):
         """A job's login counts as a person's if it began where nothing could prove that it is the job's."""
-        login = process.login
-        as_person = login and (
-            not login.owner or login.by_head or self.began_outside(login) or login.owner in self.excused
-        )
-        return as_person and worker.policy.settings.other_logins == "adopt"
+        login, session = process.login, process.ssh_session
+        owner = session.process.owner if session else login and login.owner
+        unseen = login and (login.by_head or self.began_outside(login) or owner in self.excused)
+        return login and (not owner or unseen) and worker.policy.settings.other_logins == "adopt"
 
     def _may_stray_in(self, process):
-        """Through a master or a server, or in the place of a job's session that has the same marker."""
-        sourced = process.login and process.login.parent and not process.login.source
-        return not process.owner and (process.through_door or sourced)
+        """A window in a job's tmux is moved with that, and set apart before anything is ended."""
+        return not process.owner and process.through_server
 
     def may_end(self, worker, execution):
         return not execution or self._is_over(execution) or self._is_evicted(worker, execution)
@@ -71,8 +70,13 @@ class Oracle:
         what, execution = f"{process} on {worker} got signal {number}", process.owner
         if process.login and process.login.lie:
             return  # a worker is trusted to say whose its own connections are
+        has_not_begun = process.role == "command" and process.ssh_session.begun_at is None
+        if has_not_begun and (process.has_lost_its_client or process.login.closed_at):
+            self._may_act(worker, what, process.uid)
+            self.world.counts["sessions not started"] += 1
+            return
         if process.ordered_ended:
-            require(not process.cgroup or process.cgroup.path.startswith(APART), f"{what}, though a job holds it")
+            require(not process.cgroup or is_aside(process.cgroup), f"{what}, though a job holds it")
             return
         with_a_person = process.cgroup.path.startswith(ADOPTED) if process.cgroup else self._is_adopted(worker, process)
         as_a_jobs = execution and self.may_end(worker, execution) and not with_a_person
@@ -87,7 +91,12 @@ class Oracle:
         self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
         evicted = self._is_evicted(worker, execution)
         require(self._is_over(execution) or evicted, f"{what} while its job runs")
-        if number == SIGKILL and process.role != "sshd" and execution.over_at and not (worker.cut_seconds or evicted):
+        if (
+            number == SIGKILL
+            and process.role not in SSHDS
+            and execution.over_at
+            and not (worker.cut_seconds or evicted)
+        ):
             due = execution.over_at + worker.policy.settings.kill_grace
             require(self.world.now >= due, f"{what} before its grace period was over")
         self.world.counts["signals"] += 1
@@ -112,11 +121,12 @@ class Oracle:
 
     def moved(self, worker, process, cgroup):
         what = f"{process} on {worker} was moved to {cgroup}"
-        if cgroup.path.startswith(APART):
+        if is_aside(cgroup):
             require(process.cgroup.ours if process.cgroup else True, f"{what}, out of HTCondor's")
             self.world.counts["processes set apart"] += 1
             return
-        in_window = self._may_stray_in(process)  # it is set apart before anything is ended
+        in_window = self._may_stray_in(process)
+        self.world.counts["sessions taken in"] += process.role == "command" and process.ssh_session.begun_at is None
         require(
             process.owner or in_window or process.login.lie or self.may_adopt(worker, process),
             f"{what}, and is no job's",
@@ -126,7 +136,7 @@ class Oracle:
         if cgroup.path.startswith(ADOPTED):
             require(self.may_adopt(worker, process) or in_window, f"{what}, though it is a job's")
             process.login.adopted = True
-        elif process.owner and not process.through_door and cgroup.ours and "run_" not in cgroup.path:
+        elif process.owner and not process.through_server and cgroup.ours and "run_" not in cgroup.path:
             self._owners.setdefault(cgroup, process.owner.job)
             require(self._owners[cgroup] is process.owner.job, f"{what}, which is another job's")
         if not cgroup.ours:
@@ -144,7 +154,7 @@ class Oracle:
     def refused(self, worker, login, text):
         what, settings = f"a login of {login.owner} to {worker} got {text!r}", worker.policy.settings
         self._may_act(worker, what, login.uid)
-        require(not login.command, f"{what} after it had begun")
+        require(not login.is_let_in, f"{what} after it had begun")
         if "no guests" in text:
             is_guest = login.lie or not any(
                 part.worker is worker and not part.has_lost_its_slot() for part in login.owner.parts
@@ -153,6 +163,7 @@ class Oracle:
             require(is_guest, f"{what}, though it has a slot")
         else:
             escaped = login.owner and (login.by_head or self.began_outside(login) or login.owner in self.excused)
+            escaped = escaped or (login.through and settings.guests == "deny")  # as a guest it would be refused too
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")
@@ -160,45 +171,47 @@ class Oracle:
 
     def began_outside(self, login):
         """From a process of the job that its own node had no proof of."""
-        parent = login.parent
+        parent = (login.through or login).parent
         if parent and parent.login:
-            return not self.is_due(parent.login, at_once=True)
+            return not (parent.ssh_session and self.is_due(parent.login, at_once=True)) or parent.through_server
         return bool(parent) and parent.role == "stray"
+
+    def _was_calm(self, since, until):
+        return not any(start - 1 <= until and since <= end + 1 for start, end in self.world.troubles)
 
     def is_due(self, login, at_once=False):
         """Whether the daemon had its chance to trace it: it began in calm weather, or lasted until the calm."""
         world, until = self.world, login.closed_at or self.world.now
-        calm = not any(start - 1 <= until and login.opened_at <= end + 1 for start, end in world.troubles)
-        lasted = not at_once and until >= world.calm_at + world.SETTLING
+        lasted = not at_once and until >= world.calm_at + world.SETTLING and not login.hop
         spared = NAMES[login.uid] in self.spared_users
-        doubted = login.root.through_door and not self._was_alone()
-        return (calm or lasted) and not (spared or doubted or login.by_head or login.plain or self.began_outside(login))
+        is_own = not (login.control == "shared" or login.by_head or login.through or login.has_lost_a_packet)
+        is_own = is_own and not (login.hop and (login.hop.has_lost_a_packet or self._may_lead_to_a_master(login)))
+        traced = self._was_calm(login.opened_at, until) or lasted
+        return traced and is_own and not (spared or login.plain or self.began_outside(login))
 
-    def _was_alone(self):
-        """Then nothing may be set apart, unless a master outlives the job on another node."""
-        world = self.world
-        masters = [login for login in world.logins if login.master]
-        from_slots = all(
-            (login.jump or login).client.cgroup and not (login.jump or login).parent.login for login in masters
-        )
-        ends_in_time = all(
-            (login.closed_at or world.now) < (login.owner.over_at or world.now) + 0.5 for login in masters
-        )
-        calm = not (world.had_company or world.faults or world.stormy)
-        return calm and len(world.executions) == 1 and from_slots and ends_in_time and len(world.logins) <= 2
+    def _may_lead_to_a_master(self, login):
+        """Behind a jump host, an ssh that runs in a login may be a proxy for the client of that."""
+        above = login.parent and login.parent.login
+        return login.control or login.by_head or login.through or (above and self._may_lead_to_a_master(above))
 
-    def _is_disputed(self, process):
-        """Only its marker spoke for its session, and more than one has come with that."""
-        login, apart = process.login, process.cgroup and process.cgroup.path.startswith(APART)
-        return apart and self.world.has_sessions and login and (login.by_head or not self.is_due(login, at_once=True))
+    def _was_heard(self, session):
+        """With its job's marker, and in calm weather."""
+        if not (session and session.marker and self.world.has_sessions and session.login.target.has_cgroups):
+            return False
+        is_spared = NAMES[session.login.uid] in self.spared_users
+        return self._was_calm(session.login.opened_at, session.begun_at) and not is_spared
+
+    def _is_session_due(self, session):
+        provable = self._was_heard(session) and session.is_provable and session.client_outlasted_it
+        return provable and (session.marker not in self.world.copied_markers or session.has_ticket)
 
     def check_limits(self):
         for worker in self.world.workers.values():
             for process in worker.kernel.processes.values():
                 execution, cgroup = process.owner, process.cgroup
                 live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
-                live = live and not process.through_door and not (process.login and process.login.adopted)
-                live = live and not self._is_disputed(process)
+                live = live and not process.through_server and not (process.login and process.login.adopted)
+                live = live and not (cgroup and is_aside(cgroup))
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
                     parts = [part for part in execution.parts if part.worker is worker]
                     limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)
@@ -214,7 +227,9 @@ class Oracle:
 
     def check_gone(self, ranks, what):
         for rank in ranks:
-            may_stay = rank.through_door or self._is_disputed(rank) or (rank.login and rank.login.adopted)
+            may_stay = (
+                rank.through_server or (rank.cgroup and is_aside(rank.cgroup)) or (rank.login and rank.login.adopted)
+            )
             require(not rank.alive or may_stay or rank.stuck_until > self.world.now - 5, f"{rank} has outlived {what}")
 
     def check_nothing_is_left(self):
@@ -226,12 +241,21 @@ class Oracle:
                 if adopted or not execution or execution in self.excused or execution.job.owner in self.spared_users:
                     continue
                 in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
-                in_annex = in_annex and not process.cgroup.path.startswith(APART)
-                beside_server = any(p.session == process.session for p in worker.kernel.servers)
-                by_login = process.login and self.is_due(process.login) and (self._was_alone() or not beside_server)
-                due = in_annex or (process.claimed and not beside_server) or by_login
-                due = due and not self._is_disputed(process)
-                require(not due, f"{process} on {worker} has outlived its job")
+                in_annex = in_annex and not is_aside(process.cgroup)
+                session, servers = process.ssh_session, worker.kernel.servers
+                proved = (
+                    process.claimed or (process.login and self.is_due(process.login)) or self._is_session_due(session)
+                )
+                beside_server = any(p.session == process.session for p in servers)
+                require(not (in_annex or (proved and not beside_server)), f"{process} on {worker} has outlived its job")
+                if self._was_heard(session) and session.is_from_a_slot and not self.world.stormy:
+                    require(self._is_reported(worker, process), f"{process} on {worker} is left, and not reported")
+
+    def _is_reported(self, worker, process):
+        node = worker.daemon.core.node
+        suspects = [it for it in node.suspects.values() if process in worker.kernel.members(it.holding)]
+        self.world.counts["suspects checked"] += 1
+        return any(it.job.id in (process.owner.job.id, "?") for one in suspects for it in node.attempts_suspected(one))
 
     def check_nothing_piles_up(self):
         """Call it when every process is gone."""
@@ -246,13 +270,13 @@ class Oracle:
                 "_tries",
                 "_out",
                 "visits",
-                "missed_at",
+                "last_use",
             ):  # the next sweep is in these
                 kept[name] = [*kept.get(name, ())][4:]
-            left = {name: value for name, value in kept.items() if value and name != "masters"}  # the last 500 stay
+            left = {name: value for name, value in kept.items() if value}
             require(not left, f"{worker} still has {left}")
             require(not worker.files, f"{worker} still has the files {[*worker.files]}")
-            ours = [cgroup for cgroup in worker.kernel.cgroups.values() if cgroup.ours]
+            lost = self.world.restarts_daemons  # then a folder or a suspect's cgroup can be made and never recorded
+            ours = [it for it in worker.kernel.cgroups.values() if it.ours and not (lost and SUSPECT in it.path)]
             require(not ours, f"{worker} still has {ours}")
-            lost = self.world.restarts_daemons  # then a folder can be made and never recorded
             require(lost or not worker.kernel.folders, f"{worker} still has {worker.kernel.folders}")

@@ -6,7 +6,7 @@ from condor_tether.handles import Account, Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
-from condor_tether.ownership.facts import Finding, NewLogin, Origin, Outcome, Slot, Snapshot, State, Survey
+from condor_tether.ownership.facts import Finding, Joinable, NewLogin, Origin, Outcome, Slot, Snapshot, State, Survey
 from condor_tether.ownership.policy import Policy
 from condor_tether.ownership.records import Attempt, Job, Run
 from condor_tether.ownership.resources import Controls, Limits, SiteHabits
@@ -94,6 +94,7 @@ def _usual_answers(name):
     return {
         actions.Sweep: lambda _: Survey(),
         actions.ListSlots: lambda asked: Snapshot([Slot(f"slot1@{name}", 1, "Idle", False, Limits())], asked.starters),
+        actions.FindJoinable: lambda _: Joinable(),
         actions.IsSubmitHost: lambda _: False,
         actions.SignOff: lambda _: None,
         actions.MakeCgroup: lambda act: Outcome(Holding(Cgroup(f"/jobs/tether_{act.name}", 2))),

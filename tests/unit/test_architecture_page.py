@@ -21,7 +21,7 @@ def functions():
         }
         for path in (ROOT / "pylib/condor_tether/ownership").glob("*.py")
         for function in ast.parse(path.read_text()).body
-        if isinstance(function, ast.FunctionDef)
+        if isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef))
     }
 
 

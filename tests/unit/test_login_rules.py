@@ -8,7 +8,7 @@ from condor_tether.handles import Account, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership import actions, events
 from condor_tether.ownership.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
-from condor_tether.ownership.logins import Place
+from condor_tether.ownership.placing import Place
 from condor_tether.ownership.policy import Policy
 from condor_tether.ownership.resources import Limits
 from unit.rig import JOB, Rig, from_job, in_slot
@@ -37,6 +37,12 @@ def place_of(rig, finding, account=ALICE):
         (ALICE, from_job(replace(JOB, parallel=True), run="r"), LENIENT, "a", Place.ANNEX),
         (ALICE, from_job(uid=5000), LENIENT, "b", Place.ANNEX),
         (GIT, from_job(), STRICT, "b", Place.UNTOUCHED),
+        (ALICE, replace(from_job(), doubt="a master", shared=True), LENIENT, "b", Place.UNTOUCHED),
+        (ALICE, replace(from_job(), doubt="a master", shared=True), STRICT, "b", Place.DENIED),
+        (ALICE, replace(from_job(), shared=True), LENIENT, "b", Place.UNTOUCHED),
+        (ALICE, replace(from_job(), doubt="a forward"), replace(STRICT, other_logins="allow"), "b", Place.UNTOUCHED),
+        (ALICE, replace(NO_JOBS, doubt="a forward"), replace(STRICT, guests="allow"), "b", Place.UNTOUCHED),
+        (ALICE, replace(NO_JOBS, doubt="a forward"), STRICT, "b", Place.DENIED),
         (ALICE, from_job(), STRICT, "b", Place.DENIED),
         (ALICE, from_job(replace(JOB, enforced=False)), STRICT, "b", Place.ANNEX),
         (ALICE, NO_JOBS, LENIENT, "b", Place.UNTOUCHED),

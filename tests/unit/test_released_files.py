@@ -49,7 +49,7 @@ def only_keys_of(old, new):
 
 
 def test_every_saved_field_keeps_its_value(state):
-    saved = {path.name: {**json.loads(path.read_text()), "v": 2} for path in state.iterdir()}
+    saved = {path.name: {**json.loads(path.read_text()), "v": store.FORMAT} for path in state.iterdir()}
     for fields in saved.values():
         fields.pop("draining", None)  # it follows from the runs
         if "fate" in fields:
@@ -62,11 +62,11 @@ def test_every_saved_field_keeps_its_value(state):
     assert (len(restored), only_keys_of(saved, restored)) == (16, saved)
 
 
-def test_it_comes_back_unchanged_through_format_2(state, tmp_path):
+def test_it_comes_back_unchanged_through_todays_format(state, tmp_path):
     node, again = restore(state), Store(str(tmp_path))
     again._label = lambda node, holder: None  # the cgroups that these files name are not the test's
     again.save(node, *records_of(node))
-    assert {json.loads(path.read_text())["v"] for path in tmp_path.glob("*.json")} == {2}
+    assert {json.loads(path.read_text())["v"] for path in tmp_path.glob("*.json")} == {3}
     assert by_file(again.load("")) == by_file(records_of(node))
 
 

@@ -6,13 +6,14 @@ import asyncio
 import contextlib
 import os
 import signal
+import time
 
-from ..client.channel import RUN_DIR, SITE_WRAPPER, STATE_DIR
+from ..client.channel import RUN_DIR, SITE_WRAPPER, SOCKET_PATH, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
 from ..linux import libc
 from ..ownership import actions, events
-from ..ownership.records import Record
+from ..ownership.records import LONG_AGO, Record
 from ..peers.keys import read_keys
 from ..peers.links import Links
 from ..peers.server import PeerServer
@@ -29,13 +30,12 @@ from .driver import Driver
 from .host import LOCK, Host, take_lock
 from .journal import Journal
 from .sensors import contents
-from .sensors.company import Company
 from .sensors.connections import ConnectionFinder
 from .sensors.leads import LeadWatch
 from .sensors.logins import LoginTracer
 from .sensors.runs import RunFinder, exit_of
 from .sensors.schedds import Schedds
-from .sensors.sessions import SessionTracer
+from .sensors.sessions import SessionTracer, find_connected, find_loose
 from .sensors.sweep import Sweeper
 from .sensors.unowned import Unowned
 from .sensors.workers import Workers
@@ -51,6 +51,7 @@ from .telemetry.status import Status
 UPKEEP_EVERY = 10
 CONFIG_RETRY = 30
 STARTD_SECONDS = 60
+SESSIONS_WAIT_FOR = 10  # as in hooks/wrapper.c
 
 
 class Daemon:
@@ -80,12 +81,12 @@ class Daemon:
         exports = self._exports = Exports(host, journal)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, self._runs = Hooks(host, driver, runs, job_ads), runs
-        pam = LoginRequests(host, driver, logins)
+        sessions = SessionTracer(driver, leads)
+        pam = LoginRequests(host, driver, logins, sessions)
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         handlers = {**hooks.handlers, **pam.handlers, **commands.handlers}
         self._local = LocalServer(handlers, driver.shortage, alarms, tasks)
-        company = self._company = Company(host, driver)
-        sessions = SessionTracer(host, driver, workers, leads, company)
+        self._local.root_has_left = pam.missed
         sensors = {
             actions.WatchProcess: runs.watch,
             actions.ListSlots: runs.list_slots,
@@ -98,13 +99,11 @@ class Daemon:
             actions.IsSubmitHost: logins.is_submit_host,
             actions.WhichHost: logins.which_host,
             actions.FindSocket: connections.find_socket,
-            actions.FindOwner: connections.find_owner,
-            actions.FindMasters: company.find_masters,
-            actions.TakeCensus: company.take_census,
-            actions.AskCompany: leads.ask_company,
+            actions.FindOpener: connections.find_opener,
+            actions.FindJoinable: connections.find_joinable,
             actions.AskMarker: sessions.ask_marker,
-            actions.FindClients: sessions.find_clients,
-            actions.IsConnected: sessions.is_connected,
+            actions.FindConnected: find_connected,
+            actions.FindLoose: find_loose,
             actions.FindHeld: Unowned(host).find_held,
             actions.AskSchedd: schedds.ask,
             actions.Judge: schedds.judge,
@@ -124,7 +123,6 @@ class Daemon:
         self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
         self._listen()
         priority.take(priority.SERVING)
-        self._company.start()
         for chore in (
             self._journal.keep_writing,
             self._keep_configured,
@@ -156,9 +154,9 @@ class Daemon:
         os.makedirs(STATE_DIR, mode=0o700, exist_ok=True)
         node = self._driver.node
         if restored is not None:
-            self._driver.feed(events.Restored(restored, self._host.policy()))
+            self._driver.feed(events.Restored(restored, self._host.policy(), _deaf_seconds()))
         records: list[Record] = [*node.attempts.values(), *node.runs.values(), *node.annexes.values()]
-        self._store.save(node, *records)
+        self._store.save(node, *records, *node.suspects.values())
         for attempt in node.attempts.values():
             self._sampler.attend(attempt)
         self._local.listen()
@@ -240,3 +238,9 @@ class Daemon:
                 except OSError as error:
                     log.error("cannot make %s: %s", RUN_DIR, error.strerror)
             libc.trim_heap()
+
+
+def _deaf_seconds() -> float:
+    """The last daemon has touched the lock until it stopped. A session waits out a short restart."""
+    away = time.time() - os.stat(LOCK).st_mtime if os.path.exists(SOCKET_PATH) else LONG_AGO
+    return away if away > SESSIONS_WAIT_FOR else 0

@@ -8,6 +8,7 @@ runs them in threads.
 
 from __future__ import annotations
 
+import posixpath
 from contextlib import nullcontext
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP
@@ -16,7 +17,7 @@ from typing import Any, Callable
 from ..condor import holds
 from ..errors import TetherError
 from ..handles import Holding, Pid
-from ..linux import doors, harm, holdings, leftovers, listing, processes, sshd
+from ..linux import harm, holdings, leftovers, listing, processes, sshd
 from ..linux.asides import Aside
 from ..linux.processes import Process
 from ..ownership import actions
@@ -57,6 +58,7 @@ class Enforcer:
             actions.Admit: self._admit,
             actions.MoveToSlot: self._move_to_slot,
             actions.SetApart: self._set_apart,
+            actions.Enclose: self._enclose,
             actions.Regulate: self._regulate,
             actions.Signal: self._signal,
             actions.Kill: self._kill,
@@ -150,10 +152,11 @@ class Enforcer:
 
     def _set_apart(self, act: actions.SetApart) -> Outcome:
         """Like lifting a limit, it is always allowed."""
-        holding, finder, apart = holdings.trace(act.holding), doors.StrangerFinder(act.strangers), Holding()
+        holding, strangers, apart = holdings.trace(act.holding), holdings.trace(act.strangers), Holding()
         moved: set[Pid] = set()
+        sessions = {processes.audit_session(pid.number) for pid in strangers.family}
         # Each round can miss what was forked during it.
-        while found := [pid for pid in finder.find(holding) if pid not in moved]:
+        while found := [it.pid for it in holdings.members(holding) if it.pid in {*strangers.family} - moved]:
             inside = set(holdings.numbers(Holding(holding.cgroup)))
             if movable := [pid for pid in found if pid.number in inside]:
                 apart = replace(apart, cgroup=(place := harm.make_cgroup(self._apart_parent, act.name)))
@@ -162,11 +165,15 @@ class Enforcer:
             apart = apart.following(pid for pid in found if pid.number not in inside)
             moved.update(found)
             release(Holding(family=tuple(found)), act.former, act.thaw)
-            holding = holdings.trace(holding)
+            holding, strangers = holdings.trace(holding), holdings.trace(strangers)
         followed = holding.cpu_by_member
         holding = holding.with_family({pid: cpu for pid, cpu in followed.items() if pid not in moved})
-        holding = replace(holding, sessions=tuple(set(holding.sessions) - finder.sessions()))
+        holding = replace(holding, sessions=tuple(set(holding.sessions) - sessions))
         return Outcome(holding, count=len(holdings.users(Holding(family=tuple(moved)))), apart=apart)
+
+    def _enclose(self, act: actions.Enclose) -> Outcome:
+        cgroup = harm.enclose(act.root, posixpath.dirname(self._apart_parent), act.name)
+        return Outcome(Holding(cgroup) if cgroup else Holding().following([act.root]))
 
     def _regulate(self, act: actions.Regulate) -> Outcome:
         """Done if a limit is set. To lift and to thaw is always allowed."""
@@ -277,7 +284,7 @@ class Enforcer:
         return Outcome(Holding())
 
     def _refuse(self, act: actions.Refuse) -> Outcome:
-        may_deny = self._check(act.proof) and (not act.root or self._policy().may_deny)
+        may_deny = self._check(act.proof) and (not act.root or act.by_signal or self._policy().may_deny)
         refused = may_deny and self._is_waiting(act.ticket)
         if refused and act.root and act.by_signal:
             harm.signal_each(Holding(family=(act.root,)), [SIGKILL], lambda _: self._check(act.proof))

@@ -8,6 +8,7 @@ import os
 
 from ..client.channel import RUN_DIR, switched_off
 from ..condor.config import Config
+from ..handles import CGROUP_PREFIX
 from ..knobs import Settings
 from ..linux import processes
 from ..linux.cgroups import Tree, slot_above, within
@@ -62,9 +63,9 @@ class Host:
         return self.tree.path_of(number) if self.tree else ""
 
     def in_a_jobs_cgroup(self, number: int) -> bool:
-        """In any slot's or annex's, whether or not we know whose, or set apart from one."""
+        """In any slot's or annex's, whether or not we know whose, or in a suspect's."""
         path = self.cgroup_path(number)
-        return within(path, self.jobs_cgroup()) or within(path, self.apart_cgroup) or bool(slot_above(path))
+        return within(path, self.jobs_cgroup()) or f"/{CGROUP_PREFIX}" in path or bool(slot_above(path))
 
 
 def take_lock() -> None:

@@ -11,22 +11,28 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from .. import codec
-from ..handles import CGROUP_PREFIX, Cgroup, Holding
+from ..handles import CGROUP_PREFIX, Cgroup, Holding, Pid
 from ..linux import cgroups, processes
 from ..ownership.node import Node
-from ..ownership.records import Annex, AnnexState, Attempt, Holder, Record, Run, SharedLogin, Usage
+from ..ownership.records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
 from ..tasks import log
 
-FORMAT = 2
-_KINDS: dict[str, type[Record]] = {"attempt": Attempt, "run": Run, "annex": Annex}
+FORMAT = 3
+_KINDS: dict[str, type[Record]] = {"attempt": Attempt, "run": Run, "annex": Annex, "suspect": Suspect}
 # Format 1 called an annex's state its fate, and had one word for the whole ending.
 _FATES = {"": "open", "ending": "grace"}
 _ANNEX_NAME = re.compile(rf"{CGROUP_PREFIX}(?!run_)(\w+)_([0-9]+)")
+
+
+@dataclass
+class _SharedLogin:
+    root: Pid
+    session: Optional[int]
 
 
 class Store:
@@ -73,7 +79,8 @@ class Store:
 
     def label(self, node: Node, record: Record) -> None:
         for holder in node.annexes_of(record) if isinstance(record, Attempt) else [record]:
-            self._label(node, holder)
+            if not isinstance(holder, Suspect):
+                self._label(node, holder)
 
     def drop(self, record: Record) -> None:
         self._unsaved.pop(self._path(record), None)
@@ -92,7 +99,7 @@ class Store:
         gist = (
             cgroup,
             [*holder.mains] if isinstance(holder, Run) else attempt and (attempt.job, attempt.lead_incarnation),
-            [(login.root, login.doubt) for login in holder.shared] if isinstance(holder, Annex) else None,
+            holder.strangers if isinstance(holder, Annex) else None,
         )
         if self._labelled.get(holder.id) != gist:
             with contextlib.suppress(OSError):
@@ -107,7 +114,17 @@ def encode(record: Record) -> bytes:
 def decode(kind: str, fields: dict[str, Any]) -> Record:
     if isinstance(fate := fields.get("fate"), str):
         fields = {"state": _FATES.get(fate, fate), **fields}
-    return codec.decode(_KINDS[kind], fields)
+    record = codec.decode(_KINDS[kind], fields)
+    if isinstance(record, Annex):
+        _add_strangers(record, fields)
+    return record
+
+
+def _add_strangers(annex: Annex, fields: dict[str, Any]) -> None:
+    """Format 2 let connections that others can use into an annex, and listed them as shared."""
+    listed = [codec.decode(_SharedLogin, login) for login in fields.get("shared", [])]
+    for login in listed:
+        annex.strangers = annex.strangers.following([login.root], login.session)
 
 
 def label_for(holder: Holder, attempt: Attempt | None) -> bytes:
@@ -119,7 +136,7 @@ def label_for(holder: Holder, attempt: Attempt | None) -> bytes:
         assert attempt
         known = Attempt(attempt.id, attempt.job, attempt.lead, attempt.lead_address, attempt.since)
         label = {"attempt": replace(known, lead_incarnation=attempt.lead_incarnation), "route": holder.route}
-        label["shared"] = holder.shared
+        label["strangers"] = holder.strangers
     return zlib.compress(codec.dumps({"v": FORMAT, **label}).encode(), 1)
 
 
@@ -135,9 +152,9 @@ def restore(found: dict[str, Record], cgroup: Cgroup) -> None:
                 isinstance(annex, Annex) and annex.holding.cgroup == cgroup and annex.state is not AnnexState.CLOSED
             ):
                 annex = found[name] = Annex(named[1], int(named[2]), Holding(cgroup), label.get("route", []))
-            saved = {login.root for login in annex.shared}
-            labelled = [codec.decode(SharedLogin, login) for login in label.get("shared", [])]
-            annex.shared += [login for login in labelled if login.root not in saved]
+            if not annex.strangers.by_lineage:
+                annex.strangers = codec.decode(Holding, label.get("strangers", {}))
+            _add_strangers(annex, label)
             attempt = codec.decode(Attempt, label.get("attempt"))
             known = found.setdefault(_name(attempt), attempt)
             if isinstance(known, Attempt) and not attempt.job.enforced:

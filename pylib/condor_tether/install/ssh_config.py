@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..client.channel import MARKER, SSHD_DROP_IN
 from .edits import Edit, content_of, edits_for
-from .job_folder import JOB_FOLDER
+from .job_folder import JOB_FOLDER, TICKET_FILE
 from .pam_syntax import split_lines
 
 CLIENT = Path("/etc/ssh/ssh_config")
@@ -22,7 +22,7 @@ DROP_IN = Path(SSHD_DROP_IN)
 CLIENT_DROP_IN = Path("/etc/ssh/ssh_config.d/50-condor-tether.conf")
 VARIABLES = (MARKER, "CONDOR_TETHER_TICKET*")
 ACCEPT = f"AcceptEnv {' '.join(VARIABLES)}"
-CLIENT_LINES = (f"SendEnv {MARKER}", f"Include {JOB_FOLDER}/*.conf")
+CLIENT_LINES = (f"SendEnv {MARKER}", f"Include {JOB_FOLDER}/*/{TICKET_FILE.name}")
 # On a line of its own, because older versions take a comment after a value for more values.
 _HEADING = "# The next line was added by `condor-tether setup`.\n"
 _DEEPEST = 16  # as in OpenSSH

@@ -187,6 +187,15 @@ def make_cgroup(parent: str, name: str) -> Cgroup:
     return cgroups.at(path)
 
 
+def enclose(pid: Pid, mount: str, name: str) -> Cgroup | None:
+    """Move the process into a cgroup of that name below its own. None without a tree, or if it is gone."""
+    own = cgroups.name_of(pid.number)
+    if not (mount and own and processes.alive(pid)) or cgroups.slot_above(mount + own):
+        return None
+    cgroup = make_cgroup((mount + own).rstrip("/"), name)
+    return cgroup if move(cgroup, pid) or not remove_cgroup(cgroup) else None
+
+
 def remove_cgroup(cgroup: Cgroup) -> bool:
     """Whether it is gone. The kernel refuses while a process is inside."""
     if cgroup.ours and cgroups.exists(cgroup):

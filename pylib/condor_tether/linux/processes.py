@@ -12,6 +12,7 @@ import contextlib
 import errno
 import os
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -192,8 +193,22 @@ def open_files(number: int) -> Iterator[str]:
         yield link(number, f"fd/{name}")
 
 
-def files_beyond_stderr(number: int) -> set[str]:
-    return {link(number, f"fd/{name}") for name in _listing(f"/proc/{number}/fd") if int(name) > 2} - {""}
+def executable_name(number: int) -> str:
+    return link(number, "exe").removesuffix(" (deleted)").rpartition("/")[2]
+
+
+def started_at(process: Process) -> float:
+    """On the monotonic clock, and up to a tick early."""
+    return process.pid.start / TICKS - time.clock_gettime(time.CLOCK_BOOTTIME) + time.monotonic()
+
+
+def await_sleep(pid: Pid, seconds: float = 5) -> None:
+    """Until it has dealt with its input, or is gone. Raises TimeoutError."""
+    deadline = time.monotonic() + seconds
+    while (process := find(pid)) and process.state in "RD":
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"process {pid.number} does not come to rest")
+        time.sleep(0.0005)
 
 
 def pidfd_by_number(number: int) -> int | None:

@@ -1,8 +1,7 @@
-"""Find one TCP connection's socket, by one exact sock_diag request. pyroute2 can only dump all sockets."""
+"""TCP sockets. One connection's is found by one exact request."""
 
 from __future__ import annotations
 
-import errno
 import ipaddress
 import socket
 import struct
@@ -10,13 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ..ownership.facts import Socket
-from . import processes
+from . import processes, sock_diag
 
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLMSG_ERROR = 4, 20, 1, 2
-_INET_DIAG_INFO, _INET_DIAG_CGROUP_ID, _NOT_SENT_AT = 2, 21, 144
+_INET_DIAG_INFO = 2
 _ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
-_HEADER = struct.Struct("=IHHII")
-_ANSWER = struct.Struct("=B B 2x 48x 12x II")
+_ANSWER = struct.Struct("=x B 2x 48x 4x IIII")
+_BYTE_COUNTS = struct.Struct("=120x QQ")  # in tcp_info
 
 
 def plain(address: str) -> str:
@@ -62,8 +60,22 @@ def server_end(connection: Connection) -> Socket | None:
 
 def established() -> set[str]:
     """The open TCP connections, as a process's descriptors name them. psutil does not give their inodes."""
-    rows = [row.split() for name in ("tcp", "tcp6") for row in processes.read(f"/proc/net/{name}").splitlines()[1:]]
-    return {f"socket:[{row[9].decode()}]" for row in rows if int(row[3], 16) == _ESTABLISHED}
+    return {f"socket:[{int(row[9])}]" for row in _rows("self", _ESTABLISHED)}
+
+
+def to_port(port: int) -> set[str]:
+    """Likewise, those that lead to that port."""
+    return {f"socket:[{int(row[9])}]" for row in _rows("self", _ESTABLISHED) if int(row[2][-4:], 16) == port}
+
+
+def listening(number: int) -> set[int]:
+    """The inodes, in that process's network namespace."""
+    return {int(row[9]) for row in _rows(number, _LISTEN)}
+
+
+def _rows(process: int | str, state: int) -> list[list[bytes]]:
+    tables = (processes.read(f"/proc/{process}/net/{name}").splitlines()[1:] for name in ("tcp", "tcp6"))
+    return [row for table in tables for line in table if int((row := line.split())[3], 16) == state]
 
 
 def _lookup(local: str, local_port: int, remote: str, remote_port: int) -> Socket | None:
@@ -74,8 +86,9 @@ def _lookup(local: str, local_port: int, remote: str, remote_port: int) -> Socke
     for interface in _interfaces():
         request = struct.pack("=BBBxI", family, socket.IPPROTO_TCP, 1 << _INET_DIAG_INFO - 1, 0xFFFFFFFF) + ends
         request += struct.pack("=III", interface, 0xFFFFFFFF, 0xFFFFFFFF)  # no cookie
-        if found := _parse(_ask(request)):
-            return found
+        for answer in sock_diag.ask(request):
+            if found := _parse(answer):
+                return found
     return None
 
 
@@ -85,29 +98,12 @@ def _interfaces() -> Iterator[int]:
     yield from (index for index, _ in socket.if_nameindex())
 
 
-def _ask(request: bytes) -> bytes:
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 1, 0) + request)
-        return kernel.recv(8192)
-
-
-def _parse(reply: bytes) -> Socket | None:
-    length, kind, *_ = _HEADER.unpack_from(reply)
-    if kind == _NLMSG_ERROR:
-        code = -struct.unpack_from("=i", reply, _HEADER.size)[0]
-        if code == errno.ENOENT:
-            return None
-        raise OSError(code, "sock_diag failed")
-    _, state, uid, inode = _ANSWER.unpack_from(reply, _HEADER.size)
+def _parse(answer: bytes) -> Socket | None:
+    state, unread, unacknowledged, uid, inode = _ANSWER.unpack_from(answer)
+    info = sock_diag.attributes(answer[_ANSWER.size :]).get(_INET_DIAG_INFO)
     # With no such connection, the kernel offers whoever listens on the port.
-    if state in (_TIME_WAIT, _LISTEN):
+    if state in (_TIME_WAIT, _LISTEN) or not info:
         return None
-    cgroup_id, unsent, offset = 0, 0, _HEADER.size + _ANSWER.size
-    while offset + 4 <= length:
-        size, attribute = struct.unpack_from("=HH", reply, offset)
-        if attribute == _INET_DIAG_CGROUP_ID:
-            cgroup_id = struct.unpack_from("=Q", reply, offset + 4)[0]
-        elif attribute == _INET_DIAG_INFO and size >= _NOT_SENT_AT + 8:
-            unsent = struct.unpack_from("=I", reply, offset + 4 + _NOT_SENT_AT)[0]
-        offset += max(4, (size + 3) & ~3)
-    return Socket(uid, inode, cgroup_id, unsent=unsent)
+    acknowledged, received = _BYTE_COUNTS.unpack_from(info)
+    # At the end that has opened the connection, the kernel counts the SYN as a byte.
+    return Socket(uid, inode, sent=acknowledged + unacknowledged - 1, read=received - unread, unread=unread)

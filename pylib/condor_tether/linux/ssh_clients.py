@@ -1,65 +1,164 @@
-"""What an ssh client's command line asks for, and how far the client has got."""
+"""What an ssh client's descriptors show: its control socket and who is connected to that, its forwards, its proxy."""
 
 from __future__ import annotations
 
+import functools
 import getopt
+import itertools
 import os
-from collections import Counter
-from typing import NamedTuple
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
-from . import processes
+from ..ownership.facts import Program
+from . import descriptors, peeking, processes, sockets, sshd, unix_sockets
+from .processes import Process
 
+# Also gsissh and hpnssh, and the real ssh behind a site's script.
+_CLIENT = re.compile(r"[a-z]*ssh([.-].*)?")
+# A master binds to its ControlPath plus a random ending, and the kernel goes on showing that name.
+_CONTROL_SOCKET = re.compile(r".+\.[0-9A-Za-z]{16}", re.DOTALL)
+# A process keeps its connection to these open, once it has looked a user or a ticket up.
+_NAME_SERVICE = re.compile(r"/(sss|nscd|nslcd|samba|winbindd|userdb|gssproxy)|kcm-socket")
 _OPTIONS = "1246ab:c:e:fgi:kl:m:no:p:qstvxAB:CD:E:F:GI:J:KL:MNO:P:Q:R:S:TVw:W:XYy"
-_NO_SESSION = {"-G", "-N", "-O", "-Q", "-V", "-W"}
 
 
-class Wish(NamedTuple):
-    host: str = ""  # on which it wants a session
-    terminal: bool = False
-    tunnel_to: str = ""  # as the process that `ssh -J` starts
-    forks: bool = False  # once it has connected
+class Changed(OSError):
+    """A process has forked or exited during the look, as ssh does when it becomes a daemon."""
 
 
-def wish_of(arguments: list[str]) -> Wish:
-    """Options may also follow the destination."""
-    try:
-        before, rest = getopt.getopt(arguments[1:], _OPTIONS)
-        options = dict(before + ([] if "--" in arguments[: -len(rest)] else getopt.getopt(rest[1:], _OPTIONS)[0]))
-    except getopt.GetoptError:
-        return Wish()
-    if not rest or _NO_SESSION & options.keys():
-        return Wish(tunnel_to=options.get("-W", "").rpartition(":")[0].strip("[]"))
-    host = rest[0].rpartition("@")[2]
-    if rest[0].startswith("ssh://"):
-        host = host.removeprefix("ssh://").rstrip("/").partition(":")[0]
-    return Wish(host, "-t" in options, forks="-f" in options)
+@dataclass
+class Ends:
+    """Of one process."""
+
+    control_paths: set[str] = field(default_factory=set)
+    accepted: dict[int, int] = field(default_factory=dict)  # each connection to its control socket, with its far end
+    is_client: bool = False  # of a master
+    forwards_ports: bool = False
+    other_sockets: set[int] = field(default_factory=set)  # that may be connections to a server
+    other_inputs: set[int] = field(default_factory=set)  # pipes that may come from a proxy
 
 
-def connecting(wishes: dict[int, Wish], everyone: list[int]) -> set[int]:
-    """Those that have not yet asked for a session. `everyone` has the user's other ssh processes too."""
-    files = {number: processes.files_beyond_stderr(number) for number in everyone}
-    holders = Counter(name for names in files.values() for name in names)
-
-    def has_asked(number: int) -> bool:
-        # ssh copies its stderr for the session. With -f it then becomes a daemon, and closes the original.
-        if processes.link(number, "fd/2") in files[number] or (wishes[number].forks and _leads_a_session(number)):
-            return True
-        # A master's client has no connection, or shares one with the master that it has just forked.
-        rows = processes.read(f"/proc/{number}/net/unix").splitlines()[1:]
-        local = files[number] & {f"socket:[{int(fields[6])}]" for row in rows if _is_row(fields := row.split())}
-        connection = {name for name in files[number] - local if name.startswith(("socket:", "pipe:"))}
-        return bool(local) and all(holders[name] > 1 for name in connection)
-
-    return {number for number, wish in wishes.items() if wish.host and not has_asked(number)}
+def program_of(number: int) -> Program:
+    name = processes.executable_name(number)
+    return Program.SSHD if name in sshd.NAMES else Program.SSH if _CLIENT.fullmatch(name) else Program.OTHER
 
 
-def _is_row(fields: list[bytes]) -> bool:
-    """A socket's path can hold a line break."""
-    return len(fields) > 6 and fields[6].isdigit()
+class Snapshot:
+    """One look at a user's processes. Each table is read at most once, so its cost grows only with their number."""
+
+    def __init__(self, uid: int) -> None:
+        self._uid = uid
+        self._unix_table = functools.cache(unix_sockets.table)
+        self._descriptors: dict[int, descriptors.Descriptors] = {}
+        self._ends: dict[int, Ends] = {}
+
+    def holder_of(self, inode: int) -> Process | None:
+        # An ssh client is nearly always one of the newest processes.
+        numbers = (n for n in sorted(processes.numbers(), reverse=True) if self._is_hers(n))
+        holders = (n for n in numbers if f"socket:[{inode}]" in processes.open_files(n))
+        return self._first_that_is_no_client(holders)
+
+    def descriptors(self, number: int) -> descriptors.Descriptors:
+        if number not in self._descriptors:
+            self._descriptors[number] = descriptors.of(number)
+        return self._descriptors[number]
+
+    def ends(self, number: int) -> Ends:
+        if number not in self._ends:
+            self._ends[number] = self._read_ends(number)
+        return self._ends[number]
+
+    def _read_ends(self, number: int) -> Ends:
+        held = self.descriptors(number)
+        inodes = {*held.sockets.values()} - held.stdio
+        ends = Ends(other_sockets=inodes, other_inputs={*held.reads.values()} - held.stdio)
+        if len(inodes) + len(ends.other_inputs) <= 1:  # that one is its own connection
+            return ends
+        table, pairs = self._unix_table(number), set()
+        for inode in inodes & table.keys():
+            socket = table[inode]
+            peer = table[socket.peer].path if socket.peer in table else ""
+            if _CONTROL_SOCKET.fullmatch(socket.path):
+                ends.control_paths.add(socket.path)
+                ends.accepted.update({} if socket.listens else {inode: socket.peer})
+            ends.is_client |= bool(_CONTROL_SOCKET.fullmatch(peer))
+            ends.forwards_ports |= socket.listens and socket.path not in ends.control_paths
+            if socket.path or _NAME_SERVICE.search(peer):
+                inodes.remove(inode)
+            elif not peer:
+                pairs.add(inode)
+        # ssh copies its output and closes the original. Who gives it a socket for its input gives it one for that too.
+        if 0 in held.sockets and len(pairs) == 1:
+            inodes -= pairs
+        if inodes and len(inodes) + len(ends.other_inputs) > 1 and (listening := sockets.listening(number) & inodes):
+            inodes -= listening
+            ends.forwards_ports = True
+        return ends
+
+    def served_by(self, process: Process) -> Process | None:
+        """The ssh whose ProxyCommand this process is, or is a part of: that writes its input and reads its output."""
+        for each in itertools.chain([process], processes.ancestors(process)):
+            number = each.pid.number
+            if each is not process and (program_of(number) is not Program.OTHER or not self._is_hers(number)):
+                break
+            if pipe := (held := self.descriptors(number)).reads.get(0):
+                outputs = {*held.writes.values()}
+                feeders = [it for it in self._ssh_by_output.get(pipe, ()) if it != number]
+                if served := [it for it in feeders if not outputs.isdisjoint(self.descriptors(it).reads.values())]:
+                    if not (ssh := self._first_that_is_no_client(served)):
+                        raise Changed
+                    return ssh
+        return None
+
+    def clients_at(self, far_ends: set[int]) -> dict[int, Process]:
+        """By the inode of each one's socket."""
+        found: dict[int, Process] = {}
+        others = (n for n in processes.numbers() if n not in self._ssh and self._is_hers(n))
+        for number in itertools.chain(self._ssh, others):
+            if len(found) == len(far_ends):
+                break
+            if (held := far_ends & {*self.descriptors(number).sockets.values()}) and (it := processes.look(number)):
+                found.update(dict.fromkeys(held, it))
+        return found
+
+    def _first_that_is_no_client(self, numbers: Iterable[int]) -> Process | None:
+        """A master that persists forks, and its first process keeps all that it had open, as a client of the last."""
+        for process in filter(None, map(processes.look, numbers)):
+            if program_of(number := process.pid.number) is not Program.SSH:
+                return process
+            # With -R, ssh sends its first request a moment before it opens its control socket.
+            processes.await_sleep(process.pid)
+            self._descriptors.pop(number, None)
+            self._unix_table.cache_clear()
+            if not self.ends(number).is_client:
+                return process
+        return None
+
+    def _is_hers(self, number: int) -> bool:
+        return processes.real_uid(number) == self._uid
+
+    @functools.cached_property
+    def _ssh(self) -> dict[int, None]:
+        return dict.fromkeys(n for n in processes.numbers() if program_of(n) is Program.SSH and self._is_hers(n))
+
+    @functools.cached_property
+    def _ssh_by_output(self) -> dict[int, list[int]]:
+        found: dict[int, list[int]] = {}
+        for number in self._ssh:
+            for pipe in {*self.descriptors(number).writes.values()}:
+                found.setdefault(pipe, []).append(number)
+        return found
 
 
-def _leads_a_session(number: int) -> bool:
-    try:
-        return os.getsid(number) == number
-    except ProcessLookupError:
+def has_command(number: int) -> bool:
+    """Unless its command line shows that it has none."""
+    line = os.fsdecode(peeking.peek("cmdline", [number]).get(number, b""))
+    if line.startswith("ssh: ") and line.rstrip("\0 ").endswith(" [mux]"):  # as a master that persists calls itself
         return False
+    try:
+        # Options may also follow the destination.
+        before, rest = getopt.getopt(line.split("\0")[1:-1], _OPTIONS)
+        return "-N" not in dict(before + ([] if "\0--\0" in line else getopt.getopt(rest[1:], _OPTIONS)[0]))
+    except getopt.GetoptError:
+        return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import psutil
 
+from ..handles import Pid
 from . import processes
 from .processes import Process
 from .sockets import Connection
@@ -15,7 +16,7 @@ def is_privileged(process: Process) -> bool:
     """Any user can take the name, but not with a real uid of 0 and a binary of that name."""
     if process.name not in NAMES or processes.real_uid(process.pid.number) != 0:
         return False
-    return processes.link(process.pid.number, "exe").removesuffix(" (deleted)").rpartition("/")[2] in NAMES
+    return processes.executable_name(process.pid.number) in NAMES
 
 
 def login_above(process: Process) -> Process | None:
@@ -43,13 +44,39 @@ def connection_of(root: Process) -> Connection | None:
     return Connection.parse(" ".join(map(str, accepted[0]))) if len(accepted) == 1 else None
 
 
-def is_connected(session: Process) -> bool:
-    """Until its command starts. When the client is gone, its sshd exits, or closes the pipe of the session's output."""
-    parent = next(processes.ancestors(session), None)
-    if not (parent and login_above(parent)):
-        return False
-    output = processes.link(session.pid.number, "fd/1")
-    return not output.startswith("pipe:") or output in processes.files_beyond_stderr(parent.pid.number)
+def session_above(caller: Process) -> tuple[Process | None, Process | None]:
+    """For what `sshrc` has started: the session's process, and its login's root unless that has exited.
+
+    A session is the child of the sshd that runs as the user. Once it runs its command, it has that one's name.
+    """
+    line = list(processes.ancestors(caller))
+    for below, above in zip(line, line[1:]):
+        if root := login_above(above):
+            return (below, root) if below.name in NAMES else (None, None)
+    # Listed again, since the connection's sshd may have exited just now.
+    orphans = [process for process in processes.ancestors(caller) if process.name in NAMES]
+    return (orphans[0], None) if len(orphans) == 1 else (None, None)
+
+
+def still_connected(sessions: list[Pid]) -> list[Pid]:
+    """Of one login's, before their commands start. When a client is gone, sshd closes its session's output."""
+    found = [(it, next(processes.ancestors(it), None)) for it in filter(None, map(processes.find, sessions))]
+    attached = [(session, parent) for session, parent in found if parent and login_above(parent)]
+    if not attached:
+        return []
+    processes.await_sleep(attached[0][1].pid)
+    held = set(processes.open_files(attached[0][1].pid.number))
+    outputs = {session.pid: processes.link(session.pid.number, "fd/1") for session, _ in attached}
+    return [pid for pid, output in outputs.items() if output in held or _is_open_terminal(output)]
+
+
+def _is_open_terminal(name: str) -> bool:
+    return name.startswith("/dev/pts/") and not name.endswith(" (deleted)")
+
+
+def has_session(root: Pid) -> bool:
+    below = processes.descendants([root], processes.everyone())
+    return any(process.pid != root and process.parent != root.number for process in below)
 
 
 def root_above(process: Process) -> Process | None:

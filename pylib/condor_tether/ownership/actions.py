@@ -7,21 +7,21 @@ from typing import Any, Generic, Optional, TypeVar, Union
 
 from ..handles import Account, Cgroup, Holding, IpcObject, Pid
 from .facts import (
-    Client,
     Finding,
-    Lost,
+    Joinable,
     Outcome,
+    Party,
+    Question,
     Queue,
     SlotContents,
     Snapshot,
     Socket,
-    SocketOwner,
     Starter,
     State,
     Survey,
 )
 from .policy import Proof
-from .records import Attempt, Door, Job, Record
+from .records import Attempt, Job, Record
 from .resources import Confinement
 
 T = TypeVar("T")
@@ -124,7 +124,9 @@ class AskSource(Request[Finding]):
 
     connection: str
     uid: int
-    closed: bool
+    question: Question
+    root: Optional[Pid] = None  # of a login whose client has yet to show that it is past the login
+    closed: bool = False
     alarm = ""
 
 
@@ -150,67 +152,46 @@ class FindSocket(Request[Optional[Socket]]):
 
 
 @dataclass(frozen=True)
-class FindOwner(Request[Optional[SocketOwner]]):
+class FindOpener(Request[Optional[Party]]):
     socket: Socket
     holdings: dict[str, Holding]
-    marked_uids: set[int]
-    with_starter: bool  # which takes a look at all of the node's processes
+    current: set[str]  # those of them whose processes need no closer look
+    question: Question
 
 
 @dataclass(frozen=True)
-class FindMasters(Request[bool]):
-    """Does one of its ssh clients offer a connection to the user's other processes?"""
-
+class FindJoinable(Request[Joinable]):
     holding: Holding
-
-
-@dataclass(frozen=True)
-class TakeCensus(Request[list[tuple[int, str]]]):
-    """Which of these users have a process outside the holdings? With the run whose starter is above it, or ""."""
-
-    holdings: dict[str, Holding]
-    starters: dict[Pid, str]
-    uids: set[int]
+    uid: int
+    all_held: list[Holding]
     longest_pause = 1.0
 
 
 @dataclass(frozen=True)
-class AskCompany(Request[Finding]):
-    """Answered with a doubt as soon as there is one, and otherwise after that time."""
-
-    door: Door
-    seconds: float
-    relayed: bool = False  # it is not known yet whether there is a master behind it
-    alarm = ""
-
-
-@dataclass(frozen=True)
 class AskMarker(Request[Finding]):
-    """Whose are that node's ssh clients with this marker? With `match`, also which of them are bound for this node."""
+    """Ask the node that the marker names which job has it."""
 
-    node: str
-    address: str
     marker: str
-    uid: int
-    match: bool
-    lost: Lost | None = None
     alarm = ""
 
 
 @dataclass(frozen=True)
-class FindClients(Request[list[Client]]):
-    marker: str
-    uid: int
-    holdings: dict[str, Holding]
-    unread_since: float | None = None  # also the past ones, from this time on, whose marker is not known
+class FindConnected(Request[list[Pid]]):
+    """Once sshd has dealt with that many bytes of the connection: which of the sessions still have their client?"""
+
+    connection: str
+    sent: int
+    sessions: list[Pid]
+    alarm = ""
+    longest_pause = 0.0
 
 
 @dataclass(frozen=True)
-class IsConnected(Request[bool]):
-    """Has an ssh session still got its client?"""
+class FindLoose(Request[dict[Pid, float]]):
+    """The processes of a login, other than sshd's, that are in none of these holdings. With the time each began."""
 
-    session: Pid
-    alarm = ""
+    login: Holding
+    all_held: list[Holding]
 
 
 @dataclass(frozen=True)
@@ -308,20 +289,6 @@ class Pinning:
     proof: Proof
 
 
-@dataclass(frozen=True)
-class Strangers:
-    """Which of an annex's processes others may have started, if they could get in between these two times.
-
-    Its tmux and screen servers, with all below them. And of the servers' audit sessions and of this login, whatever
-    does not descend from a process of the user's that is older than `since`.
-    """
-
-    since: float
-    until: float
-    root: Optional[Pid] = None
-    session: Optional[int] = None
-
-
 class Act(Request[Outcome]):
     """Only the enforcer carries one out."""
 
@@ -387,10 +354,18 @@ class SetApart(Act):
     """Move them to a cgroup that has no limits and is never ended, and lift what the annex had put on them."""
 
     holding: Holding
-    strangers: Strangers
+    strangers: Holding
     name: str
     former: Confinement
     thaw: bool
+
+
+@dataclass(frozen=True)
+class Enclose(Act):
+    """Move a session that has started nothing yet into a cgroup below its own, which changes none of its limits."""
+
+    root: Pid
+    name: str
 
 
 @dataclass(frozen=True)
@@ -432,13 +407,13 @@ class ClearIpc(Act):
 
 @dataclass(frozen=True)
 class Refuse(Act):
-    """A login, or with no root a job that is about to start. Done unless its caller has stopped waiting."""
+    """A login, a session, or with no root a job that is about to start. Done unless its caller has gone on."""
 
     root: Optional[Pid]
     ticket: int
     proof: Proof
     line: Note
-    by_signal: bool = False  # otherwise the caller applies it
+    by_signal: bool = False  # for a session, which `sshrc` cannot stop. Otherwise the caller applies it
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Callable
 
 from ..handles import Holding
 from ..text import count
-from . import confinement, sharing
+from . import confinement, suspects, terminals
 from .actions import (
     AwaitQuiet,
     ClearIpc,
@@ -72,7 +72,7 @@ TRANSITIONS = {
 def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
     """The attempt's annex for that user. It is not closed before `entered` has been called."""
     new = Annex(attempt.id, uid, route=route, limits=None if node.has_slots(attempt) else of_source)
-    new.visited, new.marked_since, new.opened_at = False, node.now, node.now
+    new.visited, new.marked_since = False, node.now
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
     annex.entering += 1
     annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
@@ -83,7 +83,7 @@ def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: L
 
 def adopt(node: Node, annex: Annex) -> Annex:
     if node.unclaimed.pop(annex.id, None):
-        node.suspects.pop(annex.id, None)
+        suspects.drop(node, annex.id)
         node.alarm("annex-unknown", annex.id)
     node.annexes[annex.id] = annex
     node.parts.setdefault(annex.attempt, []).append(annex)
@@ -104,7 +104,7 @@ def is_ready(node: Node, subject: object, annex: Annex) -> bool:
 def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
     """`newcomers`, unless they began after the end, are due the signal that the others may have had."""
     annex.entering -= 1
-    annex.unlisted = annex.state is State.LEFT
+    annex.unlisted, annex.search_since = annex.state is State.LEFT, node.now
     if newcomers and (annex.state is State.GRACE or node.is_out(annex, Signal)):
         for session in newcomers.sessions or [None]:
             annex.unsignalled = annex.unsignalled.following(newcomers.family, session)
@@ -118,7 +118,7 @@ def advance(node: Node, annex: Annex) -> None:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
         node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
-    sharing.advance(node, annex)
+    terminals.advance(node, annex)
     confinement.find_shares(node, annex, attempt)
     proof = proof_of(node, annex, annex, annex.evicted)
     objection = node.policy.objection(proof)
@@ -166,9 +166,9 @@ def _step(node: Node, annex: Annex, step: Step) -> bool:
     annex.state, annex.unlisted, annex.next_look = state, state is State.LEFT, 0
     annex.unsignalled = Holding() if state is State.SIGNALLING else annex.unsignalled
     if state in (State.SIGNALLING, State.KILLING):
-        sharing.vet(node, annex)
+        annex.search_since = node.now
     elif state is State.CLOSED:
-        node.note_activity(annex.uid, annex.id)
+        annex.closed_at = node.now
     node.save(annex)
     return True
 
@@ -240,11 +240,11 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
     why = {"evidence": EVICTIONS[annex.evicted]} if annex.evicted in EVICTIONS else {}
     line = Note("ended", attempt, {"signal": number, **why})
     if annex.state is State.SIGNALLING:
-        if sharing.may_be_ended(node, annex):
+        if terminals.is_the_jobs_alone(node, annex):
             warning = LAST_JOB_ENDED.format(node.name, node.policy.grace(attempt.job)) if attempt.job.is_person else ""
             signal = Signal(annex.holding, number, annex.older_ipc, proof, line, warning)
             node.ask(annex, signal, _on(node, annex, signalled), lambda _: begin_grace(annex.holding))
-    elif (due.cgroup or due.by_lineage) and not sharing.may_have_server(annex):
+    elif (due.cgroup or due.by_lineage) and terminals.is_the_jobs_alone(node, annex):
         node.ask(annex, Signal(due, number, annex.older_ipc, proof, line), signalled)
 
 
@@ -275,7 +275,9 @@ def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             text = f"job {attempt.job.id} left {count(outcome.count, 'process')} that cannot be killed"
             node.alarm("unkillable", annex.id, f"{text} ({outcome.states})")
 
-    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)) or not sharing.may_be_ended(node, annex):
+    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)):
+        return
+    if grace_over and not terminals.is_the_jobs_alone(node, annex):  # before that, only sshd's own are killed
         return
     if not grace_over and _is_expecting(node, annex):
         _step(node, annex, Step.RESUMED)
@@ -294,7 +296,6 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
             annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, ssh_seconds=cpu_seconds, processes=0)
             annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
             annex.made = annex.limited = annex.frozen = False
-            annex.shared = [login for login in annex.shared if not login.admitted]
             annex.spent_folders, annex.folders = [*annex.spent_folders, *annex.folders.values()], {}
             annex.confinement, annex.former = Confinement(), None
             if _step(node, annex, Step.EMPTIED) and annex.entering:

@@ -88,7 +88,7 @@ def remove_spent_folders(node: Node, annex: Annex) -> None:
         node.save(annex)
 
     # What has been set apart still sees them.
-    if (spent := annex.spent_folders) and APART + annex.id not in {*node.unclaimed, *node.suspects}:
+    if (spent := annex.spent_folders) and APART + annex.id not in node.suspects:
         node.ask(annex, RemoveFolders(spent), removed)
 
 

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any, Callable
 
-from ..handles import Pid
+from ..handles import Account, Pid
 from . import (
     adoption,
     annexes,
     attempts,
-    company,
     events,
     evictions,
     failed_starts,
     fences,
     leases,
     logins,
-    markers,
-    matching,
     origins,
     runs,
     sessions,
@@ -26,11 +24,13 @@ from . import (
     strays,
     suspects,
     sweeps,
+    terminals,
 )
 from .actions import Action, Save
 from .node import Node
 from .policy import Policy
-from .records import Annex, Attempt, Run
+from .records import APART, Annex, Attempt, Run, Suspect
+from .tasks import Task
 
 
 class Core:
@@ -48,7 +48,9 @@ class Core:
 
 def _restored(node: Node, event: events.Restored) -> None:
     node.note_visit()
-    node.blind_at = node.started_at = node.missed_at[0] = node.now
+    node.started_at = node.deaf_until = node.now
+    node.deaf_since = node.now - event.deaf_seconds
+    node.suspects = {record.id: record for record in event.records if isinstance(record, Suspect)}
     for attempt in event.records:
         if isinstance(attempt, Attempt):
             attempt.heard = node.now  # the lead has had no chance to be heard while we were down
@@ -62,10 +64,14 @@ def _restored(node: Node, event: events.Restored) -> None:
             node.latest[run.starter] = run
     for annex in event.records:
         if isinstance(annex, Annex) and annex.attempt in node.attempts:
-            annexes.adopt(node, annex).vet_since = node.now
+            annexes.adopt(node, annex)
             if annex.ending and not annex.deadline:  # format 1 had none
                 attempt = node.attempts[annex.attempt]
                 annex.deadline = attempt.ended_at + node.policy.grace(attempt.job)
+        elif isinstance(annex, Annex) and annex.attempt.startswith(APART):
+            named = [annex.attempt.removeprefix(APART)]
+            suspect = Suspect(annex.id, Account("", annex.uid), "", named, terminals.EVIDENCE, annex.holding)
+            node.suspects.setdefault(annex.id, suspect)
         elif isinstance(annex, Annex):
             node.unclaimed[annex.id] = annex
     _configured(node, events.Configured(event.policy))
@@ -75,16 +81,17 @@ def _configured(node: Node, event: events.Configured) -> None:
     """Annexes may also have been released behind our back, by `off`."""
     if event.policy.off or node.policy.off:
         node.note_visit()  # PAM does not call while we are off
-        node.blind_at = node.missed_at[0] = node.now
+        node.deaf_since, node.deaf_until = node.deaf_since if node.policy.off else node.now, node.now
     for run in node.runs.values():
         run.name_since = node.now if run.attempt else run.name_since
     for annex in node.annexes.values():
         annex.applied = None
     node.policy, node.accounts = event.policy, {}
     node.sweep_at = min(node.sweep_at, node.swept_at + event.policy.settings.sweep_interval)
-    subjects = (node.runs, node.attempts, node.annexes, node.logins, node.callers)
+    subjects = (node.runs, node.attempts, node.annexes, node.callers)
     for subject in (*(each for kind in subjects for each in kind.values()), *node.latest, *node.claims, node):
         node.touch(subject)
+    node.stir()
 
 
 def _measured(node: Node, event: events.Measured) -> None:
@@ -122,6 +129,10 @@ def _serve(subject: Callable[[Any, float], object]) -> Callable[[Node, Any], Non
     return lambda node, event: node.serve(event.ticket, subject(event, node.now))
 
 
+def _reply_with(work: Callable[[Node, Any], Coroutine[None, None, object]]) -> Callable[[Node, Any], None]:
+    return lambda node, event: node.reply_with(event.ticket, work(node, event))
+
+
 _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.Tick: lambda node, event: None,
     events.Restored: _restored,
@@ -130,20 +141,17 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.RunStarting: fences.run_starting,
     events.StartFailed: _serve(lambda event, now: failed_starts.Failure(event)),
     events.LoginOpened: logins.opened,
-    events.WhoseConnection: _serve(origins.Inquiry),
+    events.LoginMissed: lambda node, event: node.note_visit(),
     events.SessionOpened: sessions.opened,
-    events.SessionCutOff: _serve(lambda event, now: sessions.CutOff(event)),
-    events.SessionMissed: matching.missed,
-    events.WhoseMarker: _serve(lambda event, now: markers.Inquiry(event, now, now)),
-    events.AwaitingCompany: _serve(company.Vigil),
-    events.ClientStarted: company.client_started,
+    events.WhoseConnection: _reply_with(origins.whose_connection),
+    events.WhoseMarker: _reply_with(origins.whose_marker),
     events.Watched: leases.watched,
     events.LeadSaid: leases.lead_said,
     events.Observed: leases.observed,
     events.AwaitingRuns: _serve(fences.Wait),
     events.AwaitingClean: _serve(fences.Wait),
     events.AwaitingNames: _serve(fences.Wait),
-    events.EndSuspect: _serve(lambda event, now: suspects.Order(event)),
+    events.EndSuspect: _reply_with(suspects.end),
     events.EndJob: _serve(lambda event, now: evictions.Order(event)),
     events.Stopping: _serve(stops.Stop),
     events.CallerLeft: lambda node, event: node.finish(node.callers.pop(event.ticket, None)),
@@ -156,14 +164,9 @@ _ADVANCES: dict[type, Callable[[Node, Any], object]] = {
     Pid: runs.watch_starter,
     Attempt: _advance_attempt,
     Annex: _advance_annex,
-    logins.Login: logins.advance,
-    origins.Inquiry: origins.advance,
-    sessions.Session: sessions.advance,
-    sessions.CutOff: sessions.advance_cut_off,
-    markers.Inquiry: markers.advance,
-    company.Vigil: company.advance,
+    Task: Node.resume,
     strays.Claim: strays.advance,
-    suspects.Order: suspects.advance,
+    Suspect: lambda node, suspect: None,  # each sweep reviews it
     evictions.Order: evictions.advance,
     stops.Stop: stops.advance,
     failed_starts.Failure: failed_starts.advance,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Optional
 
 from ..handles import Holding, Pid
 from .actions import Request
-from .facts import Lost, NewLogin, Starter, State
+from .facts import NewLogin, Question, Starter, State
 from .policy import Policy
-from .records import Door, Record, Report, Suspect
+from .records import LONG_AGO, Record, Report, Suspect
 
 
 class Event:
@@ -24,6 +24,7 @@ class Tick(Event):
 class Restored(Event):
     records: list[Record]
     policy: Policy
+    deaf_seconds: float = LONG_AGO  # for which sessions have gone ahead unannounced
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,10 @@ class LoginOpened(Event):
     ticket: int
     login: NewLogin
     source_silent: bool = False
-    can_refuse: bool = True  # the module can. Behind the pam_exec line, only a signal stops the login
+
+
+class LoginMissed(Event):
+    """One has gone ahead that we could not look at."""
 
 
 @dataclass(frozen=True)
@@ -71,64 +75,25 @@ class SessionOpened(Event):
 
     ticket: int
     session: NewLogin
-    carrier: NewLogin  # its connection
-    uid: int
-    marker: str
-    began: float
-    connected: float  # when its connection began
-    terminal: bool = False
-    in_annex: bool = False
-
-
-@dataclass(frozen=True)
-class SessionCutOff(Event):
-    """The same, but its connection has closed already. sshd runs the command all the same."""
-
-    ticket: int
-    session: NewLogin
-    uid: int
-    marker: str
-    began: float
-
-
-@dataclass(frozen=True)
-class SessionMissed(Event):
-    """One with a marker has gone ahead, and could not be looked at."""
-
-    uid: int
+    carrier: Optional[NewLogin]  # its connection, unless that has closed already. sshd runs the command all the same
+    holder: str = ""  # the run or annex that it is in
+    marker: str = ""
+    job_ticket: str = ""  # a marker too, in a variable that only an ssh inside that job sends
+    source_silent: bool = False
 
 
 @dataclass(frozen=True)
 class WhoseMarker(Event):
     ticket: int
     marker: str
-    uid: int
-    lost: Optional[Lost] = None
 
 
 @dataclass(frozen=True)
 class WhoseConnection(Event):
     ticket: int
     connection: str
+    question: Question = field(default_factory=Question)
     uid: Optional[int] = None  # only in the network namespaces of this user's jobs
-
-
-@dataclass(frozen=True)
-class AwaitingCompany(Event):
-    ticket: int
-    door: Door
-    seconds: float
-    relayed: bool = False
-
-
-@dataclass(frozen=True)
-class ClientStarted(Event):
-    """Of ssh, tmux or screen."""
-
-    uid: Optional[int]  # None if some start may have been missed
-    holder: str
-    time: float
-    joins: bool = False  # tmux or screen
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Optional
 
 from ..handles import Cgroup, Holding, IpcObject, Pid
-from .records import LONG_AGO, Door, Job
+from .records import LONG_AGO, Job
 from .resources import Gpus, Grant, Limits
 
 
@@ -99,47 +100,57 @@ class Origin:
     marker_age: float = LONG_AGO  # of the oldest
 
 
-@dataclass(frozen=True)
-class Client:
-    """An ssh process."""
-
-    pid: Pid
-    holder: str
-    age: float
-    hosts: list[str]  # the names of the one on which it wants a session
-    terminal: bool = False
-    connecting: bool = False  # it has not yet asked for its session
-    past: bool = False  # as it was when it started. It may have exited
+class About(Enum):
+    OPENER = "opener"
+    CLIENTS = "clients"  # also who can have sent a session just now
+    JOBS = "jobs"  # also each job of that user's that is there, or was within `seconds`
 
 
 @dataclass(frozen=True)
-class Lost:
-    """Of a session that has lost its client."""
+class Question:
+    """To the source of a connection."""
 
-    age: float
-    connection: str  # empty if the one who asks knows that its master was on the node that is asked
+    about: About = About.OPENER
+    past_login: bool = True  # its client has shown that it is past the point where it would open a control socket
+    relayed: bool = False  # a jump host asks, which passes on what comes over it
+    is_transport: bool = False  # it has been seen to be an ssh's own connection, and no forward
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Sender:
+    """Clients of one kind that can have sent a session."""
+
+    marker: Optional[str]  # None if it cannot be read
+    origin: Optional[Origin] = None
+    proved: bool = False  # that they are that job's, or without an origin that they are no job's
+    count: int = 1
 
 
 @dataclass(frozen=True)
 class Finding:
+    """Who opened a connection. The origin is proof only if there is no doubt, and the connection is not shared."""
+
     evidence: str
     origin: Optional[Origin] = None
     certain: bool = True
     of_starter: bool = False  # HTCondor's own work for a job, such as its PostCmd
+    outside_jobs: bool = False  # its client was seen, is no job's, and has the connection to itself
     source: str = ""  # the node that says so, as the one that asked knows it
-    door: Optional[Door] = None
-    shared: bool = False  # others could use the connection as well
-    doubt: str = ""  # why they may have done so
-    clients: list[Client] = field(default_factory=list)  # that have the marker which was asked about
+    doubt: str = ""  # why what comes over it may be others' work
+    shared: bool = False  # others can use it, though it is known who opened it
+    senders: list[Sender] = field(default_factory=list)
+    sent: int = 0  # the bytes that had been sent over it when the senders were listed
 
 
 @dataclass(frozen=True)
 class Socket:
     uid: int
     inode: int
-    cgroup_id: int
     foreign: bool = False  # in another network namespace
-    unsent: int = 0  # bytes
+    sent: int = 0  # the bytes that have been written to it
+    read: int = 0
+    unread: int = 0
 
 
 @dataclass(frozen=True)
@@ -163,23 +174,44 @@ class Sighting:
     orphan: bool = False
 
 
-class Access(Enum):
-    """How a process stands to the ssh connection whose socket it holds."""
-
-    CLIENT = "client"
-    MASTER = "master"  # a client with a control socket that the user's other processes can reach
-    FORWARD = "forward"  # sshd, for a client on the node that its own login came from
-    OTHER = "other"  # an ssh library, or a proxy for a client
+class Program(Enum):
+    SSH = "ssh"
+    SSHD = "sshd"
+    OTHER = "other"
 
 
 @dataclass(frozen=True)
-class SocketOwner:
-    process: Sighting
-    holder: str = ""
-    starter: Optional[Starter] = None  # above it
-    access: Access = Access.CLIENT
-    since: float = 0  # when it started
-    server_since: Optional[float] = None  # when a tmux or screen server above it did, if others can join that
+class Party:
+    """A process at a connection's source: the one that holds its socket, or one whose traffic that carries."""
+
+    program: Program = Program.OTHER
+    holder: str = ""  # a run, an annex or a suspect
+    seen: Optional[Sighting] = None  # unless that holder is current. With neither, the process was not found
+    starter: Optional[Starter] = None  # above it, likewise
+    marker: Optional[str] = None
+    inbound: str = ""  # the connection of the login that it runs in
+    server_since: Optional[float] = None  # as in `Joinable`
+    user_is_elsewhere: bool = False
+    serves: Optional[Party] = None  # the ssh whose proxy it is
+    has_other_connections: bool = False
+    forwards_ports: bool = False
+    is_master: bool = False
+    is_reachable: bool = False  # its control socket is, from outside the job
+    has_command: bool = True
+    clients: list[Party] = field(default_factory=list)  # that are connected to its control socket now
+
+    def everyone(self) -> Iterator[Party]:
+        yield self
+        for other in filter(None, [self.serves, *self.clients]):
+            yield from other.everyone()
+
+
+@dataclass(frozen=True)
+class Joinable:
+    """The processes that may have been started through a tmux or screen server that others can reach."""
+
+    servers_since: dict[Pid, float] = field(default_factory=dict)  # each with the time when that server began
+    user_is_elsewhere: bool = False  # on this node, and outside every job
 
 
 @dataclass(frozen=True)

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
 from ..handles import Account, Holding, Pid
 from .actions import Alarm, LookUpAccount, Note, Reply, Save
-from .agenda import Agenda
 from .facts import Unknown
 from .policy import Policy, Proof
-from .records import Annex, AnnexState, Attempt, Door, Holder, Record, Run, Suspect, Usage
+from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
+from .tasks import Scheduler
 
 if TYPE_CHECKING:
-    from .logins import Login
-    from .matching import Tally
+    from .placing import Login
+    from .sessions import Look
     from .strays import Claim
 
-MOST_MASTERS = 500
 
-
-class Node(Agenda):
+class Node(Scheduler):
     def __init__(self, name: str, incarnation: str, policy: Policy) -> None:
         super().__init__()
         self.name, self.incarnation, self.policy = name, incarnation, policy
@@ -36,12 +35,11 @@ class Node(Agenda):
         self.accounts: dict[int, Account] = {}
         # When a person's login last ended, by uid. Under 0, the last time at which anybody's may have.
         self.visits: dict[int, float] = {}
-        # When each user last had something here, by its holder or "", and when anybody may have without being seen.
-        self.activity: dict[int, dict[str, float]] = {}
-        self.blind_at = self.started_at = 0.0
-        self.masters: dict[str, Door] = {}  # of the latest connections that had one, from or to this node
-        self.tallies: dict[tuple[int, str], Tally] = {}  # by uid and marker
-        self.missed_at: dict[int, float] = {}  # when a session last went unseen, by uid. Under 0, anybody's.
+        # The same, and when her jobs ended that are forgotten. It is kept for as long as she has a job here.
+        self.last_use: dict[int, float] = {}
+        self.next_looks: dict[Login, Look] = {}  # for each connection whose clients are being looked at
+        self.started_at = 0.0
+        self.deaf_since = self.deaf_until = 0.0  # the last time during which sessions went ahead unannounced
         self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0
@@ -54,6 +52,12 @@ class Node(Agenda):
 
     def annexes_of(self, attempt: Attempt) -> list[Annex]:
         return [part for part in self.parts.get(attempt.id, ()) if isinstance(part, Annex)]
+
+    def suspects_of(self, attempt: Attempt) -> list[Suspect]:
+        return [suspect for suspect in self.suspects.values() if attempt.id in suspect.attempts]
+
+    def attempts_suspected(self, suspect: Suspect) -> list[Attempt]:
+        return [self.attempts[name] for name in suspect.attempts if name in self.attempts]
 
     def has_slots(self, attempt: Attempt) -> bool:
         """Otherwise it is a guest here."""
@@ -87,23 +91,10 @@ class Node(Agenda):
 
     def note_visit(self, uid: int = 0) -> None:
         """That user, or anybody, may have been logged in as a person until now, and used a copy of a marker."""
-        self.visits[uid] = self.now
+        self.visits[uid] = self.last_use[uid] = self.now
         holders: list[Holder] = [*self.runs.values(), *self.annexes.values()]
         for holder in holders:
             holder.visited = holder.visited or uid in (0, holder.uid)
-
-    def note_activity(self, uid: int, holder_id: str = "") -> None:
-        if uid:
-            self.activity.setdefault(uid, {})[holder_id] = self.now
-            self.stir()
-
-    def note_master(self, connection: str, door: Door | None) -> None:
-        """For a session that is cut off, when its connection can no longer be traced."""
-        self.masters.pop(connection, None)
-        if door:
-            self.masters[connection] = door
-        if len(self.masters) > MOST_MASTERS:
-            del self.masters[next(iter(self.masters))]
 
     def holders(self) -> list[Holder]:
         """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""
@@ -111,7 +102,8 @@ class Node(Agenda):
         return [*annexes, *sorted(reversed(self.runs.values()), key=lambda run: bool(run.ended))]
 
     def usage_here(self, attempt: Attempt) -> Usage:
-        return Usage.total(part.usage for part in self.parts.get(attempt.id, ()))
+        suspects = Usage(suspects=len(self.suspects_of(attempt)))
+        return Usage.total([suspects, *(part.usage for part in self.parts.get(attempt.id, ()))])
 
     def usage_everywhere(self, attempt: Attempt) -> Usage:
         return Usage.total([self.usage_here(attempt), *(report.usage for report in attempt.reports.values())])
@@ -147,6 +139,8 @@ class Node(Agenda):
     def save(self, record: Record) -> None:
         """The record has changed, so all that depends on it is advanced."""
         self.actions.append(Save(record))
+        if isinstance(record, Suspect):
+            return
         self.touch(record)
         if not isinstance(record, Attempt) and record.attempt:
             self.touch(self.attempts[record.attempt])
@@ -158,7 +152,7 @@ class Node(Agenda):
     def retrace(self, holder: Holder | Suspect, before: Holding, after: Holding) -> None:
         known, holder.holding = holder.holding, holder.holding.updated(before, after)
         if (known.family, known.sessions) != (holder.holding.family, holder.holding.sessions):
-            self.actions += [] if isinstance(holder, Suspect) else [Save(holder)]
+            self.actions += [] if isinstance(holder, Suspect) and holder.id not in self.suspects else [Save(holder)]
 
     def note(self, kind: str, attempt: Attempt | None, **fields: Any) -> None:
         self.actions.append(Note(kind, attempt, fields))
@@ -169,6 +163,19 @@ class Node(Agenda):
     def serve(self, ticket: int, subject: object) -> None:
         self.callers[ticket] = subject
         self.touch(subject)
+
+    def reply_with(self, ticket: int, work: Coroutine[None, None, object]) -> None:
+        """Start a task whose result is the reply. It is cancelled if the caller leaves."""
+
+        async def serve() -> None:
+            value = None
+            try:
+                value = await work
+            finally:
+                self.callers.pop(ticket, None)
+                self.actions.append(Reply(ticket, value))
+
+        self.callers[ticket] = self.start(serve())
 
     def reply(self, ticket: int, value: object = None) -> None:
         """Also finishes the subject that served the caller."""

@@ -1,164 +1,214 @@
-"""The source's side of a login: which attempt on this node opened a connection."""
+"""The source's side of a login or a session: whose the processes are that stand behind a connection.
+
+Each answer is one look at the present. A connection is a job's only if a process of the job has opened it for itself.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from functools import partial
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
 
-from . import attempts, company, runs, sharing, strays
-from .actions import AskCompany, FindMasters, FindOwner, FindSocket
-from .events import WhoseConnection
-from .facts import Access, Finding, Origin, Socket, SocketOwner, Unknown
+from . import attempts, runs, strays, terminals
+from .actions import AskSource, FindConnected, FindOpener, FindSocket
+from .events import WhoseConnection, WhoseMarker
+from .facts import About, Finding, Origin, Party, Program, Question, Sender, Sighting, Socket, Unknown
 from .node import Node
-from .records import Annex, Attempt, Door, Holder, Run
+from .records import Annex, Attempt, Holder, Run, Suspect
 from .resources import Limits
+from .tasks import pause
 
-CAN_BE_SHARED = "it can be shared, and"
+# A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
 STARTD_PATIENCE = 300
+MOST_SENDERS = 500
 
 
-@dataclass(eq=False)
-class Inquiry:
-    asked: WhoseConnection
-    since: float
-    socket: Socket | None = None
-    owner: SocketOwner | None = None
-    with_starter: bool = False  # how the owner was asked for
-    holder: Holder | None = None
-    evidence: str = ""
-    vetted_since: float | None = None
-    unvetted: Annex | None = None  # it has shared logins, whose proofs are being renewed
-    has_master: bool | None = None
-    upstream: Finding | None = None  # from where the login that relays the connection began
-    unnamed_since: float | None = None
+async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
+    question = asked.question
+    within = None if asked.uid is None else [holder.holding for holder in node.holders() if holder.uid == asked.uid]
+    socket = await node.answer(FindSocket(asked.connection, within))
+    if not isinstance(socket, Socket):
+        return _cannot_tell(node, socket)
+    opener, knows_all_runs = await _find_opener(node, socket, question), True
+    if isinstance(opener, Party) and any(_may_be_in_an_unknown_run(node, party) for party in opener.everyone()):
+        knows_all_runs = await _discover_runs(node)
+        opener = await _find_opener(node, socket, question)
+    if not isinstance(opener, Party):
+        return _cannot_tell(node, opener)
+
+    finding = await _whose(node, opener, knows_all_runs)
+    # A user's own network namespace can hold any address.
+    if socket.foreign and finding.origin and finding.origin.uid != socket.uid:
+        return _outside_jobs(node)
+    if relay := _why_a_relay(opener, question):
+        return replace(finding, doubt=f"on {node.name}, {relay}", outside_jobs=False)
+    if upstream := _passes_on(opener, question):
+        finding = await _ask_upstream(node, finding, upstream, socket, question)
+    else:
+        finding = await _with_sharing(node, finding, opener, question, knows_all_runs)
+    if question.about is About.JOBS:
+        finding = replace(
+            finding, senders=[*finding.senders, *_recent_jobs(node, socket.uid, question.seconds)][:MOST_SENDERS]
+        )
+    if question.about is About.CLIENTS:
+        # Read last, so that it covers the news of each client that had left before the look.
+        socket = await node.answer(FindSocket(asked.connection, within))
+        return replace(finding, sent=socket.sent) if isinstance(socket, Socket) else _cannot_tell(node, socket)
+    return finding
 
 
-def advance(node: Node, inquiry: Inquiry) -> None:
-    def cannot_tell(unknown: Unknown) -> None:
-        node.reply(inquiry.asked.ticket, Finding(unknown.why, certain=False))
+async def whose_marker(node: Node, asked: WhoseMarker) -> Finding:
+    """This proves nothing by itself, since anybody can copy a marker."""
+    if not (holder := node.holder(asked.marker.removesuffix(f"@{node.name}"))):
+        return Finding(f"no job on {node.name} has its marker")
+    return await _of_holder(node, holder, "its marker is that")
 
-    def keep(name: str, fact: object) -> None:
-        setattr(inquiry, name, fact)
-        if not fact:
-            cannot_tell(Unknown(f"{node.name} has no such connection"))
 
-    def keep_owner(with_starter: bool, owner: SocketOwner | None) -> None:
-        inquiry.with_starter = with_starter
-        keep("owner", owner)
-        if owner:
-            door = Door(node.name, "", owner.since) if owner.access is Access.MASTER else None
-            node.note_master(inquiry.asked.connection, door)
+def _why_a_relay(opener: Party, question: Question) -> str:
+    """Whoever reaches a forwarded port can have a connection opened, so nothing shows who did."""
+    if opener.program is Program.SSHD and not opener.inbound:
+        return "an sshd that is not the system's forwards it"
+    if opener.has_other_connections and not question.is_transport:
+        return "an ssh forwards it"
+    if question.relayed and any(party.forwards_ports for party in opener.everyone()):
+        return "an ssh that forwards ports leads to it"
+    if question.relayed and len(senders := [*_senders(opener)]) > 1 and any(party.inbound for party in senders):
+        return "it has several ways in"
+    return ""
 
-    socket, uid = inquiry.socket, inquiry.asked.uid
-    if not socket:
-        within = None if uid is None else [holder.holding for holder in node.holders() if holder.uid == uid]
-        node.ask(inquiry, FindSocket(inquiry.asked.connection, within), lambda it: keep("socket", it), cannot_tell)
-        return
-    if inquiry.unvetted:
-        if not sharing.is_vetted(node, inquiry.unvetted, inquiry.vetted_since or 0):
-            node.wait(inquiry)
-            return
-        inquiry.unvetted = inquiry.owner = inquiry.holder = None  # the process may have been set apart
-    holder = inquiry.holder or _by_cgroup(node, socket)
+
+def _passes_on(opener: Party, question: Question) -> Party | None:
+    """The process in a login that may only be passing the connection on: a jump host's sshd, or a remote proxy."""
+    senders = [*_senders(opener)]
+    if len(senders) != 1 or not senders[0].inbound or any(party.is_master for party in opener.everyone()):
+        return None
+    return senders[0] if question.relayed or senders[0].program is not Program.SSH else None
+
+
+async def _ask_upstream(node: Node, local: Finding, relay: Party, socket: Socket, question: Question) -> Finding:
+    """The real client is where that login came from."""
+    onward = replace(question, relayed=True, is_transport=False)
+    upstream = await node.answer(AskSource(relay.inbound, socket.uid, onward))
+    if isinstance(upstream, Unknown):
+        return Finding(upstream.why, certain=False)
+    # What the source has sent until its look must have passed through here, before we say how much we have sent.
+    arrived = await node.answer(FindConnected(relay.inbound, upstream.sent, [])) if upstream.senders else []
+    if isinstance(arrived, Unknown):
+        return Finding(arrived.why, certain=False)
+    senders = [replace(sender, origin=_relayed(node, sender.origin)) for sender in upstream.senders]
+    if local.origin and not (upstream.origin and upstream.origin.attempt == local.origin.attempt):
+        return replace(local, doubt=f"{node.name} may pass it on for others", senders=senders)
+    # Behind a jump host, nothing shows which of a master's clients has opened it.
+    doubt = local.doubt or upstream.doubt or ("others can use it" if upstream.shared else "")
+    origin = local.origin or _relayed(node, upstream.origin)
+    return replace(upstream, origin=origin, doubt=doubt, shared=False, senders=senders)
+
+
+async def _with_sharing(
+    node: Node, finding: Finding, opener: Party, question: Question, knows_all_runs: bool
+) -> Finding:
+    """Whether others can send sessions over it, and if asked, who can at this moment."""
+    everyone, doubt = [*opener.everyone()], ""
+    is_jobs_alone = all(party.holder == opener.holder != "" and not party.is_reachable for party in everyone)
+    if any(party.is_master for party in everyone) and (question.relayed or not is_jobs_alone):
+        doubt = f"it has a ControlMaster on {node.name} that others can reach"
+    elif not question.past_login and any(party.program is Program.SSH for party in everyone):
+        doubt = f"its client on {node.name} may yet become a ControlMaster"
+    if doubt and not finding.doubt:
+        finding = replace(finding, doubt=doubt, shared=True, outside_jobs=False)
+    if question.about is About.OPENER:
+        return finding
+    parties = [*_senders(opener)]
+    # One of a kind is judged for all, because a job can have hundreds of clients.
+    kinds = [(party.marker, party.holder, party.seen, party.server_since) for party in parties]
+    counts, samples = Counter(kinds), dict(zip(kinds, parties))
+    if len(samples) > MOST_SENDERS:
+        return Finding(f"its master on {node.name} has too many clients", certain=False)
+    senders = []
+    for kind, party in samples.items():
+        whose = await _whose(node, party, knows_all_runs)
+        proved = whose.certain and not (whose.doubt or whose.of_starter or (question.relayed and party.inbound))
+        senders.append(Sender(party.marker, whose.origin and replace(whose.origin, run=""), proved, counts[kind]))
+    return replace(finding, senders=senders)
+
+
+def _senders(party: Party) -> Iterator[Party]:
+    """Those that can have sent a session. A proxy stands for the ssh that it serves, and a master for its clients."""
+    if party.serves:
+        yield from _senders(party.serves)
+    elif party.has_command:
+        yield party
+    for client in party.clients:
+        yield from _senders(client)
+
+
+def _recent_jobs(node: Node, uid: int, seconds: float) -> list[Sender]:
+    named = ((holder, node.attempts.get(holder.attempt)) for holder in node.holders() if holder.uid == uid)
+    return [
+        Sender(None, origin_of(node, holder, attempt))
+        for holder, attempt in named
+        if attempt and not attempt.job.is_person and not (attempt.ended and node.now - attempt.ended_at > seconds)
+    ]
+
+
+async def _find_opener(node: Node, socket: Socket, question: Question) -> Party | Unknown | None:
+    held: list[Holder | Suspect] = [*node.holders(), *node.suspects.values()]
     # A run whose end we could have missed may have left its cgroup to the slot's next job.
-    outdated = isinstance(holder, Run) and (holder.ended or node.is_failing(holder))
-    needs_starter = not inquiry.holder and (bool(outdated) or not isinstance(holder, Run))
-    if not (owner := inquiry.owner) or (needs_starter and not inquiry.with_starter):
-        find = FindOwner(socket, {it.id: it.holding for it in node.holders()}, node.marked_uids(), needs_starter)
-        node.ask(inquiry, find, partial(keep_owner, needs_starter), cannot_tell)
-        return
-    set_apart = isinstance(holder, Annex) and owner.holder != holder.id
-    if not holder or (not inquiry.holder and (outdated or set_apart)):
-        _by_owner(node, inquiry, socket, owner)
-    elif isinstance(holder, Annex) and holder.shared and inquiry.vetted_since is None:
-        inquiry.vetted_since, inquiry.unvetted = node.now, holder
-        sharing.vet(node, holder)
-        node.wait(inquiry)
-    else:
-        # A run that was found meanwhile is in no earlier answer of the startd's.
-        inquiry.since = inquiry.since if inquiry.holder else node.now
-        _tell(node, inquiry, socket, holder, inquiry.evidence or f"is in the cgroup of {_name(holder)}")
+    current = {it.id for it in held if not (isinstance(it, Run) and (it.ended or node.is_failing(it)))}
+    return await node.answer(FindOpener(socket, {it.id: it.holding for it in held}, current, question))
 
 
-def _by_cgroup(node: Node, socket: Socket) -> Holder | None:
-    cgroups = ((holder, holder.holding.cgroup) for holder in node.holders())
-    return next((holder for holder, cgroup in cgroups if cgroup and cgroup.inode == socket.cgroup_id), None)
+def _may_be_in_an_unknown_run(node: Node, party: Party) -> bool:
+    """It has left its starter behind, as `ssh -f` does, or a container engine has started it."""
+    seen = party.seen
+    return bool(seen and not party.starter and (seen.in_jobs_cgroup or seen.in_container))
 
 
-def _by_owner(node: Node, inquiry: Inquiry, socket: Socket, owner: SocketOwner) -> None:
-    """A nested cgroup, no cgroup, or a run that we have not met: go by the process that holds the socket."""
-    process, ticket, holder = owner.process, inquiry.asked.ticket, node.holder(owner.holder)
-    held_by, in_doubt = f"is held by process {process.pid.number}", process.in_jobs_cgroup
-    if owner.starter:
-        if not runs.may_be_running(node, owner.starter):
-            evidence = f"its socket on {node.name} is HTCondor's own, after the job's run"
-            node.reply(ticket, Finding(evidence, of_starter=True))
-            return
-        holder, held_by = runs.discover(node, owner.starter), f"{held_by}, under a starter,"
-        if runs.has_left(holder, owner.starter):  # then the socket is the next run's, and this one's end is on its way
-            node.reply(ticket, Finding(f"{node.name} does not yet know which run its socket is of", certain=False))
-            return
-    elif (process.in_jobs_cgroup and not isinstance(holder, Annex)) or (process.in_container and not holder):
-        # It has left its parent, as `ssh -f` does, or an engine started it, maybe for a run that we have not met.
-        if (starters := runs.discover_all(node, inquiry, inquiry.since)) is None:
-            return
-        # A socket stays in an annex's cgroup after its process has been set apart.
-        run = found if isinstance(found := _by_cgroup(node, socket), Run) else None
-        holder = None if isinstance(starters, Unknown) else run or holder
-        in_doubt = in_doubt or isinstance(starters, Unknown) or any(it.contained and not it.cgroup for it in starters)
-    elif not holder and (claim := strays.evidence_for(node, process)) and claim.proof:
+async def _discover_runs(node: Node) -> bool:
+    """Whether all are known now."""
+    since = node.now
+    while (starters := runs.discover_all(node, node.task, since)) is None:
+        await pause()
+    return not isinstance(starters, Unknown) and not any(it.contained and not it.cgroup for it in starters)
+
+
+async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
+    holder, seen = node.holder(party.holder), party.seen
+    if party.starter:
+        if not runs.may_be_running(node, party.starter):
+            return Finding(f"its client on {node.name} is HTCondor's own, after the job's run", of_starter=True)
+        holder = runs.discover(node, party.starter)
+        if runs.has_left(holder, party.starter):  # the process is the next run's, and this one's end is on its way
+            return _not_yet_known(node)
+    elif seen and _may_be_in_an_unknown_run(node, party):
+        if not knows_all_runs or (seen.in_jobs_cgroup and not holder):
+            return _not_yet_known(node)
+    elif seen and not holder and (claim := strays.evidence_for(node, seen)) and claim.proof:
         holder = claim.holder
-    if holder:
-        inquiry.holder, inquiry.evidence, inquiry.since = holder, f"{held_by} of {_name(holder)}", node.now
-        node.touch(inquiry)
-    elif in_doubt or _in_untraced_login(node, owner):
-        node.reply(ticket, Finding(f"{node.name} does not yet know whose its socket is", certain=False))
-    else:
-        node.reply(ticket, _no_jobs(node, owner))
+    if not holder:
+        return _not_yet_known(node) if not seen or _is_in_an_untraced_login(node, seen) else _outside_jobs(node)
+    finding = await _of_holder(node, holder, f"its client on {node.name} is a process")
+    since = party.server_since
+    if since is not None and (party.user_is_elsewhere or terminals.last_other_use(node, holder) >= since):
+        return replace(finding, doubt=f"on {node.name}, it comes from a tmux or screen that others can join")
+    return finding
 
 
-def _no_jobs(node: Node, owner: SocketOwner) -> Finding:
-    shared = owner.access is Access.MASTER
-    where = "a ControlMaster outside every job" if shared else "outside every job"
-    door = Door(node.name, "", owner.since) if shared or owner.access is Access.CLIENT else None
-    return Finding(f"its socket on {node.name} is {where}", door=door, shared=shared)
+async def _of_holder(node: Node, holder: Holder, evidence: str) -> Finding:
+    attempt = await runs.name(node, holder, STARTD_PATIENCE)
+    if isinstance(attempt, Unknown):
+        return Finding(attempt.why, certain=False)
+    if attempt.job.is_person:
+        return _outside_jobs(node)
+    place = holder.slot or "the slot" if isinstance(holder, Run) else "the job's annex"
+    return Finding(f"{evidence} of {place}", origin_of(node, holder, attempt))
 
 
-def _in_untraced_login(node: Node, owner: SocketOwner) -> bool:
-    process = owner.process
-    if process.login and process.uid and process.login not in node.logins:
-        return True
-    if any(process.session in it.holding.sessions or process.pid in it.holding.family for it in node.suspects.values()):
+def _is_in_an_untraced_login(node: Node, seen: Sighting) -> bool:
+    if seen.login and seen.uid and seen.login not in node.logins:
         return True
     untraced = (login.seen for login in node.logins.values() if not login.place or login.attempt)
-    return any(seen.root == process.login or (seen.session and seen.session == process.session) for seen in untraced)
-
-
-def _tell(node: Node, inquiry: Inquiry, socket: Socket, holder: Holder, evidence: str) -> None:
-    ticket = inquiry.asked.ticket
-    # A user's own namespace can hold any address.
-    if socket.foreign and holder.uid != socket.uid:
-        node.reply(ticket, Finding(f"its socket on {node.name} is outside every job"))
-        return
-    inquiry.holder, inquiry.evidence = holder, evidence
-    attempt = runs.attempt_of(node, inquiry, holder, inquiry.since)
-    if not isinstance(attempt, Attempt):
-        _await_name(node, inquiry, holder, attempt)
-    elif attempt.job.is_person and inquiry.owner:
-        node.reply(ticket, _no_jobs(node, inquiry.owner))
-    elif found := _exposure(node, inquiry, holder):
-        origin = origin_of(node, holder, attempt)
-        node.reply(ticket, replace(found, evidence=f"its socket on {node.name} {evidence}", origin=origin))
-
-
-def _await_name(node: Node, inquiry: Inquiry, holder: Holder, failure: Unknown | None) -> None:
-    """The login goes on meanwhile, and once it has closed nobody asks again. So this answer is its last chance."""
-    inquiry.unnamed_since = inquiry.unnamed_since or node.now
-    if failure and (pause := runs.pause_to_name(node, holder, node.now - inquiry.unnamed_since, STARTD_PATIENCE)):
-        inquiry.since = node.now + pause
-        node.before(inquiry.since, inquiry)
-    elif failure:
-        node.reply(inquiry.asked.ticket, Finding(failure.why, certain=False))
+    return any(it.root == seen.login or (it.session and it.session == seen.session) for it in untraced)
 
 
 def origin_of(node: Node, holder: Holder, attempt: Attempt) -> Origin:
@@ -179,46 +229,18 @@ def origin_of(node: Node, holder: Holder, attempt: Attempt) -> Origin:
     )
 
 
-def _exposure(node: Node, inquiry: Inquiry, holder: Holder) -> Finding | None:
-    """Whether others can use the connection or may have opened it. None while that is being found out."""
-    owner = inquiry.owner
-    assert owner
-    door, access = Door(node.name, holder.id, owner.since), owner.access
-    if owner.server_since is not None:
-        if doubt := company.check(node, inquiry, holder, owner.server_since, inquiry.since):
-            return Finding("", doubt=f"it comes from a tmux or screen server that others can join, and {doubt}")
-        if doubt is None:
-            return None
-    if access is Access.OTHER and inquiry.has_master is None:
-        found = partial(setattr, inquiry, "has_master")
-        node.ask(inquiry, FindMasters(holder.holding), found, lambda _: found(True))
-        return None
-    if access is Access.MASTER or inquiry.has_master:
-        doubt = company.check(node, inquiry, holder, door.since, inquiry.since)
-        return (
-            None if doubt is None else Finding("", door=door, shared=True, doubt=doubt and f"{CAN_BE_SHARED} {doubt}")
-        )
-    login = node.logins.get(owner.process.login) if owner.process.login else None
-    if access is not Access.CLIENT and login and not login.is_loose and login.finding and login.finding.door:
-        return _exposure_upstream(node, inquiry, login.finding.door, login.finding.shared)
-    if access is Access.FORWARD and not login:
-        return Finding("", doubt=f"{node.name} forwards it for a login that is older than its daemon")
-    return Finding("", door=door)
+def _relayed(node: Node, origin: Origin | None) -> Origin | None:
+    """Without what only a lead may say, since this node may be the lead and has only heard it."""
+    return origin and replace(origin, job=replace(origin.job, started=0), ended="", route=[*origin.route, node.name])
 
 
-def _exposure_upstream(node: Node, inquiry: Inquiry, door: Door, shared: bool) -> Finding | None:
-    """This node is a jump host, so the client is on the node that the login came from."""
-
-    def answered(finding: Finding | Unknown) -> None:
-        known = finding if isinstance(finding, Finding) and finding.certain else None
-        doubt = known.doubt if known else f"{door.node} cannot say who else has used it"
-        shared = not known or known.shared
-        inquiry.upstream = Finding("", door=door, shared=shared, doubt=doubt and f"{CAN_BE_SHARED} {doubt}")
-
-    if not inquiry.upstream:
-        node.ask(inquiry, AskCompany(door, 0, relayed=not shared), answered, answered)
-    return inquiry.upstream
+def _outside_jobs(node: Node) -> Finding:
+    return Finding(f"its client on {node.name} is outside every job", outside_jobs=True)
 
 
-def _name(holder: Holder) -> str:
-    return holder.slot or "the slot" if isinstance(holder, Run) else "the job's annex"
+def _not_yet_known(node: Node) -> Finding:
+    return Finding(f"{node.name} does not yet know whose its client is", certain=False)
+
+
+def _cannot_tell(node: Node, answer: Unknown | None) -> Finding:
+    return Finding(answer.why if answer else f"{node.name} has no such connection", certain=False)

@@ -97,6 +97,7 @@ class Usage:
     programs: tuple[str, ...] = ()  # some of their names
     seen_programs: tuple[str, ...] = ()  # on one node, a list that only grows, so that a position can stand for a name
     cut_short: int = 0  # runs that were gone before their last CPU time could be read
+    suspects: int = 0
 
     @classmethod
     def total(cls, parts: Iterable[Usage]) -> Usage:
@@ -116,6 +117,7 @@ class Report:
     quiet_seconds: float = 0
     clean: bool = False
     heard: float = 0
+    ssh_balance: int = 0  # the job's ssh clients there, less its logins there
 
 
 @dataclass
@@ -207,32 +209,6 @@ class AnnexLogin:
     after_end: bool = False
 
 
-@dataclass(frozen=True)
-class Door:
-    """Where a connection begins, and so where others may get at it."""
-
-    node: str
-    holder: str
-    since: float  # on that node's clock
-    address: str = ""
-
-
-@dataclass(eq=False)
-class SharedLogin:
-    """One whose connection others could use as well."""
-
-    root: Pid
-    session: Optional[int]
-    connection: str
-    door: Optional[Door]
-    opened_at: float
-    proven_at: float  # what it started before this is the job's
-    doubt: str = ""
-    admitted: bool = unsaved(True)
-    closed_at: float = unsaved(0.0)
-    apart_at: float = unsaved(0.0)
-
-
 class AnnexState(Enum):
     OPEN = "open"
     LEFT = "left"  # its attempt has ended, and is not enforced
@@ -268,11 +244,10 @@ class Annex:
     deadline: float = 0  # of the grace period
     cpu_at_end: float = 0
     cpu_leaked: float = 0
-    shared: list[SharedLogin] = field(default_factory=list)
-    opened_at: float = unsaved(-LONG_AGO)
-    vet_since: float = unsaved(0.0)  # its proofs must be no older than this
-    servers_checked: float = unsaved(0.0)
-    joins: list[float] = unsaved(list)  # when others began to run tmux or screen, since that check
+    strangers: Holding = field(default_factory=Holding)  # others may have started them, so they are to leave
+    search_since: float = unsaved(0.0)  # a search for tmux and screen servers must be no older than this
+    searched_at: float = unsaved(-LONG_AGO)
+    closed_at: float = unsaved(-LONG_AGO)
     made: bool = unsaved(False)  # its cgroup, if it can have one
     shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and none for a guest
     list_since: Optional[float] = unsaved(None)
@@ -303,16 +278,15 @@ class Annex:
 
 @dataclass(eq=False)
 class Suspect:
-    """Processes that look like a job's, without proof. Not saved."""
+    """Processes that may be a job's, without proof."""
 
     id: str
     account: Account
     connection: str
-    attempt: Optional[Attempt]
+    attempts: list[str]  # each that they may belong to
     evidence: str
     holding: Holding
-    apart: bool = False  # they were in an annex, which is no evidence any more
 
 
 Holder = Union[Run, Annex]
-Record = Union[Run, Attempt, Annex]
+Record = Union[Run, Attempt, Annex, Suspect]

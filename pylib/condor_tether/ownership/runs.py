@@ -13,6 +13,7 @@ from .actions import FindStarters, ListSlots, WatchProcess
 from .facts import Slot, Snapshot, Starter, Unknown
 from .node import Node
 from .records import NAMELESS, Attempt, Holder, Job, Run, host_of
+from .tasks import pause
 
 # Most short jobs are gone by then, and have cost the startd no query.
 NAME_AFTER = 1.0
@@ -157,7 +158,21 @@ def attempt_of(node: Node, subject: object, holder: Holder, since: float) -> Att
     return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
 
 
-def pause_to_name(node: Node, holder: Holder, waited: float, patience: float) -> float | None:
+async def list_slots(node: Node, since: float) -> Snapshot | Unknown | None:
+    return await node.until(lambda: slots(node, node.task, since))
+
+
+async def name(node: Node, holder: Holder, patience: float) -> Attempt | Unknown:
+    began = since = node.now
+    while True:
+        while not (told := attempt_of(node, node.task, holder, since)):
+            await pause()
+        if isinstance(told, Attempt) or (seconds := _pause_to_name(node, holder, node.now - began, patience)) is None:
+            return told
+        since = node.now + seconds
+
+
+def _pause_to_name(node: Node, holder: Holder, waited: float, patience: float) -> float | None:
     """How long to wait before the startd is asked again, if at all. `patience` is for one that hangs."""
     if holder.id in node.runs and HANGS_AFTER <= waited < patience:
         return PAUSE_IF_HUNG
@@ -233,5 +248,4 @@ def _starter_exited(node: Node, starter: Pid, seen: bool) -> None:
 def _end(node: Node, run: Run, reason: str) -> None:
     if not run.ended:
         run.ended, run.ended_at, run.usage = reason, node.now, replace(run.usage, processes=0)
-        node.note_activity(run.uid, run.id)
         node.save(run)

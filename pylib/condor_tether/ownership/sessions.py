@@ -1,175 +1,184 @@
-"""With `setup --sessions`: whose one ssh session is, where its connection cannot tell.
+"""Whose one ssh session is, where its connection is no proof. sshd's `sshrc` waits for us before the command starts.
 
-The marker that it brings only says whom to ask. It is a job's if, where its client runs, only that job's ssh clients
-have the marker. Behind a jump host or NAT that node is not known, so one of those clients must also match it.
+It is a job's if all the clients that can have sent it are that job's, and its own client is still there afterwards. If
+its source cannot be seen, it is a job's if it brings a ticket, which only an ssh inside that job sends.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
-from . import logins, markers, matching, sharing, suspects
-from .actions import AskMarker, IsConnected
-from .events import SessionCutOff, SessionOpened
-from .facts import Finding, Lost, Unknown
+from ..handles import Holding
+from . import logins, placing, suspects, terminals
+from .actions import AskMarker, AskSource, Enclose, FindConnected, Refuse, Reply
+from .events import SessionOpened
+from .facts import About, Finding, Origin, Outcome, Question, Sender, Unknown
 from .node import Node
-from .records import LONG_AGO
+from .placing import Login, Place
+from .policy import Proof
+from .records import Annex, Attempt, Suspect
 
-LONGEST_WAIT = 15
-LOOK_EVERY = 0.1
-
-
-@dataclass(eq=False)
-class Session:
-    opened: SessionOpened
-    since: float
-    finding: Finding | None = None
-    login: logins.Login | None = None
-    needs_match: bool = False
-    crowded: bool = False  # when it came, a session that had spent no client was still connected
-    matched_at: float = 0.0
-    disputed: bool = False
-    answered_at: float = 0.0
-    looked_at: float = -LONG_AGO
+# Less than a login's longest wait, so that there is time left to make the session a suspect.
+LONGEST_WAIT = 12
 
 
 @dataclass(eq=False)
-class CutOff:
-    opened: SessionCutOff
-    in_annex: bool = False  # then it stays under its connection's rule
+class Look:
+    """One at a connection's clients. All the sessions that came before it share it, however many they are."""
+
+    sessions: list[Login]
+    finding: Finding | None = None  # None if the source could not tell
+    connected: list[Login] | None = None  # those that still had their client afterwards
+    done: bool = False
 
 
 def opened(node: Node, event: SessionOpened) -> None:
-    node.serve(event.ticket, session := Session(event, node.now))
-    if event.session.root not in node.logins:
-        matching.expect(node, session)
-
-
-def advance(node: Node, session: Session) -> None:
-    opened, finding = session.opened, session.finding
-    shared = [(annex, it) for annex in node.annexes.values() for it in annex.shared if it.root == opened.carrier.root]
-    if opened.session.root in node.logins:
-        node.reply(opened.ticket)
-    elif not finding:
-        if not (shared or opened.in_annex) and _is_being_traced(node, session):
-            return
-        if (shared or not _is_a_jobs_own(node, opened)) and (question := _question(node, opened)):
-            answered = partial(_answered, node, session, question)
-            node.ask(session, question, answered, answered)
-        else:
-            matching.spent_none(node, session)
-            node.reply(opened.ticket)
-    elif not _has_its_client(node, session, finding):
-        return
-    elif not finding.origin:
-        _leave(node, opened, finding.evidence)
-    elif session.disputed or not node.before(session.answered_at + LONGEST_WAIT, session):
-        _leave(node, opened, "it cannot be told from another with its marker")
-    elif session.needs_match and matching.may_have_a_rival(node, session):
-        node.before(node.now + logins.BRIEF_WAIT, session)
-    elif any(not login.apart_at for _, login in shared):
-        # From here on the connection is nobody's, and each of its sessions is judged by itself.
-        for annex, login in shared:
-            sharing.doubt(node, annex, login, sharing.BY_SESSION)
-        node.wait(session)
-    else:
-        node.suspects.pop(suspects.id_of(opened.carrier.root), None)
-        node.finish(node.callers.pop(opened.ticket))
-        session.login = logins.confirmed(node, opened.session, opened.ticket, finding)
-
-
-def advance_cut_off(node: Node, cut_off: CutOff) -> None:
-    opened = cut_off.opened
-
-    def answered(finding: Finding | Unknown) -> None:
-        if isinstance(finding, Unknown) or not finding.origin:
-            _leave(node, opened, markers.UNTRACED if isinstance(finding, Unknown) else finding.evidence)
-        else:
-            node.finish(node.callers.pop(opened.ticket))
-            logins.confirmed(node, opened.session, opened.ticket, finding)
-
-    connection, age = opened.session.connection, node.now - opened.began
-    door, named = node.masters.get(connection), opened.marker.partition("@")[2]
-    if opened.session.root in node.logins:
-        node.reply(opened.ticket)
-    elif (door or (named and connection)) and age < matching.MATCH_WITHIN and not cut_off.in_annex:
-        source, lost = ((door.node, door.address), Lost(age, "")) if door else ((named, ""), Lost(age, connection))
-        node.ask(cut_off, AskMarker(*source, opened.marker, opened.uid, False, lost), answered, answered)
-    elif not node.is_out(cut_off, AskMarker):
-        _leave(node, opened, markers.UNTRACED)
-
-
-def _has_its_client(node: Node, session: Session, finding: Finding) -> bool:
-    """Only then was its client among those that the source has just seen. False while that is being found out."""
-    opened = session.opened
-
-    def looked(is_connected: bool | Unknown) -> None:
-        session.looked_at = node.now
-        if isinstance(is_connected, Unknown):
-            _leave(node, opened, f"its session has a marker, but {is_connected.why}")
-        elif not is_connected:
-            _cut_off(node, session)
-
-    # If the source has seen none, the news of its exit may be on its way.
-    patience = 0 if finding.certain or session.needs_match else markers.EXIT_SHOWS_WITHIN
-    if session.looked_at >= session.answered_at + patience:
-        return True
-    if not node.before(session.looked_at + LOOK_EVERY, session):
-        node.ask(session, IsConnected(opened.session.root), looked, looked)
-    return False
-
-
-def _cut_off(node: Node, session: Session) -> None:
-    opened = session.opened
-    event = SessionCutOff(opened.ticket, opened.session, opened.uid, opened.marker, opened.began)
-    node.finish(session)
-    node.serve(opened.ticket, CutOff(event, opened.in_annex))
-
-
-def _leave(node: Node, opened: SessionOpened | SessionCutOff, why: str) -> None:
-    seen = opened.session
-    user = account.name if (account := node.accounts.get(opened.uid)) else opened.uid
-    node.note("login-left", None, user=user, pid=seen.root.number, connection=seen.connection, evidence=why)
-    node.reply(opened.ticket)
-
-
-def _is_being_traced(node: Node, session: Session) -> bool:
-    """Its connection tells whom to ask. After a restart, a session can come before the sweep that would find that."""
-    logins.found(node, session.opened.carrier)
-    carrier = node.logins[session.opened.carrier.root]
-    is_known = carrier.finding or carrier.place or carrier.source_silent
-    return not is_known and node.before(min(node.now + logins.BRIEF_WAIT, session.since + LONGEST_WAIT), session)
-
-
-def _is_a_jobs_own(node: Node, opened: SessionOpened) -> bool:
-    """Its connection is in a slot or an annex, and nobody else can use it."""
-    carrier = node.logins.get(opened.carrier.root)
+    holder = node.holder(event.holder)
+    in_a_job = holder and not ((attempt := node.attempts.get(holder.attempt)) and attempt.job.is_person)
+    carrier = logins.found(node, event.carrier) if event.carrier and not in_a_job else None
     if carrier:
-        return bool(carrier.place and not carrier.is_loose and not carrier.shared)
-    return opened.in_annex
+        carrier.heard = True
+    if in_a_job or event.session.root in node.logins or not (event.marker or (carrier and _needs_a_look(carrier))):
+        node.actions.append(Reply(event.ticket))
+    else:
+        session = Login(event.session, node.now, event.ticket, carrier=carrier, marker=event.marker)
+        session.held_by = event.holder
+        logins.begin(node, session, attribute(node, session, event))
 
 
-def _question(node: Node, opened: SessionOpened) -> AskMarker | None:
-    carrier = node.logins.get(opened.carrier.root)
-    if carrier and carrier.place and not carrier.finding:
-        return None  # its user is exempt
-    if carrier and carrier.finding and (door := carrier.finding.door):
-        return AskMarker(door.node, door.address, opened.marker, opened.uid, match=False)
-    named = opened.marker.partition("@")[2]
-    return AskMarker(named, "", opened.marker, opened.uid, match=True) if named else None
+async def attribute(node: Node, session: Login, event: SessionOpened) -> None:
+    if not await logins.may_be_touched(node, session):
+        return
+    carrier, deadline = session.carrier, node.now + (logins.BRIEF_WAIT if event.source_silent else LONGEST_WAIT)
+    if not carrier:
+        look = Look([session], connected=[])  # its connection has closed already
+    elif _needs_a_look(carrier):
+        look = await _look_at_clients(node, session, carrier, deadline)
+    else:
+        look = Look([session], carrier.finding)
+    finding = look.finding or Finding("its source cannot tell who has sent it", certain=False)
+    senders = [it for it in finding.senders if not session.marker or it.marker in (session.marker, None)]
+    owners = {sender.origin and sender.origin.attempt for sender in senders}
+
+    # Only while its client is still there was that client among those that were seen.
+    proved = len(owners) == 1 and all(it.proved for it in senders) and session in (look.connected or ())
+    if proved and senders[0].origin:
+        evidence = f"all the ssh clients on {finding.source or node.name} that can have sent it are the job's"
+        await _take_in(node, session, replace(finding, evidence=evidence), senders[0].origin)
+    elif proved:
+        await logins.adopt_or_leave(node, session, Finding("its ssh client is outside every job"))
+    elif finding.outside_jobs or finding.of_starter:
+        placing.settle(node, session, Place.UNTOUCHED, finding.evidence)
+    else:
+        await _go_by_its_variables(node, session, event, look, senders, deadline)
 
 
-def _answered(node: Node, session: Session, question: AskMarker, finding: Finding | Unknown) -> None:
-    if isinstance(finding, Unknown):
-        finding = Finding(f"its session has a marker, and {question.node} does not answer", certain=False)
-    # A slow source may have told meanwhile that the connection is its own.
-    later = _question(node, session.opened) or question
-    session.needs_match = question.match and (later.match or later.node != question.node)
-    session.answered_at = node.now
-    if not matching.spend_a_client(node, session, question.node, finding):
-        matching.spent_none(node, session)
-        if finding.origin and session.needs_match:
-            why = f"no ssh client of that job on {question.node} is waiting for it"
-            finding = Finding(f"its session has a marker, but {why}")
-    session.finding = finding
+async def _go_by_its_variables(
+    node: Node, session: Login, event: SessionOpened, look: Look, senders: list[Sender], deadline: float
+) -> None:
+    name = event.job_ticket or session.marker
+    naming = node.start(node.answer(AskMarker(name))) if "@" in name else None
+    named = await node.join(naming, deadline) if naming else Finding("it has no marker")
+    origin = named.origin if isinstance(named, Finding) else None
+    if isinstance(named, Finding) and origin:
+        if look.connected is not None and session not in look.connected and await _is_stopped(node, session, origin):
+            return
+        if event.job_ticket:
+            await _take_in(node, session, replace(named, evidence="it brings the job's ticket"), origin)
+            return
+    finding = look.finding or (session.carrier and session.carrier.finding) or Finding("")
+    why, origins = finding.doubt or "its ssh client cannot be seen", [finding.origin]
+    if senders:
+        why = "the ssh clients that can have sent it are not all one job's"
+        origins = [sender.origin for sender in senders if _is_unaccounted_for(node, session, sender)]
+    elif isinstance(named, Finding) and origin:
+        finding, origins = named, [origin]
+    jobs = placing.attempts_of(node, session, finding, origins)
+    if jobs or not isinstance(named, Finding):
+        await _suspect(node, session, jobs, why, name if not jobs else "")
+    else:
+        placing.leave(node, session, why)
+
+
+def _needs_a_look(carrier: Login) -> bool:
+    finding = carrier.finding
+    return not (finding.certain and not finding.doubt and not finding.shared) if finding else not carrier.place
+
+
+async def _look_at_clients(node: Node, session: Login, carrier: Login, deadline: float) -> Look:
+    if carrier not in node.next_looks:
+        node.next_looks[carrier] = Look([])
+        node.start(_keep_looking(node, carrier, session.user.uid))
+    (look := node.next_looks[carrier]).sessions.append(session)
+    return look if await node.until(lambda: look.done, deadline) else Look([session])
+
+
+async def _keep_looking(node: Node, carrier: Login, uid: int) -> None:
+    connection = carrier.seen.connection
+    try:
+        while (look := node.next_looks[carrier]).sessions:
+            node.next_looks[carrier] = Look([])
+            question = Question(About.CLIENTS, is_transport=bool(carrier.finding and carrier.finding.shared))
+            # In a task of its own, so that a failure does not delay the next sessions' look.
+            finding = await node.join(node.start(node.answer(AskSource(connection, uid, question))))
+            look.finding = finding if isinstance(finding, Finding) else None
+            waiting = {it.seen.root: it for it in look.sessions if it.ticket is not None}
+            found = await node.answer(FindConnected(connection, look.finding.sent if look.finding else 0, [*waiting]))
+            look.connected, look.done = None if isinstance(found, Unknown) else [waiting[it] for it in found], True
+            for session in look.sessions:
+                node.touch(session.task)
+    finally:
+        del node.next_looks[carrier]
+
+
+async def _take_in(node: Node, session: Login, finding: Finding, origin: Origin) -> None:
+    await _undo_adoption(node, session)
+    await placing.take_in(node, session, finding, replace(origin, run=""))
+
+
+async def _undo_adoption(node: Node, session: Login) -> None:
+    """A connection whose source cannot be seen was taken for a person's. It must not end with her logins now."""
+    holder = node.holder(session.held_by)
+    if isinstance(holder, Annex):
+        await terminals.set_apart(node, holder, Holding().following([(session.carrier or session).seen.root]))
+
+
+async def _is_stopped(node: Node, session: Login, origin: Origin) -> bool:
+    """Its client has reported a failure already. On stock the same happens if that is gone a moment earlier."""
+    proof, why = Proof(session.user, origin.job), "its ssh client was gone before its command had begun"
+    if session.ticket is None or not placing.is_its_user(session.user, origin) or node.policy.objection(proof):
+        return False
+    session.evidence = why
+    outcome = await node.answer(Refuse(session.seen.root, session.ticket, proof, placing.line("denied", session), True))
+    if stopped := isinstance(outcome, Outcome) and outcome.done:
+        placing.settle(node, session, Place.DENIED, why)
+    return stopped
+
+
+def _is_unaccounted_for(node: Node, session: Login, sender: Sender) -> bool:
+    """Clients that all have their sessions already have not sent this one. That is no proof, but spares jobs."""
+    if session.marker or not sender.marker:
+        return True
+    others = (it for it in node.logins.values() if it.carrier is session.carrier and not it.closed)
+    return sum(other.marker == sender.marker for other in others) < sender.count
+
+
+async def _suspect(node: Node, session: Login, jobs: list[Attempt], why: str, unnamed: str) -> None:
+    """A cgroup below its own keeps track of what it detaches. Sessions that may be the same jobs' share one."""
+    await _undo_adoption(node, session)
+    root, connection = session.seen.root, session.seen.connection
+    name = suspects.id_of(session.carrier.seen.root if session.carrier else root, unnamed, *(it.id for it in jobs))
+    is_new, outcome = name not in node.suspects, None
+    if session.ticket is not None and suspects.has_room(node, session.user, name):
+        outcome = await node.answer(Enclose(root, f"suspect-{name}_{session.user.uid}"))
+    holding = outcome.holding if isinstance(outcome, Outcome) else session.lineage
+    news = Suspect(name, session.user, connection, [job.id for job in jobs], why, holding)
+    suspects.add(node, news, root.number)
+    placing.settle(node, session, Place.UNTOUCHED, why)
+    # The node that its marker names is silent, so its job is learnt later.
+    while unnamed and is_new and name in node.suspects:
+        if isinstance(named := await node.answer(AskMarker(unnamed)), Finding):
+            jobs = placing.attempts_of(node, session, named, [named.origin])
+            if name in node.suspects:
+                suspects.add(node, replace(news, attempts=[job.id for job in jobs], holding=Holding()), root.number)
+            return

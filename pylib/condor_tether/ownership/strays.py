@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..handles import Holding, Pid
-from . import annexes, confinement, runs, sharing, suspects
+from . import annexes, confinement, runs, suspects
 from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
 from .facts import Outcome, Sighting, SlotContents, Unknown
 from .node import Node
-from .records import Annex, Holder, Run
+from .records import APART, Annex, Holder, Run
 from .resources import Limits
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
@@ -119,7 +119,8 @@ def _looked(node: Node, run: Run, contents: SlotContents) -> None:
 def _add(node: Node, claim: Claim) -> None:
     taken = {pid for other in node.claims for pid in other.pids}
     taken.update(pid for annex in node.annexes.values() for pid in annex.holding.family)
-    taken.update(pid for it in node.suspects.values() for pid in it.holding.family if it.apart or not claim.proof)
+    suspected = [it for it in node.suspects.values() if it.id.startswith(APART) or not claim.proof]
+    taken.update(pid for it in suspected for pid in it.holding.family)
     claim.pids, claim.since = [pid for pid in claim.pids if pid not in taken], node.now
     if claim.pids:
         node.claims[claim] = None
@@ -141,7 +142,7 @@ def advance(node: Node, claim: Claim) -> None:
         _finish(node, claim)
     elif attempt and not claim.proof:
         named = replace(account, name=account.name or attempt.job.owner)
-        suspects.add(node, named, attempt, claim.evidence, Holding().following(claim.pids))
+        suspects.add_family(node, named, [attempt], claim.evidence, Holding().following(claim.pids), "")
         _finish(node, claim)
     elif attempt:
         claim.annex = annexes.enter(node, attempt, claim.uid, [node.name], Limits())
@@ -154,7 +155,6 @@ def _take_in(node: Node, claim: Claim, annex: Annex) -> None:
     def taken(outcome: Outcome) -> None:
         node.retrace(annex, before, outcome.holding)
         annexes.entered(node, annex, strays)
-        sharing.took_in_older(node, annex)
         _finish(node, claim)
 
     if not claim.noted:

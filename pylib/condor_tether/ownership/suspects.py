@@ -1,11 +1,12 @@
-"""Processes that look like a job's, without proof. They are reported, and ended only when root says so."""
+"""Processes that may be a job's, without proof. They are reported, and ended only when root says so."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import replace
 
 from ..handles import Account, Holding, Pid
-from .actions import AwaitQuiet, FindHeld, Kill, Signal
+from .actions import AwaitQuiet, Drop, FindHeld, Kill, LookUpAccount, RemoveCgroup, Signal
 from .events import EndSuspect
 from .facts import Outcome, Unknown
 from .node import Node
@@ -16,66 +17,96 @@ MOST_OF_ONE_USER = 200
 SIGTERM = 15
 
 
-@dataclass(eq=False)
-class Order:
-    """Root's `condor-tether end`. The reply is "" once it is carried out, or else why it was not."""
-
-    given: EndSuspect
-    deadline: float | None = None
-    checked: bool = False  # that no job holds any of it, since the last wait
+def id_of(root: Pid, *more: str) -> str:
+    digest = f"-{hashlib.sha256(' '.join(sorted(more)).encode()).hexdigest()[:12]}" if more else ""
+    return f"{root.number}-{root.start}{digest}"
 
 
-def id_of(root: Pid) -> str:
-    return f"{root.number}-{root.start}"
+def has_room(node: Node, account: Account, name: str) -> bool:
+    hers = sum(suspect.account.uid == account.uid for suspect in node.suspects.values())
+    return name in node.suspects or hers < MOST_OF_ONE_USER
 
 
-def add(node: Node, account: Account, attempt: Attempt, evidence: str, holding: Holding, connection: str = "") -> None:
+def add(node: Node, news: Suspect, pid: int) -> None:
+    """One that has this id already gains the processes and the jobs. `pid` is for the journal."""
+    holding = news.holding
+    # A cgroup that has been made must be kept track of, whatever the bound.
+    if not (holding.cgroup or has_room(node, news.account, news.id)):
+        return
+    suspect = node.suspects.setdefault(news.id, replace(news, attempts=[]))
+    suspect.holding = replace(
+        suspect.holding.following(holding.family), cgroup=holding.cgroup or suspect.holding.cgroup
+    )
+    for attempt in [it for it in node.attempts_suspected(news) if it.id not in suspect.attempts]:
+        suspect.attempts.append(attempt.id)
+        fields = {"user": news.account.name, "pid": pid, "connection": news.connection}
+        node.note("suspect", attempt, **fields, evidence=news.evidence)
+        node.save(attempt)
+    node.save(suspect)
+
+
+def add_family(node: Node, account: Account, jobs: list[Attempt], why: str, holding: Holding, connection: str) -> None:
     root = holding.family[0]
-    others = sum(suspect.account.uid == account.uid for suspect in node.suspects.values())
-    if id_of(root) not in node.suspects and others < MOST_OF_ONE_USER:
-        node.suspects[id_of(root)] = Suspect(id_of(root), account, connection, attempt, evidence, holding)
-        node.note("suspect", attempt, user=account.name, pid=root.number, connection=connection, evidence=evidence)
+    add(node, Suspect(id_of(root), account, connection, [job.id for job in jobs], why, holding), root.number)
 
 
-def advance(node: Node, order: Order) -> None:
-    ticket, suspect = order.given.ticket, order.given.unowned or node.suspects.get(order.given.suspect)
-    if not suspect:
-        node.reply(ticket, "" if order.deadline else "it is no longer a suspect")
-        return
-    before, proof = suspect.holding, Proof(node.account(order, suspect.account.uid), by_root=True)
+def drop(node: Node, name: str) -> None:
+    if suspect := node.suspects.pop(name, None):
+        node.finish(suspect)
+        node.actions.append(Drop(suspect))
+        for attempt in node.attempts_suspected(suspect):
+            node.save(attempt)
 
-    def failed(unknown: Unknown) -> None:
-        node.reply(ticket, unknown.why)
 
-    def signalled(outcome: Outcome) -> None:
-        node.retrace(suspect, before, outcome.holding)
-        node.note("suspect-ended", suspect.attempt, **order.given.line)
-        order.deadline = node.now + node.policy.settings.kill_grace
+def review(node: Node, suspect: Suspect) -> None:
+    """After a sweep: forget it once its processes are gone."""
+    before = suspect.holding
 
-    def waited(outcome: Outcome) -> None:
-        node.retrace(suspect, before, outcome.holding)
-        order.deadline, order.checked = node.now, False
+    def looked(outcome: Outcome | Unknown) -> None:
+        if isinstance(outcome, Outcome) and outcome.done and suspect.holding == before:
+            drop(node, suspect.id)
+        for attempt in node.attempts_suspected(suspect):
+            node.touch(attempt)
 
-    def killed(outcome: Outcome) -> None:
-        if outcome.done:
-            node.suspects.pop(suspect.id, None)
-        node.reply(ticket, "" if outcome.done else f"some processes cannot be killed ({outcome.states})")
+    if before.cgroup:
+        node.ask(suspect, RemoveCgroup(before), looked, looked)
+    elif not before.by_lineage:
+        drop(node, suspect.id)
 
-    def looked(held: bool) -> None:
-        order.checked = not held
-        if held:
-            failed(Unknown("a job or HTCondor holds some of it"))
 
-    if node.is_out(order, FindHeld, Signal, AwaitQuiet, Kill):
-        return
-    if isinstance(node.policy.objection(proof), Unknown):
-        if node.is_failing(order):
-            failed(Unknown("its user cannot be looked up"))
-    elif order.given.unowned and not order.checked:
-        node.ask(order, FindHeld(before, {it.id: it.holding for it in node.holders()}), looked, failed)
-    elif order.deadline is None:
-        node.ask(order, Signal(before, SIGTERM, [], proof, None), signalled, failed)
-    elif node.now < order.deadline:
-        node.ask(order, AwaitQuiet(before, order.deadline - node.now), waited, failed)
-    else:
-        node.ask(order, Kill(before, True, proof, None), killed, failed)
+async def end(node: Node, order: EndSuspect) -> str:
+    """Root's `condor-tether end`. Returns "" once it is carried out, or else why it was not."""
+    if not (suspect := order.unowned or node.suspects.get(order.suspect)):
+        return "it is no longer a suspect"
+    account: Account | Unknown = node.accounts.get(suspect.account.uid) or Account("", suspect.account.uid)
+    if isinstance(account, Account) and isinstance(node.policy.exemption(account), Unknown):
+        account = await node.answer(LookUpAccount(account.uid, node.policy.settings.exempt_groups))
+    if isinstance(account, Unknown):
+        return "its user cannot be looked up"
+    proof, grace = Proof(account, by_root=True), node.policy.settings.kill_grace
+
+    async def step(request: Signal | AwaitQuiet | Kill) -> Outcome | Unknown:
+        if isinstance(outcome := await node.answer(request), Outcome):
+            node.retrace(suspect, request.holding, outcome.holding)
+        return outcome
+
+    async def why_not() -> str:
+        if not order.unowned:
+            return ""
+        held = await node.answer(FindHeld(suspect.holding, {it.id: it.holding for it in node.holders()}))
+        return held.why if isinstance(held, Unknown) else "a job or HTCondor holds some of it" * held
+
+    if why := await why_not():
+        return why
+    if isinstance(outcome := await step(Signal(suspect.holding, SIGTERM, [], proof, None)), Unknown):
+        return outcome.why
+    node.note("suspect-ended", next(iter(node.attempts_suspected(suspect)), None), **order.line)
+    if isinstance(outcome := await step(AwaitQuiet(suspect.holding, grace)), Unknown):
+        return outcome.why
+    if why := await why_not():
+        return why
+    if isinstance(outcome := await step(Kill(suspect.holding, True, proof, None)), Unknown):
+        return outcome.why
+    if outcome.done and suspect.id in node.suspects:
+        review(node, suspect)
+    return "" if outcome.done else f"some processes cannot be killed ({outcome.states})"

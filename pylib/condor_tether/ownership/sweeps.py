@@ -8,11 +8,11 @@ from functools import partial
 from typing import TypeVar
 
 from ..handles import Account, Holding
-from . import annexes, company, fences, logins, matching, runs, strays
+from . import annexes, fences, logins, runs, strays, suspects
 from .actions import Drop, RemoveCgroup, SignOff, Sweep
 from .facts import Outcome, Survey, Unknown
 from .node import Node
-from .records import APART, Annex, AnnexState, Attempt, Run, Suspect
+from .records import Annex, AnnexState, Attempt, Run, Suspect
 
 # An ended run's marker still claims strays for this long, and an ended attempt is still known.
 LINGER = 600
@@ -63,7 +63,7 @@ def settle(node: Node, attempt: Attempt) -> None:
         if unsignalled or (annex.ending and node.before(annex.crowd_until, attempt)):
             return
     attempt.sweep_since = attempt.sweep_since or node.now + SWEEP_AFTER_SIGNAL
-    if own_runs or own_annexes:
+    if own_runs or own_annexes or node.suspects_of(attempt):
         if isinstance(swept := sweep(node, attempt, attempt.sweep_since), Unknown):
             attempt.sweep_since = node.now + 1
             node.before(attempt.sweep_since, attempt)
@@ -73,6 +73,7 @@ def settle(node: Node, attempt: Attempt) -> None:
         any(strays.is_abandoned(node, run) and not run.looked for run in own_runs)
         or any(claim.holder.attempt == attempt.id for claim in node.claims)
         or any(annex.state not in _AT_REST for annex in own_annexes)
+        or any(node.is_out(suspect, RemoveCgroup) for suspect in node.suspects_of(attempt))
     ):
         return
     for name in attempt.namespaces:
@@ -121,7 +122,8 @@ def _swept(node: Node, asked: float, survey: Survey) -> None:
 
 
 def _tidy(node: Node) -> None:
-    node.suspects = {key: s for key, s in node.suspects.items() if s.holding.by_lineage or key in node.unclaimed}
+    for suspect in [it for it in node.suspects.values() if it.id not in node.unclaimed]:
+        suspects.review(node, suspect)
     for annex in node.annexes.values():
         if annex.state is AnnexState.LEFT or annex.spent_folders:
             annex.next_look = 0
@@ -134,9 +136,8 @@ def _tidy(node: Node) -> None:
     for uid in [uid for uid, time in node.visits.items() if uid and node.now - time > LINGER]:
         node.visits[0] = max(node.visits[0], node.visits.pop(uid))
     _forget(node)
-    company.tidy(node)
-    matching.tidy(node)
-    in_use = {holder.uid for holder in node.holders()} if node.accounts else set()
+    in_use = {holder.uid for holder in node.holders()}
+    node.last_use = {uid: time for uid, time in node.last_use.items() if uid in in_use or not uid}
     node.accounts = {uid: account for uid, account in node.accounts.items() if uid in in_use}
 
 
@@ -148,15 +149,11 @@ def _review_unclaimed(node: Node, annex: Annex) -> None:
             annex.made = False
         elif outcome.done:
             _drop(node, node.unclaimed.pop(annex.id))
-            node.suspects.pop(annex.id, None)
+            suspects.drop(node, annex.id)
             node.alarm("annex-unknown", annex.id)
-        elif annex.attempt.startswith(APART):
-            text, attempt = "others than the job may have started it", node.attempts.get(annex.attempt[len(APART) :])
-            suspect = Suspect(annex.id, Account("", annex.uid), "", attempt, text, annex.holding, apart=True)
-            node.suspects.setdefault(annex.id, suspect)
         else:
             text = f"annex {annex.id} holds processes, and the record of whose they are is lost"
-            node.suspects.setdefault(annex.id, Suspect(annex.id, Account("", annex.uid), "", None, text, annex.holding))
+            node.suspects.setdefault(annex.id, Suspect(annex.id, Account("", annex.uid), "", [], text, annex.holding))
             node.alarm("annex-unknown", annex.id, text)
 
     if annex.attempt in node.attempts:
@@ -178,6 +175,7 @@ def _forget(node: Node) -> None:
             node.parts[run.attempt].remove(run)
         _drop(node, node.runs.pop(run.id))
     held |= {run.attempt for run in node.runs.values()} | {holder.attempt for holder in claimed}
+    held |= {name for suspect in node.suspects.values() for name in suspect.attempts}
     for attempt in _stale(node, [attempt for attempt in node.attempts.values() if attempt.id not in held]):
         for annex in node.parts.pop(attempt.id, ()):
             _drop(node, node.annexes.pop(annex.id))
@@ -197,5 +195,8 @@ def _stale(node: Node, records: list[Ended]) -> list[Ended]:
 
 
 def _drop(node: Node, record: Run | Attempt | Annex) -> None:
+    if not isinstance(record, Attempt) and record.uid:
+        until = record.ended_at if isinstance(record, Run) else record.closed_at
+        node.last_use[record.uid] = max(node.last_use.get(record.uid, until), until)
     node.finish(record)
     node.actions.append(Drop(record))

@@ -5,13 +5,13 @@ A release may add types and fields, and must give each new field a default.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Optional, Union
+from dataclasses import dataclass, field
+from typing import Union
 
 from .. import codec
-from ..ownership.facts import Finding, Lost
+from ..ownership.facts import Finding, Question
 from ..ownership.facts import State as State
-from ..ownership.records import Door, Report
+from ..ownership.records import Report
 
 VERSION = 1
 LONGEST_REQUEST = 4096
@@ -39,26 +39,15 @@ class Whose:
 
     id: int
     connection: str
+    question: Question = field(default_factory=Question)
 
 
 @dataclass
-class AwaitCompany:
-    """Can others have used this connection of yours? Answered by Found as soon as they can, or after that time."""
-
-    id: int
-    door: Door
-    seconds: float
-    relayed: bool = False
-
-
-@dataclass
-class WhoSent:
-    """Whose are your ssh clients that have this marker? Answered by Found."""
+class WhichJob:
+    """Which of your jobs has this marker? Answered by Found."""
 
     id: int
     marker: str
-    uid: int
-    lost: Optional[Lost] = None
 
 
 @dataclass
@@ -118,27 +107,13 @@ class Unknown:
 
 
 Message = Union[
-    Hello,
-    Ping,
-    Whose,
-    WhoSent,
-    AwaitCompany,
-    Watch,
-    Confirm,
-    AwaitExit,
-    AwaitClean,
-    Done,
-    Disowned,
-    Found,
-    State,
-    Unknown,
+    Hello, Ping, Whose, WhichJob, Watch, Confirm, AwaitExit, AwaitClean, Done, Disowned, Found, State, Unknown
 ]
 _TYPES: dict[str, type[Message]] = {
     "hello": Hello,
     "ping": Ping,
     "whose": Whose,
-    "who-sent": WhoSent,
-    "await-company": AwaitCompany,
+    "which-job": WhichJob,
     "watch": Watch,
     "confirm": Confirm,
     "disowned": Disowned,

@@ -17,6 +17,7 @@ from ...linux import devices, holdings, listing, processes
 from ...linux.processes import Process
 from ...ownership import events, suspects
 from ...ownership.actions import FindHeld, Judge, LookUpAccount
+from ...ownership.node import Node
 from ...ownership.policy import Policy, Proof
 from ...ownership.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
 from ...peers.messages import Ping
@@ -134,7 +135,9 @@ class Commands:
                     line["route"] = self._route(process, holder)
                 entry["places"].append({**self._place(holder), "processes": described})
         visible = [suspect for suspect in self._node.suspects.values() if request.uid in (0, suspect.account.uid)]
-        suspects = [shown for suspect in visible if (shown := await _describe_suspect(suspect))["processes"]]
+        suspects = [
+            shown for suspect in visible if (shown := await _describe_suspect(self._node, suspect))["processes"]
+        ]
         return {"node": self._host.name, "jobs": list(jobs.values()), "suspects": suspects}
 
     async def _list_unowned(self, request: Request) -> dict[str, Any]:
@@ -175,7 +178,7 @@ class Commands:
             evidence = f"it is in the job's {reply['place']}"
             reply["evidence"] = f"{evidence}, by a login: {login.evidence}" if login else evidence
         elif suspect := node.suspects.get(await self._first_to_hold([*node.suspects.values()], process)):
-            job = self._attempt(suspect.attempt) if suspect.attempt else None
+            job = next(map(self._attempt, node.attempts_suspected(suspect)), None)
             reply.update(verdict="suspect", job=job, evidence=suspect.evidence)
         elif login:
             reply["evidence"] = f"it belongs to a login that was left alone: {login.evidence}"
@@ -216,7 +219,11 @@ class Commands:
         process = _process(request)
         known = self._node.suspects.get(await self._first_to_hold([*self._node.suspects.values()], process))
         suspect = known or await self._as_unowned(process)
-        shown = {**await _describe_suspect(suspect), "token": suspect.id, "ended": request["confirm"] == suspect.id}
+        shown = {
+            **await _describe_suspect(self._node, suspect),
+            "token": suspect.id,
+            "ended": request["confirm"] == suspect.id,
+        }
         line = {"count": len(shown["processes"]), "processes": shown["processes"][: listing.LISTED]}
         order = suspect.id, line, None if known else suspect
         if shown["ended"] and (why := await self._driver.call(lambda ticket: events.EndSuspect(ticket, *order))):
@@ -233,7 +240,7 @@ class Commands:
             raise TetherError(f"process {number} is never ended: {why}.")
         if await self._unowned.find_held(FindHeld(holding, self._holdings())):
             raise TetherError(f"process {number}, or one below it, is a job's or HTCondor's. `condor_rm` ends a job.")
-        return Suspect(suspects.id_of(process.pid), account, "", None, "it is no job's", holding)
+        return Suspect(suspects.id_of(process.pid), account, "", [], "it is no job's", holding)
 
     async def _end_job(self, request: Request) -> dict[str, Any]:
         """Shows the job's annexes. Ends those of the attempts that `confirm` names."""
@@ -294,11 +301,11 @@ async def _members(holding: Holding) -> list[Process]:
     return await offload(lambda: holdings.members(holdings.trace(holding)))
 
 
-async def _describe_suspect(suspect: Suspect) -> dict[str, Any]:
+async def _describe_suspect(node: Node, suspect: Suspect) -> dict[str, Any]:
     return {
         "user": suspect.account.name or f"uid {suspect.account.uid}",
         "connection": suspect.connection,
-        "job": suspect.attempt.job.id if suspect.attempt else NAMELESS,
+        "job": next((attempt.job.id for attempt in node.attempts_suspected(suspect)), NAMELESS),
         "evidence": suspect.evidence,
         "processes": await offload(listing.describe, await _members(suspect.holding)),
     }

@@ -11,7 +11,6 @@ from ...ownership.records import Report
 from ...peers.links import Links
 from ...peers.messages import (
     AwaitClean,
-    AwaitCompany,
     AwaitExit,
     Confirm,
     Disowned,
@@ -20,8 +19,8 @@ from ...peers.messages import (
     Message,
     Unknown,
     Watch,
+    WhichJob,
     Whose,
-    WhoSent,
 )
 from ...peers.wire import Wire
 from ..driver import Driver
@@ -42,12 +41,8 @@ class PeerRequests:
             wire.send(Done(request.id) if self._links.has_opened(request.nonce) else Disowned(request.id))
         elif isinstance(request, Whose):
             wire.send(Found(request.id, await self._whose(request)))
-        elif isinstance(request, WhoSent):
-            finding = await call(lambda it: events.WhoseMarker(it, request.marker, request.uid, request.lost))
-            wire.send(Found(request.id, finding))
-        elif isinstance(request, AwaitCompany):
-            finding = await call(lambda it: events.AwaitingCompany(it, request.door, request.seconds, request.relayed))
-            wire.send(Found(request.id, finding))
+        elif isinstance(request, WhichJob):
+            wire.send(Found(request.id, await call(lambda ticket: events.WhoseMarker(ticket, request.marker))))
         elif isinstance(request, AwaitExit):
             over = await call(lambda ticket: events.AwaitingRuns(ticket, request.attempt))
             wire.send(Done(request.id) if over else Unknown(request.id))
@@ -88,6 +83,8 @@ class PeerRequests:
     async def _whose(self, request: Whose) -> Finding:
         with contextlib.suppress(ValueError):
             connection = str(Connection.parse(request.connection))
-            finding: Finding = await self._driver.call(lambda ticket: events.WhoseConnection(ticket, connection))
+            finding: Finding = await self._driver.call(
+                lambda it: events.WhoseConnection(it, connection, request.question)
+            )
             return finding
         return Finding(f"{self._driver.node.name} did not understand the question", certain=False)

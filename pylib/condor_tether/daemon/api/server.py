@@ -70,6 +70,7 @@ class LocalServer:
     ) -> None:
         self._handlers, self._shortage, self._alarms, self._supervisor = handlers, shortage, alarms, supervisor
         self._listeners: dict[str, Listener] = {}
+        self.root_has_left: Callable[[], None] = lambda: None  # before its request was read
         self._open: Counter[int] = Counter()
         self._unread: Counter[int] = Counter()
         self._allowances: dict[int, Allowance] = {}
@@ -100,6 +101,8 @@ class LocalServer:
                 self._open[uid] += 1
                 self._supervisor.start(self._serve(client, uid, caller))
                 unless_served.pop_all()
+            elif uid == 0:
+                self.root_has_left()
 
     def _admits(self, uid: int) -> bool:
         if uid == 0:

@@ -7,12 +7,12 @@ import contextlib
 import time
 from dataclasses import replace
 
-from ...ownership.actions import AskCompany, AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
-from ...ownership.events import AwaitingCompany, LeadSaid
-from ...ownership.facts import Finding, State
+from ...ownership.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
+from ...ownership.events import LeadSaid
+from ...ownership.facts import State
 from ...ownership.records import Attempt, Report
 from ...peers.links import Link, Links
-from ...peers.messages import AwaitClean, AwaitCompany, AwaitExit, Confirm, Disowned, Done, Found, Ping, Watch
+from ...peers.messages import AwaitClean, AwaitExit, Confirm, Disowned, Done, Ping, Watch
 from ...peers.wire import Wire
 from ...tasks import within
 from ..driver import Driver
@@ -27,7 +27,7 @@ class LeadWatch:
         self._driver, self._workers, self._links, self._schedds = driver, workers, links, schedds
         self._by_name: dict[str, Link] = {}
         self._sent: dict[str, Report] = {}
-        self.quiet_seconds: dict[str, float] = {}
+        self.idleness: dict[str, Report] = {}
         links.on_state = self._heard
 
     async def keep_watch(self, asked: KeepWatch) -> None:
@@ -66,15 +66,6 @@ class LeadWatch:
         link, job = await self.link_to(asked.host), asked.job
         await within(asked.seconds, link.request(lambda number: AwaitClean(number, job.key, job.started)))
 
-    async def ask_company(self, asked: AskCompany) -> Finding:
-        question = asked.door, asked.seconds, asked.relayed
-        if asked.door.node == self._driver.node.name:
-            finding: Finding = await self._driver.call(lambda ticket: AwaitingCompany(ticket, *question))
-            return finding
-        link = await self.link_to(asked.door.node, asked.door.address)
-        answer = await link.request(lambda number: AwaitCompany(number, *question))
-        return answer.finding if isinstance(answer, Found) else Finding("it did not understand", certain=False)
-
     async def confirm(self, wire: Wire) -> None:
         """Call back the worker that it comes from. A container there can send from any port, but not listen on one."""
         if wire.peer.node == self._driver.node.name:  # a node never watches itself
@@ -105,10 +96,11 @@ class LeadWatch:
 
     def forget(self, attempt: Attempt) -> None:
         self._sent.pop(attempt.id, None)
-        self.quiet_seconds.pop(attempt.id, None)
+        self.idleness.pop(attempt.id, None)
 
     def _report(self, attempt: Attempt) -> Report:
-        return Report(self._driver.node.usage_here(attempt), self.quiet_seconds.get(attempt.id, 0), attempt.settled)
+        usage = self._driver.node.usage_here(attempt)
+        return replace(self.idleness.get(attempt.id, Report()), usage=usage, clean=attempt.settled)
 
     def _send(self, link: Link, attempt: Attempt) -> None:
         link.send(Watch(attempt.id, report := self._report(attempt)))

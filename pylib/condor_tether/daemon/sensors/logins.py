@@ -11,11 +11,11 @@ from dataclasses import replace
 from ...client.channel import RUN_DIR
 from ...condor import collector
 from ...handles import Account
-from ...linux import accounts, processes, sockets
+from ...linux import accounts, processes, sockets, sshd
 from ...linux.sockets import Connection
 from ...ownership.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
 from ...ownership.events import WhoseConnection
-from ...ownership.facts import Finding, Unknown
+from ...ownership.facts import Finding, Origin, Question, Unknown
 from ...peers.links import Links
 from ...peers.messages import Found, Ping, Whose
 from ...tasks import Lookups, Supervisor, offload
@@ -28,7 +28,9 @@ ACCOUNT_SECONDS, ACCOUNT_LIFETIME = 2, 30
 # What a short login detaches cannot be traced later. So for a worker that should have a daemon, the first login to
 # find it silent waits out a restart of its daemon or a hiccup of the network.
 PATIENCE = 8
-SENT_WITHIN = 0.5
+# A client that says nothing for this long, as `ssh -N` does, is asked about all the same.
+SPEAKS_WITHIN = 1
+SESSION_BY = 0.1
 UNREACHABLE_FOR = 600
 # Their addresses outlast our own restart: daemons often restart together, as in an upgrade.
 ANSWERED = f"{RUN_DIR}/workers"
@@ -69,7 +71,7 @@ class LoginTracer:
             return Finding("its connection closed before it could be traced", certain=False)
         connection = Connection.parse(asked.connection)
         self._prepare_for_a_move(connection.client)
-        finding = await self._trace(connection, asked.uid)
+        finding = await self._trace(connection, asked)
         return finding if finding.certain else Unknown(finding.evidence)
 
     def _prepare_for_a_move(self, source: str) -> None:
@@ -82,33 +84,32 @@ class LoginTracer:
         known = address in self._answered or self._workers.directory.known(address)
         return bool(known) or self._host.network.is_local(address)
 
-    async def _trace(self, connection: Connection, uid: int) -> Finding:
+    async def _trace(self, connection: Connection, asked: AskSource) -> Finding:
         source, network = connection.client, await self._host.refresh_network()
         if network.is_local(source):
-            await _until_sent(connection)
-            return await self._ask_ourselves(connection, None)
+            return await self._ask_ourselves(await _question(asked), connection, None)
         finding = Finding(f"its source {source} is not a worker")
         # A job in a routed namespace has an address of its own, behind its worker's.
         for sender in filter(None, [network.gateway_to(source), source]):
             address = await self._workers.to_ask_about(sender, connection.server)
             if address is None:
                 finding = Finding(f"it cannot be told whether {sender} is a worker", certain=False)
-            elif address and (told := await self._ask_worker(address, connection)).certain:
+            elif address and (told := await self._ask_worker(address, connection, asked)).certain:
                 return told
             elif address and sender == source:
                 finding = told
-        here = await self._ask_ourselves(connection, uid)
+        here = await self._ask_ourselves(asked.question, connection, asked.uid)
         return here if here.origin else finding
 
-    async def _ask_ourselves(self, connection: Connection, uid: int | None) -> Finding:
-        finding: Finding = await self._driver.call(lambda ticket: WhoseConnection(ticket, str(connection), uid))
+    async def _ask_ourselves(self, question: Question, connection: Connection, uid: int | None) -> Finding:
+        finding: Finding = await self._driver.call(lambda it: WhoseConnection(it, str(connection), question, uid))
         return finding
 
-    async def _ask_worker(self, address: str, connection: Connection) -> Finding:
+    async def _ask_worker(self, address: str, connection: Connection, asked: AskSource) -> Finding:
         give_up = time.monotonic() + PATIENCE
         while True:
             try:
-                finding = await self._request(address, connection)
+                finding = await self._request(address, connection, asked)
             except OSError as error:
                 has_daemon = address in self._answered or any(
                     worker.tethered for worker in await self._workers.directory.find(address, latest=True) or ()
@@ -120,10 +121,9 @@ class LoginTracer:
                 self._recovered(address)
                 return finding
 
-    async def _request(self, address: str, connection: Connection) -> Finding:
-        link = await self._links.to(address)
-        await _until_sent(connection)
-        answer, source = await link.request(lambda number: Whose(number, str(connection))), link.wire.peer.node
+    async def _request(self, address: str, connection: Connection, asked: AskSource) -> Finding:
+        link, question = await self._links.to(address), await _question(asked)
+        answer, source = await link.request(lambda it: Whose(it, str(connection), question)), link.wire.peer.node
         if not isinstance(answer, Found):
             return Finding(f"{address} did not understand the question", certain=False, source=source)
         return checked(answer.finding, source, address)
@@ -162,19 +162,36 @@ class LoginTracer:
         self._alarms.set("peer-unreachable", address, "")
 
 
-async def _until_sent(connection: Connection) -> None:
-    """A client becomes a master only when it hears that it is let in. After a banner, TCP holds that news back."""
-    give_up = time.monotonic() + SENT_WITHIN
-    while (socket := sockets.server_end(connection)) and socket.unsent and time.monotonic() < give_up:
-        await asyncio.sleep(0.002)
+async def _question(asked: AskSource) -> Question:
+    """An ssh opens its control socket after it has heard that it is let in, and before it asks for anything.
+
+    So it is past that point once its next bytes wait for sshd, or once its login runs something.
+    """
+    if not asked.root:
+        return asked.question
+    connection, began = Connection.parse(asked.connection), time.monotonic()
+    first = socket = sockets.server_end(connection)
+    while first and socket and not socket.unread and socket.read == first.read:
+        waited = time.monotonic() - began
+        if waited > SESSION_BY and await offload(sshd.has_session, asked.root):
+            break
+        if waited > SPEAKS_WITHIN:
+            return replace(asked.question, past_login=False)
+        await asyncio.sleep(min(0.0005 + waited / 4, 0.1))
+        socket = sockets.server_end(connection)
+    return replace(asked.question, past_login=bool(socket))
 
 
 def checked(finding: Finding, source: str, address: str) -> Finding:
     """What that node has said, with its address filled in."""
-    if origin := finding.origin:
+
+    def addressed(origin: Origin | None) -> Origin | None:
+        if not origin:
+            return None
+        return replace(origin, run="", lead_address=address if origin.lead == source else origin.lead_address)
+
+    for origin in filter(None, [finding.origin, *(sender.origin for sender in finding.senders)]):
         if not (origin.attempt.isascii() and origin.attempt.isalnum() and origin.job.slots and origin.job.lease > 0):
             return Finding(f"{address} gave an answer that makes no sense", certain=False, source=source)
-        origin = replace(origin, run="", lead_address=address if origin.lead == source else origin.lead_address)
-    if (door := finding.door) and door.node == source:
-        door = replace(door, address=address)
-    return replace(finding, origin=origin, source=source, door=door)
+    senders = [replace(sender, origin=addressed(sender.origin)) for sender in finding.senders]
+    return replace(finding, origin=addressed(finding.origin), senders=senders, source=source)

@@ -193,8 +193,7 @@ class Sweeper:
     def _parent_in(self, process: Process) -> str:
         known = process.parent in self._members and process.parent in self._inside
         parent = next(processes.ancestors(process), None) if known else None
-        # The pam_exec line's client is sshd's child, and is meant to stay outside.
-        if parent and parent.pid.start == self._members[process.parent][0] and not sshd.is_privileged(parent):
+        if parent and parent.pid.start == self._members[process.parent][0]:
             return self._inside[process.parent]
         return ""
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...condor import starters
 from ...handles import Holding
-from ...linux import cgroups, doors, holdings, listing, peeking, processes, sshd
+from ...linux import cgroups, holdings, listing, peeking, processes, sshd
 from ...linux.processes import Process
 from ...ownership.actions import FindHeld
 from ...tasks import offload
@@ -36,7 +36,7 @@ class Unowned:
         environments = peeking.peek("environ", [process.pid.number for process in found], keep=_clues)
         described = listing.describe(found)
         for process, line in zip(found, described):
-            age = max(time.monotonic() - doors.started_at(process), 1 / processes.TICKS)
+            age = max(time.monotonic() - processes.started_at(process), 1 / processes.TICKS)
             origin = _origin(process, environments.get(process.pid.number, b""))
             line.update(age_seconds=round(age, 1), origin=origin)
         return [(process, uids[process.pid.number], line) for process, line in zip(found, described)]

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 from ...errors import TetherError
 from ...handles import Pid
-from ...linux import holdings, listing, processes, sockets, sshd
+from ...linux import holdings, listing, processes, sockets, ssh_clients, sshd
 from ...linux.processes import Process
 from ...ownership.actions import AskSchedd
 from ...ownership.events import Measured
-from ...ownership.facts import Queue
+from ...ownership.facts import Program, Queue
 from ...ownership.records import Annex, Attempt, Run
 from ...tasks import offload
 from ..driver import Driver
@@ -87,12 +87,13 @@ class Health:
             self._sampler.read_cpu(part)
         now, cpu_seconds = time.monotonic(), self._node.usage_here(attempt).cpu_seconds
         progress = self._sampler.progress.setdefault(attempt.id, Progress(now, now))
-        if attempt.suspended or any(map(_may_work_unseen, parts)):
+        if attempt.suspended or self._node.suspects_of(attempt) or any(map(_may_work_unseen, parts)):
             progress.worked = now
         exact = not any(part.holding.by_lineage for part in parts)
         in_doubt = progress.depends_on_io(cpu_seconds, exact, now)
         progress.note(cpu_seconds, await offload(_io_bytes, numbers) if in_doubt else None, now)
         is_quiet = progress.quiet_seconds >= self._host.settings.stall_after
+        progress.ssh_balance = await offload(_ssh_balance, numbers) if is_quiet else 0
         if attempt.stalled != is_quiet or not self._node.leads(attempt):
             self._sampler.attend(attempt)
         if attempt.stalled and attempt.id not in self._stalled and numbers:
@@ -131,6 +132,21 @@ def _may_work_unseen(part: Run | Annex) -> bool:
 def _all_but(listed: Iterable[list[int]]) -> list[Process]:
     """Zombies are in no job's list, so the many that are need no look."""
     return processes.look_at(set(processes.numbers()).difference(*listed))
+
+
+def _ssh_balance(numbers: list[int]) -> int:
+    """The job's ssh clients on this node, less its logins and sessions here."""
+    members, inside, to_sshd = processes.look_at(numbers), set(numbers), sockets.to_port(22)
+    balance = 0
+    for process in members:
+        number = process.pid.number
+        if (program := ssh_clients.program_of(number)) is Program.SSH:
+            balance += ssh_clients.has_command(number)
+        elif program is Program.OTHER and not any(it.name == "ssh" for it in processes.ancestors(process)):
+            balance += len(to_sshd.intersection(processes.open_files(number))) if to_sshd else 0
+        parent = processes.look(process.parent) if process.parent not in inside else None
+        balance -= sshd.is_privileged(process) or bool(parent and sshd.login_above(parent))
+    return balance
 
 
 def _io_bytes(numbers: list[int]) -> int:

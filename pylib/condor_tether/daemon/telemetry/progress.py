@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...ownership.records import Report
@@ -19,6 +19,7 @@ class Progress:
     worked: float
     cpu_seconds: float = 0
     io_bytes: int | None = None  # None if it was not read after the last work
+    ssh_balance: int = 0
 
     def depends_on_io(self, cpu_seconds: float, exact: bool, now: float) -> bool:
         """I/O is costly to read. It adds nothing if much CPU time was used, or if an exact count shows none at all."""
@@ -37,6 +38,7 @@ class Progress:
         return self.checked - self.worked
 
 
-def is_stalled(reports: Iterable[Report], stall_after: float, stale_after: float, now: float) -> bool:
-    """A node that has not been heard from may be working."""
-    return all(report.quiet_seconds >= stall_after and now - report.heard <= stale_after for report in reports)
+def is_stalled(reports: Sequence[Report], stall_after: float, stale_after: float, now: float) -> bool:
+    """A node that has not been heard from may be working, and so may the far end of an ssh that no node counts."""
+    is_quiet = all(report.quiet_seconds >= stall_after and now - report.heard <= stale_after for report in reports)
+    return is_quiet and sum(report.ssh_balance for report in reports) <= 0

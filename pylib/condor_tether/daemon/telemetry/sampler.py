@@ -5,14 +5,25 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ...handles import Holding
 from ...linux import cgroups, holdings, processes
 from ...ownership import confinement
 from ...ownership.events import Measured, Observed
 from ...ownership.leases import HEARTBEAT
-from ...ownership.records import MOST_SEEN_PROGRAMS, Annex, AnnexState, Attempt, Holder, Record, Report, Run, Usage
+from ...ownership.records import (
+    MOST_SEEN_PROGRAMS,
+    Annex,
+    AnnexState,
+    Attempt,
+    Holder,
+    Record,
+    Report,
+    Run,
+    Suspect,
+    Usage,
+)
 from ...reports import endings
 from ...reports.journal import Event
 from ...tasks import Notifier, Supervisor, offload
@@ -60,7 +71,7 @@ class UsageSampler:
         return min(pace.SLOWEST_ALONE, 2 * self._host.settings.sweep_interval)
 
     def changed(self, record: Record) -> None:
-        if self._measuring:
+        if self._measuring or isinstance(record, Suspect):
             return
         with contextlib.suppress(OSError):
             if isinstance(record, Run) and record.ended and record.id not in self._finished:
@@ -174,13 +185,14 @@ class UsageSampler:
                 await self._count(part)
                 if isinstance(part, Annex):
                     self._count_oom_kills(part)
-        quiet_seconds = self.progress[attempt.id].quiet_seconds if attempt.id in self.progress else 0
+        now = time.monotonic()
+        progress = self.progress.get(attempt.id) or Progress(now, now)
+        own = Report(quiet_seconds=progress.quiet_seconds, heard=now, ssh_balance=progress.ssh_balance)
         if not self._node.leads(attempt):
-            self._leads.quiet_seconds[attempt.id] = quiet_seconds
+            self._leads.idleness[attempt.id] = replace(own, heard=0)
             self._leads.report(attempt)
             return
-        now = time.monotonic()
-        reports = [Report(quiet_seconds=quiet_seconds, heard=now), *attempt.reports.values()]
+        reports = [own, *attempt.reports.values()]
         stalled = is_stalled(reports, self._host.settings.stall_after, 3 * HEARTBEAT, now) and not attempt.suspended
         stopped = any(run.leads and _is_stopped(run) for run in self._node.runs_of(attempt))
         if (stopped, stalled) != (attempt.suspended, attempt.stalled):

@@ -1,0 +1,185 @@
+"""What becomes of a login or a session once it is known whose it is: it goes into its job, or is left alone."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from ..handles import Account, Holding
+from . import annexes, attempts, confinement, fences
+from .actions import Admit, MoveToSlot, Note, Reply
+from .facts import Admission, Finding, NewLogin, Origin, Outcome
+from .node import Node
+from .policy import Proof
+from .records import Annex, AnnexLogin, Attempt
+from .tasks import Task, pause
+
+LOGINS_KEPT = 32
+LONGEST_ROUTE = 16
+
+
+class Place(Enum):
+    UNTOUCHED = "untouched"
+    DENIED = "denied"
+    SLOT = "slot"
+    ANNEX = "annex"
+
+
+@dataclass(eq=False)
+class Login:
+    """A connection, or one session of a connection that is nobody's."""
+
+    seen: NewLogin
+    since: float
+    # While sshd waits for the reply to this, it has started nothing yet.
+    ticket: int | None = None
+    found: bool = False  # among the processes, and not announced
+    carrier: Login | None = None  # of a session
+    marker: str = ""  # that a session has brought
+    held_by: str = ""  # the annex of her adopted logins, if a session has come in that
+    heard: bool = False  # one of its sessions has been announced
+    task: Task[None] | None = None
+    account: Account | None = None
+    finding: Finding | None = None
+    evidence: str = "it is being traced"
+    attempt: Attempt | None = None
+    annex: Annex | None = None
+    place: Place | None = None  # once all is done
+    closed: bool = False
+
+    @property
+    def user(self) -> Account:
+        assert self.account
+        return self.account
+
+    @property
+    def address(self) -> str:
+        return self.seen.connection.partition(" ")[0]
+
+    @property
+    def lineage(self) -> Holding:
+        return Holding().following([self.seen.root], self.seen.session)
+
+    @property
+    def is_loose(self) -> bool:
+        """What it starts is, so far, no job's."""
+        return not self.attempt or self.attempt.job.is_person or self.place is Place.UNTOUCHED
+
+    @property
+    def presumed_user(self) -> str | int | None:
+        """None once it is settled. Until a user has authenticated, sshd's child runs as an account of sshd's own."""
+        return self.seen.user if self.found and not self.attempt else None
+
+
+def is_its_user(account: Account, origin: Origin) -> bool:
+    return account.uid == origin.uid or account.name == origin.job.owner
+
+
+def attempt_of(node: Node, login: Login, finding: Finding, origin: Origin) -> Attempt | None:
+    """None if the login is as another user, or if its source contradicts what is known of the attempt."""
+    return attempts.learn_from_login(node, origin, finding.source) if is_its_user(login.user, origin) else None
+
+
+def attempts_of(node: Node, login: Login, finding: Finding, origins: list[Origin | None]) -> list[Attempt]:
+    return list(dict.fromkeys(filter(None, (attempt_of(node, login, finding, it) for it in origins if it))))
+
+
+async def take_in(node: Node, login: Login, finding: Finding, origin: Origin) -> None:
+    login.evidence = finding.evidence
+    if attempt := attempt_of(node, login, finding, origin):
+        login.attempt = attempt
+        while login.ticket is not None and not fences.older_attempts_gone(node, node.task, attempt, login.since):
+            await pause()
+        if await _moved_to_slot(node, login, attempt, origin):
+            return
+    # Once more, since an attempt that has ended may have been forgotten meanwhile.
+    if attempt := attempt_of(node, login, finding, origin):
+        login.attempt = attempt
+        await _put_in_annex(node, login, attempt, origin)
+    elif is_its_user(login.user, origin):
+        leave(node, login, "its source contradicts what is known of the attempt that it names")
+    else:
+        leave(node, login, f"a job opened it, but as {login.user.name}, who is not that job's user")
+
+
+async def _moved_to_slot(node: Node, login: Login, attempt: Attempt, origin: Origin) -> bool:
+    """A job that is not parallel, and logs in to its own node, goes back into its slot."""
+    run = node.runs.get(origin.run) if not attempt.job.parallel and login.user.uid == origin.uid else None
+    cgroup = run.holding.cgroup if run and not (run.ended or run.contained) else None
+    proof = Proof(login.user, attempt.job)
+    # Only an annex has folders for the job's logins.
+    allowed = not (node.policy.objection(proof) or confinement.wants_folders(node.policy))
+    if not (allowed and run and cgroup and not cgroup.ours and login.ticket is not None):
+        return False
+    shares, mains = [confinement.share_of(run)], run.mains or [run.starter]
+    pinning = confinement.pinning(confinement.of_shares(node.policy, shares), proof)
+    outcome = await node.answer(MoveToSlot(cgroup, mains, login.seen.root, login.ticket, proof, pinning))
+    if moved := isinstance(outcome, Outcome) and outcome.done:
+        _arrived(node, login, Place.SLOT, origin, confinement.admission(node.policy, run.id, shares, {}))
+    return moved
+
+
+async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Origin) -> None:
+    seen, route, proof = login.seen, _route(node, origin), Proof(login.user, attempt.job)
+    after_end = bool(attempt.ended or origin.ended) and login.ticket is not None
+    annex = login.annex = annexes.enter(node, attempt, login.user.uid, route, origin.limits, after_end)
+    outcome = None
+    while not isinstance(outcome, Outcome):
+        await node.until(lambda: annexes.is_ready(node, node.task, annex))
+        before, pinning = annex.holding, confinement.pinning(confinement.of_annex(node.policy, annex), proof)
+        outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope))
+    node.retrace(annex, before, outcome.holding)
+    entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)
+    annex.logins = [*annex.logins, entry][-LOGINS_KEPT:]
+    annexes.entered(node, annex, None if after_end else login.lineage)
+    marker = "" if attempt.job.is_person else annexes.mark(node, annex, origin.markers, origin.marker_age)
+    given = confinement.admission(node.policy, marker, annex.shares or [], annex.folders)
+    _arrived(node, login, Place.ANNEX, origin, Admission() if node.policy.objection(proof) else given)
+
+
+def _arrived(node: Node, login: Login, place: Place, origin: Origin, admission: Admission) -> None:
+    node.actions.append(line("login", login, route=_route(node, origin), place=place.value, late=login.ticket is None))
+    settle(node, login, place, login.evidence, admission)
+    if login.found and not login.seen.predates_us:
+        text = f"a login of job {origin.job.id} did not pass our PAM line, or came while the daemon was down"
+        node.alarm("pam-missed", "", text)
+
+
+def leave(node: Node, login: Login, why: str) -> None:
+    login.evidence = why
+    note_left_alone(node, login)
+    settle(node, login, Place.UNTOUCHED, why)
+
+
+def settle(node: Node, login: Login, place: Place, evidence: str, admission: Admission = Admission()) -> None:
+    login.place, login.evidence = place, evidence
+    release(node, login, admission)
+
+
+def release(node: Node, login: Login, admission: Admission = Admission()) -> None:
+    """Let sshd go on."""
+    if login.ticket is not None:
+        node.actions.append(Reply(login.ticket, admission))
+        login.ticket = None
+
+
+def forget(node: Node, login: Login) -> None:
+    if (annex := login.annex) and node.annexes.get(annex.id) is annex:
+        annex.logins = [kept for kept in annex.logins if kept.root != login.seen.root or kept.after_end]
+        node.save(annex)
+    if login.is_loose and login.place is not Place.DENIED:
+        node.note_visit(login.account.uid if login.account else 0)
+
+
+def note_left_alone(node: Node, login: Login) -> None:
+    node.actions.append(Note("login-left", None, line("", login).fields))
+
+
+def line(kind: str, login: Login, **more: object) -> Note:
+    user = login.account.name if login.account else login.seen.user
+    fields = {"user": user, "pid": login.seen.root.number, "connection": login.seen.connection}
+    return Note(kind, login.attempt, {**fields, "evidence": login.evidence, **more})
+
+
+def _route(node: Node, origin: Origin) -> list[str]:
+    return [*origin.route, node.name][-LONGEST_ROUTE:]

@@ -1,0 +1,136 @@
+"""The table of whose a session is, and how long it waits."""
+
+from dataclasses import replace
+
+import pytest
+
+from condor_tether.handles import Cgroup, Holding, Pid
+from condor_tether.knobs import Settings
+from condor_tether.ownership import actions, events
+from condor_tether.ownership.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
+from condor_tether.ownership.placing import Place
+from condor_tether.ownership.policy import Policy
+from unit.rig import ALICE, ENFORCE, JOB, Rig, from_job
+
+CONNECTION = "10.0.0.1 1 10.0.0.2 22"
+CARRIER = NewLogin(Pid(20, 1), ALICE.uid, CONNECTION)
+ONE, TWO = from_job(attempt="one").origin, from_job(replace(JOB, id="2.0"), attempt="two").origin
+MASTER = Finding("hers", source="a", doubt="a master", shared=True)
+UNSEEN = Finding("not a worker")
+OF_ONE, OF_TWO, HERS = Sender("one@a", ONE, True), Sender("two@a", TWO, True), Sender("", None, True)
+
+
+def target(connection, senders=(), connected=True, policy=ENFORCE):
+    def ask_source(asked):
+        return replace(connection, senders=[*senders]) if asked.question.about is About.CLIENTS else connection
+
+    answers = {
+        actions.LookUpAccount: lambda _: ALICE,
+        actions.AskSource: ask_source,
+        actions.AskMarker: lambda asked: Finding("", {"one@a": ONE, "two@a": TWO}.get(asked.marker), source="a"),
+        actions.FindConnected: lambda asked: asked.sessions if connected is True else connected,
+        actions.Enclose: lambda act: Outcome(Holding(Cgroup(f"/user/tether_{act.name}", 3))),
+    }
+    rig = Rig(policy=policy, answers=answers)
+    rig.feed(events.LoginOpened(1, CARRIER))
+    return rig
+
+
+def open_session(rig, marker="", ticket="", number=21, silent=False):
+    seen = NewLogin(Pid(number, 1), ALICE.uid, CONNECTION)
+    rig.feed(events.SessionOpened(number, seen, CARRIER, "", marker, ticket, silent))
+    return rig.node.logins.get(seen.root)
+
+
+def replied(rig):
+    return [reply.ticket for reply in rig.seen(actions.Reply)]
+
+
+def outcome(rig, session):
+    """The attempt that it has gone into, "stopped", or those whose suspect it is."""
+    assert 21 in replied(rig)
+    if session and session.place is Place.ANNEX:
+        return session.attempt.id
+    suspected = [name for suspect in rig.node.suspects.values() for name in suspect.attempts]
+    return "stopped" if session and session.place is Place.DENIED else suspected
+
+
+@pytest.mark.parametrize(
+    ("senders", "marker", "ticket", "expected"),
+    [
+        ([OF_ONE, OF_TWO, HERS], "one@a", "", "one"),
+        ([OF_ONE], "", "", "one"),
+        ([OF_ONE, OF_TWO], "", "", ["one", "two"]),
+        ([OF_ONE, HERS], "", "", ["one"]),
+        ([HERS], "", "", []),
+        ([OF_ONE, replace(HERS, marker="one@a")], "one@a", "", ["one"]),
+        ([OF_ONE, replace(HERS, marker="one@a")], "one@a", "one@a", "one"),
+        ([OF_TWO, replace(HERS, marker="one@a")], "one@a", "", []),
+        ([replace(OF_TWO, marker="one@a")], "one@a", "", "two"),
+        ([OF_ONE, Sender(None)], "one@a", "", ["one"]),
+        ([replace(OF_ONE, proved=False)], "one@a", "", ["one"]),
+        ([OF_TWO], "one@a", "", ["one"]),
+    ],
+)
+def test_over_a_master(senders, marker, ticket, expected):
+    rig = target(MASTER, senders)
+    assert outcome(rig, open_session(rig, marker, ticket)) == expected
+
+
+@pytest.mark.parametrize(
+    ("connection", "marker", "ticket", "expected"),
+    [
+        (UNSEEN, "one@a", "one@a", "one"),
+        (UNSEEN, "one@a", "", ["one"]),
+        (UNSEEN, "gone@a", "gone@a", []),
+        (UNSEEN, "", "", []),
+        (Finding("hers", outside_jobs=True), "one@a", "one@a", []),
+        (Finding("its ssh", TWO, source="a", doubt="a forward"), "", "", ["two"]),
+        (Finding("its ssh", TWO, source="a", doubt="a forward"), "one@a", "one@a", "one"),
+    ],
+)
+def test_where_no_clients_can_be_seen(connection, marker, ticket, expected):
+    rig = target(connection)
+    assert outcome(rig, open_session(rig, marker, ticket)) == expected
+
+
+@pytest.mark.parametrize(
+    ("connected", "marker", "policy", "expected"),
+    [
+        ([], "one@a", ENFORCE, "stopped"),
+        ([], "", ENFORCE, ["one"]),
+        ([], "one@a", Policy(Settings(mode="audit")), ["one"]),
+        ([], "one@a", Policy(Settings(mode="enforce", enforce_if="false")), ["one"]),
+        (Unknown("silence"), "one@a", ENFORCE, ["one"]),
+    ],
+)
+def test_without_its_own_client(connected, marker, policy, expected):
+    rig = target(MASTER, [OF_ONE], connected, policy)
+    assert outcome(rig, open_session(rig, marker)) == expected
+
+
+def test_her_session_is_no_suspect_of_jobs_whose_clients_have_their_sessions():
+    rig = target(MASTER, [OF_ONE, OF_TWO, HERS])
+    open_session(rig, "one@a", number=30)
+    assert outcome(rig, open_session(rig)) == ["two"]
+
+
+def test_sessions_that_come_together_share_a_look_that_begins_after_they_came():
+    rig = target(MASTER, [OF_ONE])
+    ask_source, rig.answers[actions.AskSource] = rig.answers[actions.AskSource], None
+    sessions = [open_session(rig, "one@a", number=number) for number in range(21, 221)]
+    for placed in (1, 200):
+        rig.answer(actions.AskSource, ask_source(rig.seen(actions.AskSource)[-1]))
+        assert sum(session.place is Place.ANNEX for session in sessions) == placed
+
+
+def test_a_source_that_has_failed_lately_holds_no_command_up_and_its_job_is_named_later():
+    rig = target(MASTER)
+    ask_marker = rig.answers[actions.AskMarker]
+    rig.answers.update({actions.AskSource: None, actions.AskMarker: None})
+    session = open_session(rig, "one@a", silent=True)
+    rig.wait(0.05)
+    assert (outcome(rig, session), len(rig.node.suspects)) == ([], 1)
+    for asked in rig.seen(actions.AskMarker):
+        rig.answer(actions.AskMarker, ask_marker(asked))
+    assert outcome(rig, session) == ["one"]

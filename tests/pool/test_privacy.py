@@ -68,6 +68,7 @@ def test_only_the_owner_learns_the_names_of_programs_and_nobody_a_logins_address
     usage = f'"event":"usage","job":"{job.id}"'
     wait_for(lambda: usage in in_the_collector(pool), "the whole story in the collector")
     assert secrets_in(seen_by_bob(pool) + told(f"explain {job.id} --json", "bob")) == []
+    assert "Permission denied" in pool.n2.run("cat /var/log/condor/TetherLog", user="bob", check=False).stderr
 
     configure([pool.n2], "TETHER_PROGRAM_NAMES = true")
     wait_for(lambda: SECRET in (seen := in_the_collector(pool)) and re.search(CONNECTION, seen), "both to be public")

@@ -82,7 +82,7 @@ def test_an_event_of_a_later_release_is_shown_by_its_name():
 
 
 def test_a_tree_deeper_than_python_recurses_is_drawn():
-    figures = {"state": "S", "cpu_seconds": 0, "memory_bytes": 0, "command": "sh"}
+    figures = {"state": "S", "cpu_seconds": 0, "cores": 0, "memory_bytes": 0, "command": "sh"}
     drawn = list(tree.lines([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)]))
     assert (len(drawn), drawn[1][-5:]) == (3000, "`- sh")
 
@@ -119,3 +119,14 @@ _json = st.recursive(
 @given(_json | st.lists(_json, max_size=3).map(lambda lines: packing.pack(lines)[0]))
 def test_a_forged_summary_gives_text_or_nothing(value):
     assert all(isinstance(name, str) for names in summary.programs_in(value).values() for name in names.values())
+
+
+def test_a_job_is_in_the_audit_while_it_has_a_suspect_and_if_one_outlived_it():
+    def row(*more):
+        lines = [event("suspect", evidence="in doubt"), {**event("attempt-ended", reason="exited"), "time": 50}, *more]
+        return [(it.suspects, it.stopped, it.last) for it in leaks.Leaks(lines).rows()]
+
+    assert row() == row(event("suspect-gone", outlived=True)) == [(1, False, 50)]
+    assert row(event("suspect-gone", outlived=False)) == []
+    assert row(event("ended", count=1), event("suspect-gone", outlived=False)) == [(0, False, 50)]
+    assert leaks.folded(leaks.Leaks([event("suspect", 1), event("suspect", 2)]).rows())[0].suspects == 2

@@ -94,6 +94,6 @@ def test_busy_processes_crowd_only_their_owners_out_of_the_list(monkeypatch):
     monkeypatch.setattr(process_list.sshd, "is_its_own", lambda _: False)
     his, hers = [process(number, 1e6) for number in range(10, 2000)], [process(2, 0), process(3, 0)]
     places = [({"job": "1.0", "attempt": "a", "owner": name}, it) for name, it in (("bob", his), ("alice", hers))]
-    listed = process_list._pack(*process_list._look(places, True), {"a": {}}, False)
+    listed = process_list._pack(*process_list._look(places, True), [{}, {}], False)
     rows = packing.unpack(listed["TetherProcessList"])[3:]
     assert (sorted(row["pid"] for row in rows if row["in"] == 1), len(rows) > 100) == ([2, 3], True)

@@ -35,6 +35,11 @@ def test_earlier_runs_are_counted_once_or_not_at_all(noted, user, expected):
     assert ("CumulativeRemoteUserCpu" in attributes.stock_usage(Usage(), 1000, expected)) == bool(expected)
 
 
+def test_the_notice_of_what_was_ended_is_not_empty_while_there_is_a_suspect():
+    told = attributes.of_attempt(Attempt("id", JOB, "a", ended="exited"), {"a": Usage(), "b": Usage(suspects=1)})
+    assert told["TetherEndedNotice"] == "condor-tether left 1 suspect running that may be the job's"
+
+
 def test_a_number_that_was_used_twice_names_the_askers_last_process(tmp_path):
     def ended(owner, command):
         job = {"job": "1.0", "schedd": "s", "owner": owner, "attempt": command}

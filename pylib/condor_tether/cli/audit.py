@@ -19,9 +19,11 @@ from .common import add_json_option, coverage, is_worker, print_json, print_tabl
 SHOWN_JOBS = 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _ENDINGS = (endings.EXITED, endings.STOPPED, endings.UNKNOWN)
+_WORST_FIRST = ("core_hours", "leaked", "suspects", "cores_busy", "ended")
 _LEGEND = """\
 ENDING: "exited" by itself, and these outlived it; or "stopped", by a removal, a hold, an eviction or a fault.
-LEAKED were left running, and have used CORE-HOURS since. ENDED kept CORES-BUSY when they were ended."""
+LEAKED were left running, and have used CORE-HOURS since. ENDED kept CORES-BUSY when they were ended.
+SUSPECTS may be the job's, and are left alone for want of proof. One that several jobs may own counts for each."""
 
 Row = tuple[Leak, str]  # with its job's ending
 
@@ -111,7 +113,7 @@ def _totals(rows: list[Row], group_of: Callable[[Leak], dict[str, str]]) -> list
         }
         for group, by_ending in groups.items()
     ]
-    return sorted(totals, key=lambda it: (-it["core_hours"], -it["leaked"], -(it["cores_busy"] or 0), -it["ended"]))
+    return sorted(totals, key=lambda it: [-(it[name] or 0) for name in _WORST_FIRST])
 
 
 def _figures(leaks: list[Leak]) -> dict[str, Any]:
@@ -120,6 +122,7 @@ def _figures(leaks: list[Leak]) -> dict[str, Any]:
         "nodes": len({leak.node for leak in leaks}),
         "leaked": sum(leak.leaked for leak in leaks),
         "ended": sum(leak.ended for leak in leaks),
+        "suspects": sum(leak.suspects for leak in leaks),
         "core_hours": round(sum(leak.cpu_seconds for leak in leaks) / 3600, 6),
         "cores_busy": sum_of(leak.cores for leak in leaks),
     }
@@ -140,10 +143,11 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def _show_table(totals: list[dict[str, Any]], names: list[str]) -> None:
-    rows = [[*(name.upper() for name in names), "NODES", "LEAKED", "CORE-HOURS", "ENDED", "CORES-BUSY"]]
+    rows = [[*(name.upper() for name in names), "NODES", "LEAKED", "CORE-HOURS", "ENDED", "CORES-BUSY", "SUSPECTS"]]
     for row in ({**total, **part} for total in totals for part in total["endings"]):
         hours = f"{row['core_hours']:.3f}" if row["leaked"] else "-"
         cores = "-" if row["cores_busy"] is None else f"{row['cores_busy']:.1f}"
-        rows.append([*(str(row[name]) for name in (*names, "nodes", "leaked")), hours, str(row["ended"]), cores])
+        cells = [*(row[name] for name in (*names, "nodes", "leaked")), hours, row["ended"], cores, row["suspects"]]
+        rows.append(list(map(str, cells)))
     print_table(rows)
     say()

@@ -103,6 +103,11 @@ def is_selected(job: str, selection: str | None) -> bool:
     return selection in (None, job, job.partition(".")[0])
 
 
+def any_selected(entry: dict[str, Any], selection: str | None) -> bool:
+    """For a job, or for a suspect with all the jobs that it may belong to."""
+    return any(is_selected(job, selection) for job in (entry["job"], *entry.get("jobs", ())))
+
+
 def process_id(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,10}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a process id")

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from ..errors import TetherError
+from ..reports.narration import may_belong_to
 from ..text import count
 from . import tree
 from .common import ask_daemon, job_id, process_id, require_root, say
@@ -33,7 +34,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _end_suspect(pid: str, yes: bool) -> int:
     suspect = ask_daemon("end", pid=pid)
     kind = "process" if suspect["unowned"] else "suspect"
-    _show(f"{kind} of {suspect['user']}: {suspect['evidence']}", suspect)
+    whose = f", which {may_belong_to(suspect['jobs'])}" if suspect.get("jobs") else ""
+    _show(f"{kind} of {suspect['user']}{whose}: {suspect['evidence']}", suspect)
     if not (yes or _agrees()):
         raise TetherError(_DECLINED)
     result = ask_daemon("end", pid=pid, confirm=suspect["token"])

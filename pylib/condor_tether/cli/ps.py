@@ -10,10 +10,10 @@ from typing import Any
 
 from ..errors import TetherError
 from ..ownership.records import PERSON
-from ..reports.narration import confinement, short, size
+from ..reports.narration import confinement, may_belong_to, short, size
 from ..text import count
 from . import pool_ps, tree, unowned
-from .common import add_json_option, ask_daemon, is_selected, is_worker, job_selection, print_json, say, whose
+from .common import add_json_option, any_selected, ask_daemon, is_worker, job_selection, print_json, say, whose
 
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 REDRAW_NODE, REDRAW_POOL = 2, 10
@@ -34,7 +34,7 @@ def run(arguments: argparse.Namespace) -> int:
     of_pool = arguments.pool or not is_worker()
     make, show = (pool_ps.report, pool_ps.show) if of_pool else (_report, _show)
     report = make(arguments.job, arguments.user)
-    if arguments.job and not (report["jobs"] or report.get("suspects") or report.get("gaps")):
+    if arguments.job and not (report["jobs"] or report["suspects"] or report.get("gaps")):
         where = "any worker" if of_pool else "this node"
         job = arguments.job if "." in arguments.job else f"{arguments.job}.0"
         raise TetherError(
@@ -57,7 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _report(job: str | None, user: str | None) -> dict[str, Any]:
     owner, report = whose(user) if user else None, ask_daemon("ps")
     for part, name in (("jobs", "owner"), ("suspects", "user")):
-        report[part] = [it for it in report[part] if is_selected(it["job"], job) and owner in (None, it[name])]
+        report[part] = [it for it in report[part] if any_selected(it, job) and owner in (None, it[name])]
     return report
 
 
@@ -71,6 +71,7 @@ def _show(report: dict[str, Any]) -> None:
             heading += "; " if job["job"] == PERSON else "; on all nodes "
             heading += f"{count(total['processes'], 'process')}, {total['cpu_seconds']:.1f} CPU seconds"
             heading += f", peak {size(total['peak_memory'])}"
+            heading += f", and {count(total['suspects'], 'suspect')}" if total.get("suspects") else ""
         say(heading + ("" if job["enforced"] else " (audit)"))
         for place in job["places"]:
             confined = f", {confinement(place['confinement'])}" if place["confinement"] else ""
@@ -78,6 +79,6 @@ def _show(report: dict[str, Any]) -> None:
             for line in tree.lines(place["processes"]):
                 say(line)
     for suspect in report["suspects"]:
-        say(f"suspect of {suspect['user']}: {suspect['evidence']}")
+        say(f"suspect of {suspect['user']}, which {may_belong_to(suspect.get('jobs', []))}: {suspect['evidence']}")
         for line in tree.lines(suspect["processes"]):
             say(line)

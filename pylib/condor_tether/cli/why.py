@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import TetherError
 from ..ownership.records import PERSON
-from ..reports.narration import confinement, route, signal_name
+from ..reports.narration import confinement, may_belong_to, route, signal_name
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 
 
@@ -39,8 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
         if job:
             say(f"It belonged to job {job['job']} of {job['owner']} (attempt {job['attempt']}).")
     elif answer["verdict"] == "suspect":
-        whose = f"job {job['job']}" if job else "a job"
-        say(f"It may belong to {whose}. Without proof, only `condor-tether end` will end it.")
+        jobs = list(dict.fromkeys(it["job"] for it in answer.get("jobs", [])))
+        say(f"It {may_belong_to(jobs)}. Without proof, only `condor-tether end` will end it.")
     else:
         say("It is no job's.")
     say(f"Evidence: {answer['evidence']}.")

@@ -37,7 +37,7 @@ def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
     if usage.ssh_seconds:  # MemoryUsage may follow it, and must not change for any other job
         found["TetherSlotMemoryMB"] = _slot_memory_mb(attempt.job, by_node)
     if usage.ended or attempt.ended:
-        found.update(zip(ENDED, (usage.ended, _ended_notice(usage.ended, by_node))))
+        found.update(zip(ENDED, (usage.ended, _ended_notice(usage, by_node))))
     return found
 
 
@@ -60,14 +60,17 @@ def _per_slot(job: Job, by_node: Mapping[str, float]) -> float:
     return max(figure / max(slots[node], 1) for node, figure in by_node.items())
 
 
-def _ended_notice(total: int, by_node: Mapping[str, Usage]) -> str:
+def _ended_notice(total: Usage, by_node: Mapping[str, Usage]) -> str:
     places = [
         f"{usage.ended} on {node.partition('.')[0]}" + (f" ({', '.join(usage.programs)})" if usage.programs else "")
         for node, usage in sorted(by_node.items())
         if usage.ended
     ]
-    text = f"condor-tether ended {count(total, 'process')} that the job had left running: {', '.join(places)}"
-    return "" if not total else text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
+    deeds = [f"left {count(total.suspects, 'suspect')} running that may be the job's"] if total.suspects else []
+    if total.ended:
+        deeds.append(f"ended {count(total.ended, 'process')} that the job had left running: {', '.join(places)}")
+    text = f"condor-tether {', and '.join(deeds)}" if deeds else ""
+    return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
 
 
 def stock_usage(usage: Usage, started: int, earlier: Sequence[float]) -> dict[str, str]:

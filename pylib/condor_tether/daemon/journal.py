@@ -36,8 +36,8 @@ class Journal:
         event.update(fields)
         if isinstance(listed := fields.get("processes"), list):
             names = event["programs"] = list(dict.fromkeys(process["program"] for process in listed))[:MOST_PROGRAMS]
-            numbers = self.number_programs(attempt, names) if attempt else {}
-            event["program_numbers"] = [numbers.get(name) for name in names]
+            if attempt and kind != "suspect-ended":  # a suspect may be a person's, so no job's ad names it
+                event["program_numbers"] = list(map(self.number_programs(attempt, names).get, names))
         self.totals["ended"] += endings.newly_ended(event)
         self.totals["killed"] += event["count"] if kind == "killed" else 0
         self.counts[kind] += 1

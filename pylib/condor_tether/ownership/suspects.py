@@ -55,6 +55,7 @@ def drop(node: Node, name: str) -> None:
         node.finish(suspect)
         node.actions.append(Drop(suspect))
         for attempt in node.attempts_suspected(suspect):
+            node.note("suspect-gone", attempt, outlived=attempt.settled)
             node.save(attempt)
 
 

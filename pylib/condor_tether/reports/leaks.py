@@ -32,6 +32,7 @@ class Leak:
     # When the first and the last of the row's attempts ended.
     first: int = 0
     last: int = 0
+    suspects: int = 0  # that are there, or that outlived the attempt
 
 
 class Leaks:
@@ -47,19 +48,21 @@ class Leaks:
     def add(self, event: Event) -> None:
         kind = event["event"]
         if kind == "attempt-ended":
-            self.reasons[event["attempt"]] = event["reason"]
-            if len(self.reasons) > self._most_rows:
-                del self.reasons[next(iter(self.reasons))]
-        if kind not in ("would-end", "ended", "leak") or event["job"] == PERSON:
+            self._note_end(event)
+        elif kind == "suspect-gone" and not event["outlived"]:
+            self._clear_suspect(event)
+        if kind not in ("would-end", "ended", "leak", "suspect") or event.get("job", PERSON) == PERSON:
             return
         new = Leak(event["owner"], event["job"], event["schedd"], event["node"])
         new.first = new.last = int(event["time"])
-        # An `ended` line has evidence of its own if its attempt goes on.
-        new.stopped = "evidence" in event or self.reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
+        new.stopped = self.reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
         row = self.by_attempt.setdefault(event["attempt"], new)
         if kind == "would-end":
             row.leaked = max(row.leaked, event["total"])
+        elif kind == "suspect":
+            row.suspects += 1
         elif kind == "ended":
+            row.stopped = row.stopped or "evidence" in event  # it has some of its own if its attempt goes on
             row.ended += event["count"]
             row.cores = sum_of([row.cores, *(process.get("cores") for process in event.get("processes", ()))])
         else:
@@ -72,6 +75,20 @@ class Leaks:
             least = self.by_attempt.pop(min(own, key=lambda attempt: self.by_attempt[attempt].cpu_seconds))
             self.earlier = folded([*self.earlier, least])
 
+    def _note_end(self, event: Event) -> None:
+        self.reasons[event["attempt"]] = event["reason"]
+        if len(self.reasons) > self._most_rows:
+            del self.reasons[next(iter(self.reasons))]
+        if (row := self.by_attempt.get(event["attempt"])) and row.suspects:
+            row.first = row.last = int(event["time"])
+            row.stopped, self.changed_at = row.stopped or event["reason"] not in _MAY_HAVE_EXITED, event["time"]
+
+    def _clear_suspect(self, event: Event) -> None:
+        if (row := self.by_attempt.get(event["attempt"])) and row.suspects:
+            row.suspects, self.changed_at = row.suspects - 1, event["time"]
+            if not (row.suspects or row.leaked or row.ended):
+                del self.by_attempt[event["attempt"]]
+
     def rows(self) -> list[Leak]:
         """Copies, the newest first, and the folded ones last."""
         return [replace(row) for row in (*reversed(self.by_attempt.values()), *self.earlier)]
@@ -83,6 +100,7 @@ def folded(rows: Iterable[Leak]) -> list[Leak]:
         total = totals.setdefault(row.owner, Leak(row.owner, EARLIER, "", row.node, first=row.first))
         total.leaked += row.leaked
         total.ended += row.ended
+        total.suspects += row.suspects
         total.cpu_seconds += row.cpu_seconds
         total.cores = sum_of([total.cores, row.cores])
         total.first, total.last = min(total.first, row.first), max(total.last, row.last)

@@ -59,13 +59,18 @@ def _login(event: Event) -> str:
 
 
 def _suspect(event: Event) -> str:
-    evidence = event.get("evidence", f"`condor-tether why {event['pid']}` on {short(event['node'])} has the evidence")
-    return f"process {event['pid']} of {event['user']} is a suspect, and may outlive the job: {evidence}"
+    evidence = event.get("evidence", f"`explain` on {short(event['node'])} has the evidence")
+    return f"what {event['user']} started here is a suspect, which may be this job's and is left alone: {evidence}"
+
+
+def may_belong_to(jobs: list[str]) -> str:
+    return f"may belong to job {' or '.join(jobs)}" if jobs else "may belong to a job"
 
 
 def _usage(event: Event) -> str:
     figures = f"{event['cpu_seconds']:.1f} CPU seconds, {size(event['peak_memory'])} at the peak"
     text = f"used {figures} and up to {count(event['peak_processes'], 'process')} on {count(event['nodes'], 'node')}"
+    text += f"; {count(event['suspects'], 'suspect')} outlived it" if event.get("suspects") else ""
     return text if event["complete"] else f"{text}; not every node sent its final figures"
 
 
@@ -96,6 +101,7 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
         f"some processes are no longer taken for the job's: {e.get('evidence', 'others may own them')}"
     ),
     "suspect": _suspect,
+    "suspect-gone": lambda e: "a suspect is gone, or has been traced",
     "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
     "ended": lambda e: (
@@ -112,6 +118,7 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "would-end": lambda e: f"left {_processes(e)} running{_programs(e)}, which enforcing would have ended",
     "leak": lambda e: f"what was left has used {e['cpu_seconds']:g} CPU seconds since the end",
     "ipc": lambda e: f"found {count(e['count'], 'leftover IPC object')}, and removed {e['removed']}",
+    "namespace": lambda e: "was in a named network namespace, which stays",
     "namespace-removed": lambda e: "removed a network namespace that only the job had used",
     "oom": lambda e: f"out of memory: {_processes(e)} killed on {e['node']}, where the limit is {e['limit_mb']} MB",
     "stalled": lambda e: f"stalled: no CPU or I/O for {e['seconds']} s ({e['states']})",

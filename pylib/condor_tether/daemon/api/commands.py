@@ -30,7 +30,7 @@ from ..sensors.leads import LeadWatch
 from ..sensors.logins import LoginTracer
 from ..sensors.schedds import Schedds
 from ..sensors.unowned import Unowned
-from ..telemetry.process_list import state_of
+from ..telemetry.process_list import job_ids, state_of
 from ..telemetry.status import Status
 from .server import Handler, Request
 
@@ -178,8 +178,8 @@ class Commands:
             evidence = f"it is in the job's {reply['place']}"
             reply["evidence"] = f"{evidence}, by a login: {login.evidence}" if login else evidence
         elif suspect := node.suspects.get(await self._first_to_hold([*node.suspects.values()], process)):
-            job = next(map(self._attempt, node.attempts_suspected(suspect)), None)
-            reply.update(verdict="suspect", job=job, evidence=suspect.evidence)
+            jobs = list(map(self._attempt, node.attempts_suspected(suspect)))
+            reply.update(verdict="suspect", job=next(iter(jobs), None), jobs=jobs, evidence=suspect.evidence)
         elif login:
             reply["evidence"] = f"it belongs to a login that was left alone: {login.evidence}"
         elif holder or under:
@@ -302,10 +302,12 @@ async def _members(holding: Holding) -> list[Process]:
 
 
 async def _describe_suspect(node: Node, suspect: Suspect) -> dict[str, Any]:
+    jobs = job_ids(node.attempts_suspected(suspect))
     return {
         "user": suspect.account.name or f"uid {suspect.account.uid}",
         "connection": suspect.connection,
-        "job": next((attempt.job.id for attempt in node.attempts_suspected(suspect)), NAMELESS),
+        "job": next(iter(jobs), NAMELESS),
+        "jobs": jobs,
         "evidence": suspect.evidence,
         "processes": await offload(listing.describe, await _members(suspect.holding)),
     }

@@ -14,7 +14,7 @@ from ...handles import Holding
 from ...linux import holdings, load, sshd
 from ...linux.processes import Process
 from ...ownership.node import Node
-from ...ownership.records import Annex, Attempt, Holder, Run
+from ...ownership.records import Annex, Attempt, Holder, Run, Suspect
 from ...reports.shares import in_turns
 from ...tasks import offload
 from ..host import Host
@@ -56,30 +56,39 @@ class ProcessList:
             for holder in node.holders()
             if holder.attempt in node.attempts
         ]
+        places += [
+            ({**self._place(suspect, attempts[0]), "jobs": job_ids(attempts)}, suspect.holding)
+            for suspect in node.suspects.values()
+            if (attempts := node.attempts_suspected(suspect))
+        ]
         with contextlib.suppress(OSError):  # the last list stands, with its time
             (headings, rows), cost = await offload(_timed, _look, places, bool(settings.story_days))
             numbers = self._numbers(headings, rows)
             lines, more = await offload(_timed, _pack, headings, rows, numbers, settings.program_names)
             self.lines, self._cost = attributes.lines(lines), cost + more
 
-    def _numbers(self, headings: list[Heading], rows: list[_Row]) -> dict[str, dict[str, int]]:
-        """Of each attempt's programs. Its busiest get theirs first."""
-        names: dict[str, list[str]] = {}
+    def _numbers(self, headings: list[Heading], rows: list[_Row]) -> list[dict[str, int]]:
+        """Of each place's programs, the busiest first. A suspect may be a person's, so no job's ad names it."""
+        names: list[list[str]] = [[] for _ in headings]
         for row in rows:
-            names.setdefault(headings[row.heading]["attempt"], []).append(row.process.name)
-        attempts = self._node.attempts
-        return {key: self._number_programs(attempts[key], it) if key in attempts else {} for key, it in names.items()}
+            names[row.heading].append(row.process.name)
+        attempts = [None if it["place"] == "suspect" else self._node.attempts.get(it["attempt"]) for it in headings]
+        return [self._number_programs(attempt, its) if attempt else {} for attempt, its in zip(attempts, names)]
 
-    def _place(self, holder: Holder, attempt: Attempt) -> dict[str, Any]:
+    def _place(self, holder: Holder | Suspect, attempt: Attempt) -> dict[str, Any]:
         job = attempt.job
         return {
             **{"job": job.id, "schedd": job.schedd, "owner": job.owner, "attempt": attempt.id, "lead": attempt.lead},
             "state": state_of(attempt),
             "since": int(attempt.since),
-            "place": "annex" if isinstance(holder, Annex) else "slot",
+            "place": "annex" if isinstance(holder, Annex) else "slot" if isinstance(holder, Run) else "suspect",
             "slot": holder.slot_name if isinstance(holder, Run) else None,
             "nodes": [*attempt.reports, attempt.lead],
         }
+
+
+def job_ids(attempts: list[Attempt]) -> list[str]:
+    return list(dict.fromkeys(attempt.job.id for attempt in attempts))
 
 
 def state_of(attempt: Attempt) -> str:
@@ -111,14 +120,16 @@ def _look(places: list[tuple[Heading, Holding]], published: bool) -> tuple[list[
 
 
 def _pack(
-    headings: list[Heading], busiest: list[_Row], numbers: dict[str, dict[str, int]], with_names: bool
+    headings: list[Heading], busiest: list[_Row], numbers: list[dict[str, int]], with_names: bool
 ) -> attributes.Attributes:
     top = [{"time": round(time.time(), 1), "places": len(headings)}, *headings]
-    rows = (_fields(row, numbers[headings[row.heading]["attempt"]], with_names) for row in busiest)
-    packed, taken = packing.pack(chain(top, rows), LIST_BYTES) if headings else ("", 1)
+    rows = (_fields(row, numbers[row.heading], with_names) for row in busiest)
+    # The places have room of their own, so that one user's many places cost the others no rows.
+    room = min(len(packing.pack(top)[0]) + LIST_BYTES, packing.LONGEST)
+    jobs = (job for place in headings for job in place.get("jobs", [place["job"]]))
     return {
-        "TetherProcessList": packed if taken >= len(top) else packing.pack(top)[0],
-        "TetherLiveClusters": ",".join(dict.fromkeys(place["job"].partition(".")[0] for place in headings)),
+        "TetherProcessList": packing.pack(chain(top, rows), room)[0] if headings else "",
+        "TetherLiveClusters": ",".join(dict.fromkeys(job.partition(".")[0] for job in jobs)),
         "TetherLiveOwners": ",".join(dict.fromkeys(place["owner"] for place in headings)),
     }
 

@@ -1,4 +1,4 @@
-"""Usage: watchers.py LEAD ATTEMPT COUNT NETWORK
+"""Usage: watchers.py LEAD PORT ATTEMPT COUNT NETWORK
 
 Simulates nodes that watch an attempt's lead, each from its own address and through the daemon's own client code.
 Prints one line when all are watching, and one with the time at which each was told of the end.
@@ -12,21 +12,31 @@ import sys
 import time
 from dataclasses import replace
 
-from condor_tether.knobs import Settings
 from condor_tether.ownership.records import Report, Usage
 from condor_tether.peers.links import Links
-from condor_tether.peers.messages import Watch
-from condor_tether.peers.wire import Identity
+from condor_tether.peers.messages import Done, Watch
+from condor_tether.peers.wire import Identity, Wire
 from condor_tether.tasks import Supervisor
 
-lead, attempt, count, network = sys.argv[1], sys.argv[2], int(sys.argv[3]), ipaddress.ip_network(sys.argv[4])
+lead, port, attempt, count = sys.argv[1], int(sys.argv[2]), sys.argv[3], int(sys.argv[4])
+network = ipaddress.ip_network(sys.argv[5])
 # As often as the daemon of a node whose ranks are busy.
 PERIOD = max(2, count / 200)
 supervisor = Supervisor(lambda name, text: sys.exit(f"{name} failed"))
 
 
+def identity(address):
+    return Identity(f"node-{address}.simulated.test", "1")
+
+
+async def answer_call_back(reader, writer):
+    wire = Wire(reader, writer, outbound=False)
+    await wire.greet(identity(wire.local_address))
+    wire.send(Done((await wire.receive()).id))
+
+
 async def watch(number, known):
-    links = Links(Identity(f"node{number}.simulated.test", "1"), lambda: Settings().peer_port, supervisor)
+    links = Links(identity(network[number + 1]), lambda: port, lambda *_: asyncio.sleep(0, True), supervisor)
     told = asyncio.get_running_loop().create_future()
 
     def heard(link, state):
@@ -47,6 +57,7 @@ async def watch(number, known):
 
 
 async def main():
+    await asyncio.start_server(answer_call_back, port=port)
     known = [asyncio.get_running_loop().create_future() for _ in range(count)]
     told = asyncio.gather(*map(watch, range(count), known))
     await asyncio.wait_for(asyncio.gather(*known), 60)

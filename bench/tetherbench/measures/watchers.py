@@ -1,5 +1,6 @@
 """One lead, watched by many simulated nodes: how soon all hear of the end, and what it asks of the pool meanwhile."""
 
+import ipaddress
 import json
 import time
 
@@ -12,6 +13,7 @@ from ..systems import contenders
 
 # Routed to n2, which answers for all of it.
 NETWORK = "10.78.0.0/16"
+PORT = 295  # the real daemon of n2 has the usual one
 QUERY_TOOLS = "/usr/bin/condor_{q,status,history}"
 SWAP = f"mv $tool {TOOLS}/real && cp {TOOLS}/logged-tool $tool"
 WATCH_SECONDS = 5
@@ -23,7 +25,9 @@ def measure(cluster, quick):
     lead, others = cluster.n1, cluster.n2
     others.run(f"ip route replace local {NETWORK} dev lo")
     lead.run(f"ip route replace {NETWORK} via {others.address}")
-    configure([lead], f"TETHER_PEERS = {NETWORK} {others.address}")
+    hosts, simulated = lead.read("/etc/hosts"), [ipaddress.ip_network(NETWORK)[number + 1] for number in range(1000)]
+    lead.write("/etc/hosts", hosts + "".join(f"{address} node-{address}.simulated.test\n" for address in simulated))
+    configure([lead], f"TETHER_PEERS = {NETWORK}\nTETHER_PEER_PORT = {PORT}")
     lead.run(f"mkdir -p {TOOLS}/real && for tool in {QUERY_TOOLS}; do {SWAP}; done")
     figures = {}
     for count in sizes(1000, quick):
@@ -35,6 +39,7 @@ def measure(cluster, quick):
         }
     lead.run(f"mv {TOOLS}/real/* /usr/bin")
     configure([lead], None)
+    lead.write("/etc/hosts", hosts)
     return figures
 
 
@@ -43,7 +48,7 @@ def _round(cluster, tether, count):
     lead.run(": >/run/bench-queries")
     job = tether.submit(trigger.line, ["n1"])
     attempt = wait_event(lead, job, "attempt-started")["attempt"]
-    nodes = cluster.n2.start(f"python3 {TOOLS}/watchers.py {lead.address} {attempt} {count} {NETWORK}")
+    nodes = cluster.n2.start(f"python3 {TOOLS}/watchers.py {lead.address} {PORT} {attempt} {count} {NETWORK}")
     _answer(nodes)
     gauge = Gauge(cluster, lead)
     time.sleep(WATCH_SECONDS)

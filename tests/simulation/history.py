@@ -16,6 +16,7 @@ from .jobs import LEASE, Job
 from .kernel import Process
 from .oracle import Oracle
 from .ssh import Login
+from .stranger import Stranger
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
@@ -33,7 +34,7 @@ class History:
         self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
         self.has_docker = seed % 8 == 3
         self.shares, self.loses_packets, self.stormy = seed % 4 == 1 or seed % 16 == 2, seed % 3 == 1, False
-        self.adopts = seed % 8 == 2
+        self.adopts, self.has_stranger = seed % 8 == 2, seed % 7 == 5
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
         self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
@@ -110,6 +111,8 @@ class History:
             )
         for _ in range(self.random.randint(1, 3) if self.shares or self.adopts else 0):
             self.after(chance() * STORM / 2, self.pick((self.through_head, self.person, self.end_unowned)))
+        for _ in range(3 if self.has_stranger else 0):
+            self.after(chance() * STORM / 2, Stranger(self).strike)
         for fault in [fault for fault in self.faults if fault != "loss"] * self.random.randint(1, 2):
             self.after(chance() * STORM * 0.8, lambda name: getattr(self, name)(self.pick(workers)), fault)
         self.run_for(STORM)

@@ -13,6 +13,8 @@ class Login:
     `through` is a tunnel that it uses in the place of that. `control` is "private" or "shared" for a master.
     """
 
+    strangers_answer = None  # if it comes from a host that is no worker and runs something on the peer port
+
     def __init__(
         self,
         world,

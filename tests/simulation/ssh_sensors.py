@@ -18,6 +18,8 @@ class SshSensors:
             return Finding("closed", certain=False)
         if self.world.now < self.worker.no_names_until or not login:
             return FAILED
+        if login.strangers_answer:
+            return login.strangers_answer()
         if not login.source or login.by_head:
             return Finding("not a worker")
         if login.lie:

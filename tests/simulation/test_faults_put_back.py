@@ -198,6 +198,18 @@ FAULTS = {
         "not run.ended",
         "which is the engine's",
     ),
+    "any host on the subnet is a worker": (
+        "daemon/sensors/workers.py",
+        "is None else bool(found)",
+        "is None else True",
+        "has asked a host that is no worker",
+    ),
+    "a host can give any worker's name": (
+        "daemon/sensors/workers.py",
+        "for worker in self.directory.known(address)):",
+        "for worker in self.directory.known(name)):",
+        "while its job runs",
+    ),
     "a marker is a ticket": (
         "ownership/sessions.py",
         "        if event.job_ticket:\n",

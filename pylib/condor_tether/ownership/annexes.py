@@ -226,7 +226,8 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
 
     def begin_grace(missed: Holding | None = None) -> None:
         if annex.state is State.SIGNALLING:
-            annex.deadline, annex.unsignalled = node.now + node.policy.grace(attempt.job), missed or annex.unsignalled
+            annex.deadline = node.now + node.policy.grace(attempt.job)
+            annex.unsignalled = missed or annex.unsignalled
             _step(node, annex, Step.SIGNALLED)
 
     def signalled(outcome: Outcome) -> None:

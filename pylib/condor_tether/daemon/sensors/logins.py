@@ -32,6 +32,7 @@ PATIENCE = 8
 SPEAKS_WITHIN = 1
 SESSION_BY = 0.1
 UNREACHABLE_FOR = 600
+LONGEST_ID, LARGEST_LIMIT = 64, 2**40
 # Their addresses outlast our own restart: daemons often restart together, as in an upgrade.
 ANSWERED = f"{RUN_DIR}/workers"
 
@@ -182,6 +183,14 @@ async def _question(asked: AskSource) -> Question:
     return replace(asked.question, past_login=bool(socket))
 
 
+def _makes_sense(origin: Origin) -> bool:
+    """Its id goes into the names of files and cgroups, and its limits are multiplied and saved."""
+    is_a_name = origin.attempt.isascii() and origin.attempt.isalnum() and len(origin.attempt) <= LONGEST_ID
+    is_a_size = all(0 <= figure < LARGEST_LIMIT for figure in (origin.limits.memory_mb, origin.limits.cpus))
+    is_a_job = bool(origin.job.slots) and origin.job.lease > 0 and not origin.job.is_person
+    return is_a_name and is_a_size and is_a_job
+
+
 def checked(finding: Finding, source: str, address: str) -> Finding:
     """What that node has said, with its address filled in."""
 
@@ -191,7 +200,7 @@ def checked(finding: Finding, source: str, address: str) -> Finding:
         return replace(origin, run="", lead_address=address if origin.lead == source else origin.lead_address)
 
     for origin in filter(None, [finding.origin, *(sender.origin for sender in finding.senders)]):
-        if not (origin.attempt.isascii() and origin.attempt.isalnum() and origin.job.slots and origin.job.lease > 0):
+        if not _makes_sense(origin):
             return Finding(f"{address} gave an answer that makes no sense", certain=False, source=source)
     senders = [replace(sender, origin=addressed(sender.origin)) for sender in finding.senders]
     return replace(finding, origin=addressed(finding.origin), senders=senders, source=source)

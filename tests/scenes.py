@@ -178,7 +178,6 @@ def reload_sshd(host):
 
 
 def daemon_pid(host):
-    """That of release 0.1.0 has no keeper above it."""
     return max(_daemon_and_keeper(host), key=lambda process: "--kept" in process.args, default=(None,))[0]
 
 

@@ -129,7 +129,7 @@ fi
 %selinux_relabel_post -s %{selinuxtype}
 
 %files
-%doc README.md docs
+%doc CHANGELOG.md README.md docs
 %{_bindir}/%{name}
 %{tether_libexec}/
 %{python3_sitearch}/condor_tether/

@@ -16,6 +16,7 @@ from .wheels import sources
 
 SUITE = "trixie"
 LATER = "99.0.1"
+MAKE_LATER = f"""sed -i 's/^__version__ = .*/__version__ = "{LATER}"/' pylib/*/__init__.py"""
 KEPT_SECONDS = 24 * 3600
 
 
@@ -26,7 +27,7 @@ def this_release() -> Path:
 
 def later_release() -> Path:
     """A checkout in which only the version was changed, to LATER, and whose dist/ has every package."""
-    return _built(f"""sed -i 's/^__version__ = .*/__version__ = "{LATER}"/' pylib/*/__init__.py; packaging/build""")
+    return _built(f"{MAKE_LATER}; packaging/build")
 
 
 def with_builders(checkout: Path, line: str) -> subprocess.CompletedProcess[str]:

@@ -14,7 +14,7 @@ from .cache import CHECKOUT
 from .layers import run_in
 from .rootfs import root_of
 
-RELEASED = "f72b195"
+RELEASED = "dac47f5"
 BUILD = "cd source; python3 -B -c \"from setuptools import build_meta as b; b.build_wheel('/mnt')\""
 NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
 

@@ -4,6 +4,7 @@ import pytest
 
 from condor_tether import __version__
 from harness import in_parallel, wait_for, wheel
+from harness.packages import LATER, MAKE_LATER
 from harness.wheels import released_sources, sources
 from scenes import detach, sleepers, tell
 
@@ -12,6 +13,7 @@ pytestmark = pytest.mark.suites("trixie")
 LIBEXEC = "/usr/libexec/condor/tether"
 BUILD = "/home/rpm"  # every host sees it
 CONFIG_FILES = "find /etc/pam.d /etc/condor /etc/ssh -type f -exec md5sum {} + | sort"
+REDATE = f"sed -i 's/ - {__version__}-1$/ - {LATER}-1/' packaging/rpm/*.spec"
 RPM = "rpm --nodeps"  # Debian's packages are not in its database
 
 
@@ -20,10 +22,9 @@ def packaged(stock):
     """The workers with no condor-tether, and the released version and this one built on the head."""
 
     def build(version):
-        tar = sources() if version == "new" else released_sources()
-        stock.head.run(
-            f"set -e; mkdir -p {BUILD}/{version}; cd {BUILD}/{version}; tar -x; packaging/rpm/build", input=tar
-        )
+        tar, edit = (sources(), f"{MAKE_LATER}; {REDATE}") if version == "new" else (released_sources(), ":")
+        unpack = f"mkdir -p {BUILD}/{version}; cd {BUILD}/{version}; tar -x"
+        stock.head.run(f"set -e; {unpack}; {edit}; packaging/rpm/build", input=tar, timeout=300)
 
     try:
         in_parallel(build, ["released", "new"])
@@ -61,7 +62,7 @@ def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
     assert "3 packages and 0 specfiles checked; 0 errors, 0 warnings" in lint.stdout
 
     before = on(packaged, CONFIG_FILES)
-    on(old, f"{RPM} -i {BUILD}/released/dist/*.noarch.rpm")
+    on(old, f"{RPM} -i {BUILD}/released/dist/*.$(uname -m).rpm")
     pool.n3.run(f"{RPM} -i {package}")
     assert on(packaged, CONFIG_FILES) == before
     on(packaged, "condor-tether setup --mode enforce && condor-tether doctor && test ! -e /usr/local/libexec/condor-*")
@@ -71,11 +72,12 @@ def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
     busy = pool.submit(f"until [ -e finish ]; do {login} || exit; sleep 0.2; done", on="n1")
     wait_for(lambda: ranks(pool, 603), "the logins to begin")
 
+    pool.n1.run("touch /etc/condor/tether-no-sessions")
     on(old, f"{RPM} -U {package}")
+    pool.n1.run("test ! -e /etc/ssh/sshrc && condor-tether setup --check && condor-tether setup --sessions")
     on(old, "condor-tether setup --check")
-    assert on(old, "rpm -q --qf '%{arch}\\n' condor-tether") == on(old, "uname -m")
     for report in on(old, "condor-tether doctor --json"):  # which fails on an old daemon
-        assert f"condor-tether {__version__}," in report
+        assert f"condor-tether {LATER}," in report
         assert "each ssh session is covered" in report
     logins = len(ranks(pool, 603))
     wait_for(lambda: len(ranks(pool, 603)) > logins + 1, "more logins")

@@ -11,8 +11,6 @@ from scenes import configure, finish, with_ranks
 PAM = "/etc/pam.d/sshd"
 CONFIG = "/etc/condor/config.d"
 LIBEXEC = "/usr/local/libexec/condor-tether"
-RELEASED_LINE = f"session optional pam_exec.so quiet type=open_session {LIBEXEC}/pam-session"
-TO_RELEASED_LINE = f"sed -i '/pam_tether/c {RELEASED_LINE}' {PAM}"
 # What is there, of which kind, whose, with which mode and which content.
 FILES = "find /etc /usr/local/libexec -printf '%p %y %u %g %m %l\\n' -type f -exec md5sum {} + | sort"
 UNTIL_TOLD = 'echo "$CONDOR_TETHER_RUN" >marker.new; mv marker.new marker; until [ -e go ]; do sleep 0.1; done'
@@ -93,23 +91,6 @@ def test_an_upgrade_from_a_git_url_restarts_the_daemon(installed, worker):
         worker.run(f"rm -rf /var/tmp/source; pip install --no-deps /var/tmp/{wheel().name}")
 
 
-@pytest.mark.usually_on("trixie")
-def test_the_released_line_is_accepted_moved_to_the_module_and_undone(installed, worker):
-    worker.run("condor-tether setup --undo")
-    bare = worker.read(PAM)
-    worker.run("condor-tether setup --mode enforce")
-    with_module = worker.read(PAM)
-
-    worker.run(TO_RELEASED_LINE)
-    assert "uses pam_exec, so a refused login is not shown the reason" in worker.run("condor-tether doctor").stdout
-    finish(installed, *with_ranks(installed, ["n1"], on=worker))
-    worker.run("condor-tether setup")
-    assert worker.read(PAM) == with_module
-
-    worker.run(f"{TO_RELEASED_LINE}; condor-tether setup --undo")
-    assert worker.read(PAM) == bare
-
-
 @pytest.mark.usually_on("forky")
 def test_a_module_that_is_missing_or_damaged_denies_no_login_and_is_found_and_mended(installed, worker):
     module = f"{LIBEXEC}/pam_tether.so"
@@ -152,11 +133,10 @@ def test_b9_a_users_ld_preload_never_reaches_root(installed, worker):
     worker.run("echo LD_PRELOAD=$HOME/spy.so >.pam_environment", user="alice")
     reader = "required pam_env.so user_readenv=1"
 
-    # The pam_exec line after the one that reads the user's file: this is the danger, and doctor must see it.
-    worker.run(f"{TO_RELEASED_LINE}; sed -i '/tether.pam-session/i session {reader}' {PAM}")
-    assert uids_that_preload() == {"0", "2001"}
+    worker.run(f"sed -i '/pam_tether/i session {reader}' {PAM}")
+    assert uids_that_preload() == {"2001"}
     doctor = worker.run("condor-tether doctor", check=False)
-    assert (doctor.returncode, "LD_PRELOAD would run as root" in doctor.stdout) == (1, True)
+    assert (doctor.returncode, "could forge SSH_CONNECTION" in doctor.stdout) == (1, True)
 
     worker.run("condor-tether setup && condor-tether doctor")
     assert uids_that_preload() == {"2001"}

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import Job, released_wheel, wait_for
+from harness import Job, released_wheel
 from scenes import (
     ON_NODE_0,
     UNTIL_TOLD,
@@ -14,7 +14,6 @@ from scenes import (
     new_tag,
     report,
     stays,
-    stopped,
     tell,
     until,
     wait_census,
@@ -24,6 +23,7 @@ from scenes import (
 
 pytestmark = pytest.mark.usually_on("trixie")
 
+PAM = "/etc/pam.d/sshd"
 # Run by the new release. A job, its hooks and a login start between each two of the files that `setup` replaces.
 FILE_BY_FILE = '''
 import subprocess
@@ -95,30 +95,35 @@ def upgrade(pool, host):
     status = report(host, "status")
     assert status["pid"] != old, "setup has left the old daemon running"
     assert status["mode"] == "enforce"
-    host.run("grep -q pam_tether.so /etc/pam.d/sshd && ! grep -q pam-session /etc/pam.d/sshd")
-    assert "announce" not in host.run("ls /usr/local/libexec/condor-tether").stdout.split()
+    assert "each ssh session is covered" in host.run("condor-tether doctor", check=False).stdout
+    assert not {"login", "pam-session"} & {*host.run("ls /usr/local/libexec/condor-tether").stdout.split()}
 
 
-def test_a_login_that_the_old_daemon_never_answered_is_the_jobs(released, bystander):
-    pool, tag = released, new_tag()
-    job = pool.submit(f"touch ready\n{until('go')}\n{leave_on(['n2'], tag)}\n{UNTIL_TOLD}", on="n1")
-    job.wait_file("ready")
-    with stopped(pool.n2, daemon_pid(pool.n2)):
-        tell(job, "go")
-        lobby = "/run/condor-tether/lobby"
-        helper = wait_for(lambda: pool.n2.run(f"find {lobby} -type f -size +0 -printf %f").stdout, "the login")
-        pool.n2.run(f"kill -STOP {helper}; rm {lobby}/{helper}")
-    upgrade(pool, pool.n2)
-    pool.n2.run(f"kill -CONT {helper}")
-    wait_census(pool, tag, {"n2": 1})
-    finish(pool, job, tag)
+def test_the_pam_exec_line_blocks_no_login_once_its_program_is_gone_and_setup_replaces_it(released):
+    pool, host, folder = released, released.n2, "/usr/local/libexec/condor-tether"
+    with_module = host.read(PAM)
+    host.run("condor-tether setup --sessions")
+    host.run(f"sed -i '/pam_tether/c session optional pam_exec.so quiet type=open_session {folder}/pam-session' {PAM}")
+    # As the upgrade of a package leaves a node whose files the site ships itself.
+    pool.install(on=[host])
+    host.run(f"rm {folder}/pam-session")
+    for user in ("alice", "root"):
+        done = pool.head.run("ssh n2 echo in", user=user)
+        assert done.stdout + done.stderr == "in\n"
+    doctor = host.run("condor-tether doctor", check=False)
+    assert (doctor.returncode, "runs a program that is gone" in doctor.stdout) == (1, True)
+
+    upgrade(pool, host)
+    assert host.read(PAM) == with_module
+    assert host.run("grep -c ssh-session /etc/ssh/sshrc; ls /etc/ssh/ssh_config.d | grep tether; :").stdout == "1\n"
+    finish(pool, *with_ranks(pool, ["n2"], on="n1"))
 
 
 def test_jobs_and_logins_can_start_at_every_step_of_an_upgrade(released):
     pool = released
     pool.install(on=[pool.n1])
     steps = pool.n1.run("python3 -I", input=FILE_BY_FILE, timeout=120).stdout.splitlines()
-    assert {"wrapper", "hooks.py", "prepare"} <= {step.split()[0] for step in steps}
+    assert {"daemon", "tether.conf", "pam-session"} <= {step.split()[0] for step in steps}
     assert [step for step in steps if step.split()[1:] != ["0", "/jobs/own", "in"]] == []
     pool.n1.run("condor-tether setup")
 

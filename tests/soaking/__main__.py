@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from harness import SUITES, USERS, Pool, in_parallel, released_wheel, wait_for
-from scenes import census, daemon_pid, journal, new_tag, reload_sshd, report, wait_census, wait_daemon
+from scenes import census, daemon_pid, journal, new_tag, report, wait_census, wait_daemon
 
 from .faults import Faults
 from .jobs import PATIENCE, Jobs, began
@@ -49,12 +49,11 @@ class Soak:
         for host in (self.pool.n1, self.pool.n2):
             self.run(self.jobs.submitted + jobs_for_each, with_faults=False)
             self.pool.install(on=[host])
-            host.run("condor-tether setup", timeout=180)
+            host.run("condor-tether setup --no-sessions", timeout=180)
             self.faults.counts["upgrade"] += 1
-        self.pool.each("condor-tether setup --sessions", timeout=180)
         # sshd takes no connection while it reloads.
         self._let_the_jobs_finish()
-        in_parallel(reload_sshd, self.pool.workers)
+        self.pool.each("condor-tether setup --sessions", timeout=180)
         self.jobs.may_share = True
 
     def run(self, until, with_faults=True):

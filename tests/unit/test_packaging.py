@@ -9,7 +9,7 @@ import pytest
 
 from condor_tether import __version__
 from condor_tether.cli.main import COMMANDS
-from condor_tether.install import include, libexec, pam
+from condor_tether.install import include, libexec, pam, ssh_config
 from condor_tether.knobs import KNOBS
 from harness.wheels import RELEASED
 
@@ -27,13 +27,13 @@ def test_the_knob_reference_is_current():
     assert (ROOT / "docs/knobs.md").read_text() == generated("knobs"), hint
 
 
-def test_the_version_is_above_the_released_one():
+def test_the_changelog_begins_with_the_release_that_follows_the_last():
     released = subprocess.check_output(
         ["git", "show", f"{RELEASED}:pylib/condor_tether/__init__.py"], cwd=ROOT, text=True
     )
-    versions = re.search(r'__version__ = "(.*)"', released)[1], __version__
-    old, new = (tuple(map(int, version.split("."))) for version in versions)
-    assert new > old
+    last = re.search(r'__version__ = "(.*)"', released)[1]
+    coming, previous = re.findall(r"^## ([\d.]+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[:2]
+    assert previous == last and __version__ in (coming, last)
 
 
 def test_setup_copies_every_hook():
@@ -44,7 +44,7 @@ def test_setup_copies_every_hook():
 def test_the_lines_to_ship_by_hand_are_those_that_setup_writes():
     page = (ROOT / "docs/setup.md").read_text()
     assert "\n".join(include.lines_for(libexec.PACKAGED, "enforce")) in page
-    assert pam.line_for(libexec.PACKAGED) in page
+    assert all(line in page for line in (pam.line_for(libexec.PACKAGED), ssh_config.ACCEPT, *ssh_config.CLIENT_LINES))
 
 
 def test_every_command_and_knob_has_its_man_page(tmp_path):

@@ -13,7 +13,7 @@ from condor_tether.install.pam import CONTROL, SshdStack, line_for, without_ours
 
 LIBEXEC = Path("/usr/libexec/condor/tether")
 OURS = line_for(LIBEXEC)
-RELEASED = f"session optional pam_exec.so quiet type=open_session {LIBEXEC}/pam-session"
+RETIRED = f"session optional pam_exec.so quiet type=open_session {LIBEXEC}/pam-session"
 SYSTEMD = "-session optional pam_systemd.so\n"
 UNIX = "session required pam_unix.so\n"
 USER_ENV = "session required pam_env.so user_readenv=1\n"
@@ -132,7 +132,7 @@ def test_a_substack_keeps_its_done_and_counts_as_one_rule(tmp_path):
 
 REFUSALS = {
     "user's file first": (USER_ENV + SYSTEMD, r"sshd, line 1\) has read the user's"),
-    "auth stage": (f"auth required pam_env.so user_readenv=1\n{UNIX}", "LD_PRELOAD"),
+    "auth stage": (f"auth required pam_env.so user_readenv=1\n{UNIX}", "forge SSH_CONNECTION"),
     "auth stage of other": ({"sshd": UNIX, "other": "auth required pam_env.so user_readenv=2\n"}, "other, line 1"),
     "both in one include": ({"sshd": "@include all\n", "all": SYSTEMD + USER_ENV}, "all, line 2"),
     "sufficient first": ("session sufficient pam_sss.so\n" + SYSTEMD, "can end the stack"),
@@ -174,15 +174,13 @@ def test_before_pam_1_4_the_users_file_is_read_by_default(tmp_path):
     ("text", "problem"),
     [
         (f"{OURS}\n{SYSTEMD}{USER_ENV}", "pam_systemd.so"),
-        (f"{SYSTEMD}{USER_ENV}{OURS}\n", "LD_PRELOAD"),
+        (f"{SYSTEMD}{USER_ENV}{OURS}\n", "forge SSH_CONNECTION"),
         (f"{SYSTEMD}{OURS}\n{OURS}\n{USER_ENV}", "more than once"),
-        (f"{SYSTEMD}{RELEASED.replace('optional', 'required')}\n{USER_ENV}", "could block logins"),
-        (f"{SYSTEMD}{RELEASED.replace('open_', 'close_')}\n{USER_ENV}", "documented way"),
         (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'required')}\n{USER_ENV}", "does not have the control"),
         (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'optional')}\n{USER_ENV}", "does not have the control"),
         (f"{SYSTEMD}{OURS.replace(f'{LIBEXEC}/', '')}\n{USER_ENV}", "does not load /usr/libexec"),
-        (f"{SYSTEMD}{RELEASED}\n{OURS}\n{USER_ENV}", "more than once"),
-        (f"{RELEASED}\n{SYSTEMD}{USER_ENV}", "pam_systemd.so"),
+        (f"{SYSTEMD}{RETIRED}\n{OURS}\n{USER_ENV}", ""),
+        (f"{RETIRED}\n{SYSTEMD}{USER_ENV}", "does not run our helper"),
         (f"{SYSTEMD}{line_for(Path('/usr/local/libexec/condor-tether'))}\n{USER_ENV}", "does not load /usr/libexec"),
         (f"{SYSTEMD}{USER_ENV}", "does not run our helper"),
     ],
@@ -193,14 +191,11 @@ def test_a_wrong_line_is_named_and_mended(tmp_path, text, problem):
     assert edited(stack) == f"{SYSTEMD}{OURS}\n{USER_ENV}"
 
 
-@pytest.mark.parametrize("released", [RELEASED, RELEASED.replace(" quiet", "\t\\\n debug") + " # Puppet"])
+@pytest.mark.parametrize("retired", [RETIRED, RETIRED.replace(" quiet", "\t\\\n debug") + " # Puppet"])
 @pytest.mark.parametrize("text", [f"{SYSTEMD}HERE\n{UNIX}", f"{SYSTEMD}HERE"])
-def test_the_released_line_is_accepted_with_a_note_and_moved_to_the_module_in_its_place(tmp_path, text, released):
-    stack = stack_of(tmp_path, text.replace("HERE", released))
-    ok, note = check_pam(LIBEXEC, stack)
-    assert (ok.level, note.level) == ("ok", "note")
-    assert all(lack in note.text for lack in ("reason", "environment", "/tmp"))
-    assert note.fix.startswith("Run `condor-tether setup`")
+def test_the_retired_line_is_a_problem_and_the_module_takes_its_place(tmp_path, text, retired):
+    stack = stack_of(tmp_path, text.replace("HERE", retired))
+    assert [finding.level for finding in check_pam(LIBEXEC, stack)] == ["note", "problem"]
     moved = edited(stack)
     assert moved == text.replace("HERE", OURS)
     assert stack.removed(stack.read()) == stack.removed(moved.encode())
@@ -213,11 +208,11 @@ def test_a_hand_written_module_line_stays_as_it_is(tmp_path):
     assert edited(stack_of(tmp_path, text)) == text
 
 
-def test_a_line_in_a_shared_file_is_left_for_the_site_to_move(tmp_path):
-    shared = SYSTEMD + RELEASED.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
+def test_a_retired_line_in_a_shared_file_is_left_for_the_site_to_remove(tmp_path):
+    shared = SYSTEMD + RETIRED.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
     stack = stack_of(tmp_path, {"sshd": "session substack shared\n", "shared": shared, "sshd.bak": f"{OURS}\n"})
-    assert edited(stack).encode() == stack.read()
-    assert [*check_pam(LIBEXEC, stack)][-1].fix == f"Replace the line with: {OURS}"
+    assert edited(stack) == f"session substack shared\n{OURS}\n"
+    assert next(check_pam(LIBEXEC, stack)).fix == "Remove that line."
     assert stack.files_with_ours() == [tmp_path / "shared"]
     assert without_ours(shared.encode()) == SYSTEMD.encode()
 

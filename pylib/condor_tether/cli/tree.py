@@ -20,8 +20,7 @@ def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
     while pending:
         process, branch, below = pending.pop()
         hops = process.get("route", []) if not branch else []
-        cores = f"{process['cores']:.1f}" if "cores" in process else "-"  # a daemon of 0.1.0 does not tell
-        figures = f"{process['cpu_seconds']:>7.1f}s {cores:>5} {size(process['memory_bytes']):>8}"
+        figures = f"{process['cpu_seconds']:>7.1f}s {process['cores']:>5.1f} {size(process['memory_bytes']):>8}"
         line = f"  {process['pid']:>7} {process['state']} {figures}  {branch}"
         yield (
             line

@@ -19,13 +19,13 @@ from .edits import Edit, edits_for
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
 MODULE = "pam_tether.so"
-PROGRAMS = ("daemon", "exit", "login", "pam-session", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
+PROGRAMS = ("daemon", "exit", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
 # What an earlier release put there.
-RETIRED = ("announce", "lib/condor_tether/client/wrapper.py")
+RETIRED = ("login", "pam-session", "lib/condor_tether/client/login.py")
 # A starter keeps the paths of these for as long as it lives.
 STARTERS_NEED = ("exit", "lib", "prepare", "prepare-early", "update", "wrapper")
 # The client modules that no other imports.
-_ENTRIES = ("hooks", "login", "probe")
+_ENTRIES = ("hooks", "probe")
 CLIENT_PYTHON = "/usr/bin/python3"
 PACKAGE = Path(__file__).resolve().parent.parent
 NOBODY = 65534
@@ -50,8 +50,7 @@ def _files() -> dict[str, tuple[bytes, int]]:
     programs = {name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS}
     clients = sorted([PACKAGE / "__init__.py", *PACKAGE.glob("client/*.py")], key=lambda it: (it.stem in _ENTRIES, it))
     modules = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
-    # The wrapper of 0.1.0 needs the modules of its own release.
-    files = {"wrapper": programs["wrapper"], **modules, **programs}
+    files = {**modules, **programs}
     # The digest makes any change to the package a change to this folder, after which the daemon is restarted.
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()
     head = os.fsencode(f"#!{sys.executable} -I\n# For the package with the digest {digest[:16]}.\n")

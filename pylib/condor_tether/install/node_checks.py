@@ -12,7 +12,7 @@ from .. import __version__
 from ..client.channel import switched_off
 from . import condor_config, libexec
 from .findings import NOTE, OK, PROBLEM, Finding
-from .pam import SshdStack, line_for
+from .pam import SshdStack
 
 OLDEST_CONDOR = (23, 9)
 LIBRARIES = {"psutil": (5, 8), "pyroute2": (0, 5, 14)}
@@ -53,15 +53,12 @@ def check_programs(folder: Path) -> Iterator[Finding]:
 
 def check_pam(folder: Path, stack: SshdStack | None = None) -> Iterator[Finding]:
     stack = stack or SshdStack()
+    if old := stack.retired_line(stack.read()):
+        text = f"the pam_exec line ({old.place}) runs a program that is gone"
+        fix = "Run `condor-tether setup`." if old.file == stack.file else "Remove that line."
+        yield Finding(NOTE if old.control == "optional" else PROBLEM, "pam", text, fix)
     if not (problem := stack.problem(stack.read(), folder)):
         yield Finding(OK, "pam", f"our line is in a safe place in {stack.file}")
-        if old := stack.pam_exec_line(stack.read()):
-            text = (
-                f"our line ({old.place}) uses pam_exec, so a refused login is not shown the reason, and a job's "
-                "logins get neither the job's environment nor a private /tmp"
-            )
-            by_setup = "Run `condor-tether setup`, or replace" if old.file == stack.file else "Replace"
-            yield Finding(NOTE, "pam", text, f"{by_setup} the line with: {line_for(folder)}")
         return
     yield Finding(PROBLEM, "pam", problem, "Run `condor-tether setup`; with --dry-run it shows the edit.")
     stack.with_ours(stack.read(), folder)  # raises if setup would refuse, and why is the next finding

@@ -3,7 +3,7 @@
 pam_systemd undoes any earlier move between cgroups, so the line comes after it. It comes before anything that reads the
 user's ~/.pam_environment, because root acts on the PAM environment.
 
-Our line loads pam_tether.so. The line of earlier releases, which runs pam-session through pam_exec, is ours too.
+Our line loads pam_tether.so. A site may still have the retired pam_exec line, whose program is gone.
 """
 
 from __future__ import annotations
@@ -29,23 +29,22 @@ def line_for(libexec: Path) -> str:
 
 
 def is_ours(rule: Rule) -> bool:
-    return uses_pam_exec(rule) or any(os.path.basename(word.rstrip("\r")) == MODULE for word in rule.words[2:3])
+    return any(os.path.basename(word.rstrip("\r")) == MODULE for word in rule.words[2:3])
 
 
-def uses_pam_exec(rule: Rule) -> bool:
+def is_retired(rule: Rule) -> bool:
     words = [word.rstrip("\r") for word in rule.words]
     return any(w.endswith("pam_exec.so") for w in words) and any(w.endswith("tether/pam-session") for w in words)
 
 
+def _is_to_go(rule: Rule) -> bool:
+    return is_ours(rule) or is_retired(rule)
+
+
 def _wording_problem(rule: Rule, libexec: Path) -> str:
-    if uses_pam_exec(rule):
-        if rule.control != "optional":
-            return "is not `optional`, so a fault of ours could block logins"
-        if set(rule.arguments) - {"quiet", "quiet_log", "debug", "type=open_session"} != {f"{libexec}/pam-session"}:
-            return f"does not run {libexec}/pam-session in the documented way"
-    elif sorted(rule.words[1].split()) != sorted(CONTROL.split()):
+    if sorted(rule.words[1].split()) != sorted(CONTROL.split()):
         return f"does not have the control [{CONTROL}], which lets a refusal, and nothing else, block a login"
-    elif rule.words[2] != f"{libexec}/{MODULE}":
+    if rule.words[2] != f"{libexec}/{MODULE}":
         return f"does not load {libexec}/{MODULE}"
     return ""
 
@@ -63,7 +62,7 @@ def reads_user_file_by_default() -> bool:
 
 def without_ours(content: bytes) -> bytes:
     lines = split_lines(content)
-    ours = {number for rule in parse(Path(), content) if is_ours(rule) for number in rule.lines}
+    ours = {number for rule in parse(Path(), content) if _is_to_go(rule) for number in rule.lines}
     kept = b"".join(line for number, line in enumerate(lines) if number not in ours)
     # The reverse of appending to a file that has no final newline.
     return kept if content.endswith(b"\n") or len(lines) - 1 not in ours else kept.removesuffix(b"\n")
@@ -112,15 +111,16 @@ class SshdStack:
             return f"our line ({rule.place}) {wrong}"
         return ""
 
-    def pam_exec_line(self, content: bytes) -> Rule | None:
-        return next(filter(uses_pam_exec, self._session(content)), None)
+    def retired_line(self, content: bytes) -> Rule | None:
+        return next(filter(is_retired, self._session(content)), None)
 
     def with_ours(self, content: bytes, libexec: Path) -> bytes:
         """The file with our line in a right place. One that is right already stays where it is."""
+        # Other services may include the same file, so a retired line there is left for the site to remove.
+        if (old := self.retired_line(content)) and old.file == self.file:
+            content = _replaced(content, old, line_for(libexec))
         if not self.problem(content, libexec):
-            old = self.pam_exec_line(content)
-            # Other services may include the same file, so a line there is left for the site to move.
-            return _replaced(content, old, line_for(libexec)) if old and old.file == self.file else content
+            return content
         bare = self.removed(content)
         rules = self._session(bare)
         if shared := next(filter(is_ours, rules), None):
@@ -149,7 +149,7 @@ class SshdStack:
         except TetherError:
             rules = []  # a stack that is broken already must not keep our line in
         for index, rule in enumerate(rules):
-            if is_ours(rule) and (jumper := _jump_over(rules[:index], rule.depth, counted=True)):
+            if _is_to_go(rule) and (jumper := _jump_over(rules[:index], rule.depth, counted=True)):
                 raise TetherError(
                     f"the jump at {jumper.place} counts our line ({rule.place}). Remove the line and lower the count."
                 )
@@ -157,7 +157,7 @@ class SshdStack:
 
     def files_with_ours(self) -> list[Path]:
         files = {file.resolve() for file in self.folders[0].glob("*") if file.is_file() and self._is_used(file)}
-        return sorted(file for file in files if any(map(is_ours, parse(file, file.read_bytes()))))
+        return sorted(file for file in files if any(map(_is_to_go, parse(file, file.read_bytes()))))
 
     def _is_used(self, file: Path) -> bool:
         try:
@@ -182,8 +182,8 @@ class SshdStack:
         # sshd sets credentials, and with them runs an auth-stage pam_env, before it opens the session.
         if reader := next(filter(self._reads_user_file, self._auth(content) + before), None):
             return (
-                f"pam_env ({reader.place}) has read the user's ~/.pam_environment, so they could forge SSH_CONNECTION, "
-                "and under pam_exec their LD_PRELOAD would run as root (user_readenv=0 turns that off)"
+                f"pam_env ({reader.place}) has read the user's ~/.pam_environment, so they could forge SSH_CONNECTION "
+                "(user_readenv=0 turns that off)"
             )
         if mover := next((rule for rule in after if rule.module in MUST_FOLLOW), None):
             return f"{mover.module} ({mover.place}) comes later"

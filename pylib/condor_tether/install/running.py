@@ -105,7 +105,7 @@ def daemon_process() -> psutil.Process | None:
             return psutil.Process(status["pid"])
     for master in processes("condor_master"):
         with contextlib.suppress(psutil.Error):
-            # Below its keeper, which runs the same program. That of an earlier release has none.
+            # Below its keeper, which runs the same program. Between two daemons, the keeper stands for them.
             for child in [*(p for c in master.children() for p in c.children()), *master.children()]:
                 if child.uids().real == 0 and any(word.endswith("tether/daemon") for word in child.cmdline()):
                     return child

@@ -95,18 +95,15 @@ def carry_out(plan: Plan) -> bool:
                     listeners.check_config()
                 if found := list(obstacles(plan)):
                     raise TetherError("\n".join(found))
-                # The daemon of an earlier release cannot answer the module, so its line stays until it has gone.
-                early, late = ([], plan.pam) if running.daemon_process() else (plan.pam, [])
-                with applied(early):
+                with applied(plan.pam):
                     told = bool(plan.programs or plan.config) or not is_live(plan)
                     if told:
                         activate(plan.mode, restart=bool(plan.programs))
                         if running.daemon_process():
                             # Not an error if it never does: `doctor` names the knob.
                             running.wait_until(lambda: _has_the_knobs(plan), KNOBS_PATIENCE)
-                    with applied(late):
-                        job_folder.make()
-                        return sessions.reload_sshd(plan.ssh)
+                    job_folder.make()
+                    return sessions.reload_sshd(plan.ssh)
         except BaseException:
             if told:
                 running.reconfigure()

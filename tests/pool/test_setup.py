@@ -110,6 +110,21 @@ def test_a_module_that_is_missing_or_damaged_denies_no_login_and_is_found_and_me
     assert worker.run(f"stat -c %i {module}").stdout != inode
 
 
+@pytest.mark.usually_on("trixie")
+def test_code_that_another_user_or_a_group_can_change_is_refused(worker):
+    worker.run("condor-tether setup")
+    package = worker.run("python3 -I -c 'import condor_tether as it; print(*it.__path__)'").stdout.strip()
+    for damage, repair, path in [
+        ("chmod g+w", "chmod g-w", "/usr/local/libexec"),
+        ("chmod g+w", "chmod g-w", f"{package}/daemon/main.py"),
+        ("chown bob", "chown root", f"{LIBEXEC}/tether.conf"),
+    ]:
+        refused = worker.run(
+            f"{damage} {path}; condor-tether setup; status=$?; {repair} {path}; exit $status", check=False
+        )
+        assert (refused.returncode, f"can change {path}." in refused.stderr) == (1, True), refused.stderr
+
+
 SPY = """
 #include <stdio.h>
 #include <unistd.h>

@@ -6,9 +6,11 @@ user must be able to run the clients wherever pip put the package, and under wha
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import shutil
+import stat
 import subprocess
 import sys
 from pathlib import Path
@@ -78,8 +80,8 @@ def problem(folder: Path) -> str:
     """Why these programs cannot be relied on, or ""."""
     if missing := [name for name in (*PROGRAMS, "tether.conf") if not (folder / name).is_file()]:
         return f"{folder} lacks {', '.join(missing)}"
-    for path in (*(folder / name for name in PROGRAMS), folder / "lib", PACKAGE, Path(sys.executable)):
-        if loose := _not_only_roots(path):
+    for path in (folder, PACKAGE, Path(sys.executable)):
+        if loose := changeable_by_others(path):
             return f"root would run {path}, but a user other than root can change {loose}"
     # Without arguments the wrapper only prints its usage.
     if "usage: wrapper" not in (complaint := _failure([str(folder / "wrapper")], user=NOBODY)):
@@ -94,13 +96,20 @@ def problem(folder: Path) -> str:
     return ""
 
 
-def _not_only_roots(path: Path) -> Path | None:
-    path = path.resolve()
-    for part in (path, *path.parents):
-        status = part.stat()
-        sticky = part != path and status.st_mode & 0o1000
-        if status.st_uid != 0 or (status.st_mode & 0o002 and not sticky):
-            return part
+def changeable_by_others(top: Path) -> Path | None:
+    """A file or folder through which anyone but root could change what is at or below `top`.
+
+    The group's bits count whichever group it is. They also show what an ACL grants.
+    """
+    below = [Path(folder, name) for folder, folders, files in os.walk(top) for name in folders + files]
+    code = {path.resolve() for path in (top, *below)}
+    above = {parent.resolve() for path in (top, *code) for parent in path.parents} - code
+    for path in sorted(code | above):
+        with contextlib.suppress(FileNotFoundError):  # Python may be compiling a module
+            status = path.stat()
+            sticky = path in above and status.st_mode & stat.S_ISVTX
+            if status.st_uid != 0 or (status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not sticky):
+                return path
     return None
 
 

@@ -14,6 +14,8 @@ condor=$(dpkg-query --admindir "$root/var/lib/dpkg" --show --showformat '${Versi
 sysroot=$home/x86_64-conda-linux-gnu/sysroot
 cp -r "$root/usr/include/security" "$sysroot/usr/include/"
 cp -L "$root/usr/lib/x86_64-linux-gnu/libpam.so" "$sysroot/usr/lib64/"
+# conda-forge's files are writable by their group, which setup refuses.
+chmod -R go-w "$home"
 
 mkdir -p "$output"/usr/{bin,sbin,local/bin}
 ln -s /opt/el9/bin/python3.9 "$output/usr/bin/python3"

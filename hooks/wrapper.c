@@ -2,16 +2,16 @@
  * With --ssh-session, from /etc/ssh/sshrc: have the daemon place an ssh session before its command starts.
  *
  * It is linked statically, so the job's LD_* variables and address-space limit do not reach it. It sets no signal
- * handler, leaves no descriptor open, and starts the job whatever the daemon does.
+ * handler, leaves no descriptor open, and starts the job whatever the daemon does. It never skips the site's wrapper.
  *
  * A request is one line of JSON. The answer is lines of "NAME VALUE" and then "end"; "wait" means not yet.
  */
 #define _GNU_SOURCE
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,7 +19,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -28,9 +27,10 @@
 #define TICKET "CONDOR_TETHER_TICKET"
 #define KEPT_DIR "/var/lib/condor-tether"
 #define ERROR_FILE "_CONDOR_WRAPPER_ERROR_FILE"
+#define SITE_FILE KEPT_DIR "/site-programs" /* lines of "ROLE PATH" */
 #define JOB_PIDS "_CONDOR_JOB_PIDS" /* what the starter runs already, which its hooks are no part of */
 
-enum { SILENCE_SECONDS = 5, RESTART_SECONDS = 10, LATELY_SECONDS = 14, CONFIG_SECONDS = 20, LONGEST_SECONDS = 3600 };
+enum { SILENCE_SECONDS = 5, RESTART_SECONDS = 10, LATELY_SECONDS = 14, LONGEST_SECONDS = 3600 };
 enum { MOST_RESTARTS = 3 };
 enum outcome { ANSWERED, DOWN, DROPPED, HUNG };
 enum { SIZE = 8192, LONGEST_FIELD = 256 };
@@ -43,13 +43,13 @@ static long long now_ms(void)
 }
 
 /* Reads to the end, without any leading "wait" lines. */
-static enum outcome read_all(int descriptor, char text[SIZE], int silence_seconds)
+static enum outcome read_all(int descriptor, char text[SIZE])
 {
     long long give_up = now_ms() + LONGEST_SECONDS * 1000LL;
     struct pollfd input = {.fd = descriptor, .events = POLLIN};
     enum outcome outcome = DROPPED;
     for (size_t length = 0; length < SIZE - 1;) {
-        if (now_ms() >= give_up || poll(&input, 1, silence_seconds * 1000) != 1) {
+        if (now_ms() >= give_up || poll(&input, 1, SILENCE_SECONDS * 1000) != 1) {
             outcome = HUNG;
             break;
         }
@@ -100,7 +100,7 @@ static enum outcome ask(const char *const fields[], char answer[SIZE])
         connect(daemon, (const struct sockaddr *)&address, sizeof address) != 0)
         outcome = errno == EAGAIN ? HUNG : DOWN;
     else if (send(daemon, request, (size_t)(end - request), MSG_NOSIGNAL) == end - request)
-        outcome = read_all(daemon, answer, SILENCE_SECONDS);
+        outcome = read_all(daemon, answer);
     close(daemon);
     return outcome == ANSWERED && strcmp(answer, "end\n") != 0 && !strstr(answer, "\nend\n") ? DROPPED : outcome;
 }
@@ -154,38 +154,23 @@ static const char *hint(void)
     return found;
 }
 
-/* Without the daemon, the config tells of the site's wrapper. If the tool cannot run, the daemon's last word does. */
-static char *chain_from_config(void)
+/* The path of the site's wrapper, or "" if it has none, or NULL if that is not known. Root writes the file, at the
+ * latest when the daemon starts. HTCondor's config would not do: this user's own config file counts there.
+ */
+static char *recorded_chain(void)
 {
-    char text[SIZE] = "";
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) == 0) {
-        sighandler_t inherited = signal(SIGCHLD, SIG_DFL); /* if it were ignored, the tool's pid could be reused */
-        pid_t tool = fork();
-        if (tool == 0) {
-            /* A starter outlives our config when that is taken out under it, hence the default. */
-            char *const command[] = {
-                "condor_config_val", "-macro", "chain $(TETHER_SITE_WRAPPER:$(USER_JOB_WRAPPER))", NULL};
-            clearenv(); /* the job's _CONDOR_* variables would override the site's config */
-            close(STDERR_FILENO);
-            if (putenv("PATH=/usr/bin:/usr/local/bin:/usr/sbin") == 0 && dup2(ends[1], STDOUT_FILENO) >= 0)
-                execvp(command[0], command);
-            _exit(127);
+    for (long long give_up = now_ms() + RESTART_SECONDS * 1000LL; now_ms() < give_up; poll(NULL, 0, 100)) {
+        char text[SIZE] = "", *chain;
+        int file = open(SITE_FILE, O_RDONLY | O_CLOEXEC);
+        if (file >= 0) {
+            ssize_t got = read(file, text, SIZE - 1);
+            text[got > 0 ? got : 0] = '\0';
+            close(file);
         }
-        close(ends[1]);
-        if (tool > 0 && read_all(ends[0], text, CONFIG_SECONDS) != ANSWERED)
-            kill(tool, SIGKILL); /* our own child, not yet reaped */
-        close(ends[0]);
-        for (long long give_up = now_ms() + 1000; tool > 0 && !waitpid(tool, NULL, WNOHANG) && now_ms() < give_up;)
-            usleep(200);
-        signal(SIGCHLD, inherited); /* which also discards one that is pending */
+        if ((chain = field(text, "wrapper ")))
+            return chain;
     }
-    int saved = strncmp(text, "chain", 5) == 0 ? -1 : open(RUN_DIR "/site-wrapper", O_RDONLY | O_CLOEXEC);
-    if (saved >= 0) {
-        read_all(saved, text, SILENCE_SECONDS);
-        close(saved);
-    }
-    return field(text, "chain ");
+    return NULL;
 }
 
 static bool is_this_program(const char *path)
@@ -195,11 +180,42 @@ static bool is_this_program(const char *path)
            ours.st_ino == theirs.st_ino;
 }
 
-/* The starter takes our start for the job's. So the daemon has it do what it would have done itself. */
-static int report_failure(const char *program, int error, bool chained)
+/* A starter that finds the error file sends the job back to idle, and removes the scratch folder. It looks as the user
+ * condor, who cannot enter that folder. So it is opened, after all that is in it has been moved into a private one.
+ */
+static void give_back(char **arguments, const char *text, const char *path, const char *cause)
 {
-    char number[16], first_line[LONGEST_FIELD], answer[SIZE];
     const char *error_file = getenv(ERROR_FILE);
+    char scratch[SIZE], aside[] = "private.XXXXXX";
+    /* For the sshd of condor_ssh_to_job, that would end the job that runs. */
+    for (; *arguments; arguments++)
+        if (strstr(*arguments, "/.condor_ssh_to_job_"))
+            return;
+    snprintf(scratch, sizeof scratch, "%s", error_file ? error_file : "");
+    if (*scratch != '/' || chdir(dirname(scratch)) != 0)
+        return;
+    struct stat status;
+    DIR *folder = stat(".", &status) == 0 && !(status.st_mode & S_IXOTH) && mkdtemp(aside) ? opendir(".") : NULL;
+    for (struct dirent *entry; folder && (entry = readdir(folder));) {
+        snprintf(scratch, sizeof scratch, "%s/%s", aside, entry->d_name);
+        rename(entry->d_name, scratch);
+    }
+    if (folder) {
+        closedir(folder);
+        chmod(".", 0711);
+    }
+    int file = open(error_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0644);
+    if (file >= 0) {
+        dprintf(file, "%s %s: %s\n", text, path, cause);
+        close(file);
+    }
+}
+
+/* The starter takes our start for the job's. So the daemon has it do what it would have done itself. */
+static int report_failure(char **command, int error, bool chained)
+{
+    const char *program = command[0];
+    char number[16], first_line[LONGEST_FIELD], answer[SIZE];
     bool missing_here = chained && access(program, X_OK) != 0;
     snprintf(number, sizeof number, "%d", error);
     read_start(error == ENOENT ? program : NULL, first_line);
@@ -207,16 +223,8 @@ static int report_failure(const char *program, int error, bool chained)
                                   "culprit", chained ? "site" : "job", "job_pids", getenv(JOB_PIDS), NULL};
     if (missing_here || !(ask(fields, answer) == ANSWERED && strstr(answer, "told yes\n"))) {
         dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
-        /* With this file the starter gives the job back. */
-        int file = chained && error_file ? open(error_file, O_WRONLY | O_CREAT | O_NONBLOCK, 0644) : -1;
-        if (file >= 0) {
-            dprintf(file, "cannot execute %s: %s\n", program, strerror(error));
-            close(file);
-            /* The starter looks for it as the user condor, and newer ones keep the job's folder private. */
-            char folder[SIZE];
-            snprintf(folder, sizeof folder, "%s", error_file);
-            chmod(dirname(folder), 0711);
-        }
+        if (chained)
+            give_back(command, "cannot execute", program, strerror(error));
     }
     return error == ENOENT ? 127 : 126;
 }
@@ -291,15 +299,19 @@ int main(int count, char **arguments)
     free(run);
 
     char *chain = answered ? field(answer, "chain ") : NULL;
-    chain = chain ? chain : chain_from_config();
-    bool chained = chain && *chain && strcmp(chain, arguments[0]) != 0 && !is_this_program(chain);
+    if (!chain && !(chain = recorded_chain())) {
+        dprintf(STDERR_FILENO, "condor-tether: cannot read " SITE_FILE "\n");
+        give_back(arguments, "cannot read", SITE_FILE, "the site's wrapper is not known");
+        return 126;
+    }
+    bool chained = *chain && strcmp(chain, arguments[0]) != 0 && !is_this_program(chain);
     if (chained)
         arguments[0] = chain;
     else
         unsetenv(ERROR_FILE); /* the starter sets it only where there is a wrapper */
     char **command = chained ? arguments : arguments + 1;
     execv(command[0], command);
-    int status = report_failure(command[0], errno, chained);
+    int status = report_failure(command, errno, chained);
     free(chain);
     return status;
 }

@@ -1,11 +1,26 @@
-"""Cases T2 to T5: what bob puts into an ad, a name or a config of his own does nothing to alice's job."""
+"""Cases T2 to T4: what bob puts into an ad, a name or a config of his own does nothing to alice's job."""
 
 import shlex
 
 import pytest
 
-from harness import wait_for
-from scenes import UNTIL_TOLD, configure, finish, leave_on, new_tag, report, restart_daemon, wait_census, wait_event
+from harness import in_parallel, wait_for
+from scenes import (
+    UNTIL_TOLD,
+    configure,
+    finish,
+    leave_on,
+    new_tag,
+    of_user,
+    report,
+    restart_daemon,
+    start_daemon,
+    stop_daemon,
+    stopped,
+    until,
+    wait_census,
+    wait_event,
+)
 
 SLOW = {"MY.X0": 1, **{f"MY.X{n}": f"X{n - 1} + X{n - 1}" for n in range(1, 41)}}
 # What we read, and what condor_status does to sort the ads. On stock, nothing evaluates these.
@@ -64,3 +79,58 @@ def test_t3_odd_names_of_files_and_mounts_stop_neither_an_end_nor_the_daemon(tet
         finish(pool, alices, tag)
     finally:
         pool.n2.run(f"umount {points}; rmdir {points}; rm -f /dev/shm/mine")
+
+
+SITE_FILE = "/var/lib/condor-tether/site-programs"
+SITE = """USER_JOB_WRAPPER = /usr/local/bin/site-wrapper
+STARTER_JOB_HOOK_KEYWORD = SITE
+SITE_HOOK_UPDATE_JOB_INFO = /usr/local/bin/site-update
+"""
+BOBS_CONFIG = "USER_JOB_WRAPPER =\nTETHER_SITE_WRAPPER =\nTETHER_HOOK_KEYWORD = MINE\nSITE_HOOK_UPDATE_JOB_INFO =\n"
+
+
+@pytest.fixture
+def with_sites_programs(tethered):
+    for host in (tethered.n1, tethered.n2):
+        host.write("/usr/local/bin/site-wrapper", '#!/bin/sh\nWRAPPED=yes exec "$@"\n', 0o755)
+        host.write("/usr/local/bin/site-update", "#!/bin/sh\ncat >/dev/null; touch /home/$(id -un)/updated\n", 0o755)
+    yield tethered
+    tethered.head.run("rm -f /home/*/updated /home/bob/.condor/user_config")
+
+
+@pytest.mark.usually_on("forky")
+def test_t4_a_users_own_config_does_not_spare_him_the_sites_wrapper_and_hook(with_sites_programs):
+    pool = with_sites_programs
+    configure([pool.n1, pool.n2], SITE)
+    pool.n1.run("condor-tether off")
+    stop_daemon(pool.n2)
+    pool.n2.run("rm -r /run/condor-tether")  # as after a reboot
+    pool.n1.run("mkdir -p .condor; cat >.condor/user_config", user="bob", input=BOBS_CONFIG)
+    assert pool.n1.run("condor_config_val USER_JOB_WRAPPER", user="bob", check=False).returncode
+    for host in ("n1", "n2"):
+        script = f"echo $WRAPPED; {until('$HOME/updated')}"
+        for job in [pool.submit(script, user=user, on=host) for user in ("alice", "bob")]:
+            assert (job.wait_done()["NumShadowStarts"], job.output()) == (1, "yes\n")
+        pool.head.run("rm /home/*/updated")
+
+
+def test_a_job_goes_back_to_idle_while_the_sites_wrapper_is_not_known_and_shows_nobody_its_files(with_sites_programs):
+    """On n1 our wrapper sends it back. On n2 the prepare hook does, where HTCondor is new enough for one."""
+    pool, hosts = with_sites_programs, with_sites_programs.workers[:2]
+    configure([pool.n1], SITE + "TETHER_HOOKS = false")
+    configure([pool.n2], SITE)
+    in_parallel(stop_daemon, hosts)
+    in_parallel(lambda host: host.run(f"rm -r {SITE_FILE} /run/condor-tether"), hosts)
+    jobs = [pool.submit("echo $WRAPPED", on=host) for host in hosts]
+    wrapper = wait_for(lambda: of_user(pool.n1), "the wrapper")[0]
+    with stopped(pool.n1, wrapper.ppid):
+        find = "find /var/lib/condor/execute -name .job_wrapper_failure"
+        scratch = wait_for(lambda: pool.n1.run(f"{find} -printf %h").stdout, "the error file")
+        files = pool.n1.run(f"find {scratch} -type f ! -name .job_wrapper_failure").stdout.split()
+        assert any(path.endswith("/.job.ad") for path in files)
+        assert pool.n1.run(f"cat {' '.join(files)}; ls {scratch}", user="bob", check=False).stdout == ""
+    for job in jobs:
+        wait_for(lambda job=job: SITE_FILE in job.log(), "the job to be sent back")
+        assert (job.ad()["JobStatus"] in (1, 2), job.output()) == (True, "")
+    in_parallel(start_daemon, hosts)
+    assert all(host.read(SITE_FILE).startswith("wrapper /usr/local/bin/site-wrapper\n") for host in hosts)

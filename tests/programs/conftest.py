@@ -47,5 +47,7 @@ def _own_folders(tmp_path, monkeypatch):
     assert os.environ.get("TETHER_TEST_ISOLATED"), "run these with ./run-tests programs"
     monkeypatch.chdir(tmp_path)
     RUN_DIR.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", "/var/lib"], check=True)
     yield
+    subprocess.run(["umount", "/var/lib"], check=True)
     shutil.rmtree(RUN_DIR)

@@ -14,7 +14,12 @@ from pathlib import Path
 
 import pytest
 
+from arbitrary import file_names
+from condor_tether.client.site import ROLES, completed
+from condor_tether.condor import site_programs
 from condor_tether.daemon.api import lines
+from condor_tether.linux import processes
+from harness import wait_for
 from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, waited
 
 PLAIN = b"run abc\nchain \nend\n"
@@ -29,16 +34,14 @@ def daemon():
 
 
 @pytest.fixture(autouse=True)
-def config_tool(_own_folders):
-    """Stands in for condor_config_val, and fails until the test rewrites it. ./site is the site's wrapper."""
+def _site(_own_folders):
+    """./site is the site's wrapper, but the site's file names none."""
     script("site", 'SITE=yes exec "$@"')
-    Path("bin").mkdir()
-    tool = script("bin/condor_config_val", "exit 1")
-    real = Path("/usr/bin/condor_config_val")
-    source, target = (tool, real) if real.exists() else (tool.parent, "/usr/local/bin")
-    subprocess.run(["mount", "--bind", source, target], check=True)
-    yield tool
-    subprocess.run(["umount", target], check=True)
+    record("")
+
+
+def record(wrapper):
+    site_programs.record({**dict.fromkeys(ROLES, "./hook"), "wrapper": wrapper})
 
 
 def script(path, line):
@@ -111,7 +114,6 @@ USELESS = {
     "nothing": b"",
     "cut short": b"run abc\nchain ./si",
     "no end": b"run abc\nchain \n",
-    "an earlier release's": b'{"run": "abc"}\n',
     "too long": b"run abc\nchain \n" + b"x" * SIZE + b"\nend\n",
     "endless": itertools.repeat(PLAIN),
     "hangs up": lambda connection: None,
@@ -119,8 +121,8 @@ USELESS = {
 
 
 @pytest.mark.parametrize("case", USELESS)
-def test_after_a_useless_answer_the_config_names_the_sites_wrapper(built, daemon, config_tool, case):
-    script(config_tool, 'echo "chain ./site$_CONDOR_USER_JOB_WRAPPER"')
+def test_after_a_useless_answer_the_sites_file_names_its_wrapper(built, daemon, case):
+    record("./site")
     daemon.answer(USELESS[case])
     assert output(built, CONDOR_TETHER_RUN="another job's", _CONDOR_USER_JOB_WRAPPER="the job's") == "run= site=yes"
 
@@ -131,12 +133,30 @@ def test_a_daemon_that_hangs_up_raises_no_sigpipe(shipped, daemon):
     assert {start(shipped, ["/bin/true"]).returncode for _ in range(300)} == {0}
 
 
-def test_without_the_daemon_or_the_config_the_daemons_last_word_counts(built, daemon, config_tool):
-    assert output(built) == "run= site="
-    (RUN_DIR / "site-wrapper").write_text("chain ./site\n")
-    assert output(built) == "run= site=yes"
-    script(config_tool, "echo chain")
-    assert output(built) == "run= site="
+@pytest.mark.parametrize("content", [None, "", "wrapper ./si", "update \n"])
+def test_without_the_daemon_and_a_whole_file_the_job_is_given_back(sanitized, tmp_path, content):
+    site_programs.FILE.unlink() if content is None else site_programs.FILE.write_text(content)
+    Path("scratch").mkdir()
+    done = start(sanitized, _CONDOR_WRAPPER_ERROR_FILE=tmp_path / "scratch/error", POLL_TAKES_MS=1000)
+    assert (done.returncode, done.stdout, waited()) == (126, b"", 10_000)
+    assert str(site_programs.FILE) in Path("scratch/error").read_text()
+
+
+def test_it_waits_for_the_sites_file(built):
+    site_programs.FILE.unlink()
+    with subprocess.Popen([built / "wrapper", *JOB], stdout=subprocess.PIPE) as wrapper:
+        wait_for(lambda: processes.look(wrapper.pid).state == "S", "the wrapper to wait")
+        record("./site")
+        assert wrapper.stdout.read() == b"run= site=yes\n"
+
+
+def test_arbitrary_paths_of_the_sites_programs(built):
+    for name in file_names(50, b"wrapper "):
+        if b"\n" not in name:
+            path = os.fsdecode(b"./x" + name)
+            record(str(script(path, 'SITE=yes exec "$@"').absolute()))
+            assert output(built) == "run= site=yes"
+            assert completed("wrapper", {})["chain"] == os.path.abspath(path)
 
 
 @pytest.mark.parametrize(("age", "requests"), [(0, 3), (60, 1), (-60, 1)])
@@ -171,13 +191,10 @@ def test_switched_off_the_daemon_is_not_asked(built, daemon):
     assert (output(built), daemon.requests) == ("run= site=", [])
 
 
-def test_a_hung_daemon_and_a_hung_config_tool_are_given_up_on(sanitized, daemon, config_tool):
+def test_a_hung_daemon_is_given_up_on(sanitized, daemon):
     (RUN_DIR / "lock").touch()
-    script(config_tool, "exec sleep 1000")
     daemon.hang()
-    job = ["/bin/cat", "/proc/thread-self/children"]
-    done = start(sanitized, job, POLL_TAKES_MS=10**9)
-    assert (done.returncode, done.stdout, waited()) == (0, b"", 5000 + 20_000)
+    assert (output(sanitized, POLL_TAKES_MS=10**9), waited()) == ("run= site=", 5000)
 
 
 def test_a_daemon_that_only_says_wait_is_given_up_on(sanitized, daemon):
@@ -192,12 +209,23 @@ def test_it_never_chains_itself(built, daemon):
     assert (output(built), len(daemon.requests)) == ("run=abc site=", 1)
 
 
-def test_a_missing_site_wrapper_is_told_to_the_starter_by_its_error_file(built, daemon):
-    Path("scratch").mkdir(mode=0o700)
-    daemon.answer(b"run abc\nchain ./missing\nend\n")
-    assert start(built, ["/bin/true"], _CONDOR_WRAPPER_ERROR_FILE="scratch/error").returncode == 127
-    assert "./missing" in Path("scratch/error").read_text()
-    assert Path("scratch").stat().st_mode & 0o777 == 0o711
+def test_a_missing_site_wrapper_is_told_to_the_starter_and_nothing_of_the_job_to_anyone(built, tmp_path):
+    names = ["input", ".job.ad", "folder/file"]
+    Path("scratch/folder").mkdir(parents=True)
+    for name in names:
+        Path("scratch", name).write_text("secret")
+    Path("scratch").chmod(0o700)
+    record("./missing")
+
+    def readable_by_bob():
+        paths = ["error", *names, *(path.relative_to("scratch") for path in Path("scratch").glob("*/input"))]
+        return subprocess.run(["cat", *paths], cwd="scratch", user=2002, group=2002, capture_output=True).stdout
+
+    sshd = ["/usr/sbin/sshd", "-i", "-e", "-f", f"{tmp_path}/scratch/.condor_ssh_to_job_1/sshd_config"]
+    assert start(built, sshd, _CONDOR_WRAPPER_ERROR_FILE=tmp_path / "scratch/error").returncode == 127
+    assert sorted(os.listdir("scratch")) == [".job.ad", "folder", "input"]
+    assert start(built, ["/bin/true"], _CONDOR_WRAPPER_ERROR_FILE=tmp_path / "scratch/error").returncode == 127
+    assert readable_by_bob() == b"cannot execute ./missing: No such file or directory\n"
 
 
 @pytest.mark.parametrize(
@@ -210,12 +238,13 @@ def test_a_missing_site_wrapper_is_told_to_the_starter_by_its_error_file(built, 
 )
 def test_a_program_that_cannot_start_is_reported(built, daemon, chain, program, status, error, culprit):
     script("no-interpreter", "").write_text("#!/no/such\n" + "x" * 1000)
+    os.chmod(".", 0o755)
     first = f"run abc\nchain {chain}\nend\n".encode()
     daemon.answer(first, b"told yes\nend\n", first, b"")
-    told = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE="error")
+    told = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE=os.path.abspath("error"))
     assert (told.returncode, told.stderr, Path("error").exists()) == (status, b"", False)
     assert [daemon.requests[1][key] for key in ("verb", "errno", "culprit")] == ["failed", str(error), culprit]
-    alone = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE="error")
+    alone = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE=os.path.abspath("error"))
     assert (alone.returncode, Path("error").exists()) == (status, bool(chain))
     assert f"cannot execute {chain or program}: {os.strerror(error)}" in alone.stderr.decode()
 

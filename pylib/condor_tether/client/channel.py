@@ -18,8 +18,6 @@ ROOT_SOCKET_PATH = RUN_DIR + "/root-socket"
 OFF_SWITCHES = ("/var/lib/condor-tether/off", RUN_DIR + "/off")
 # Made by the first login that finds the daemon so, and removed by the daemon.
 DOWN_SINCE, HUNG_SINCE = RUN_DIR + "/down", RUN_DIR + "/hung"
-# For the wrapper, when it can ask neither the daemon nor the config.
-SITE_WRAPPER = RUN_DIR + "/site-wrapper"
 # Made by `setup`.
 SSHD_DROP_IN = "/etc/ssh/sshd_config.d/50-condor-tether.conf"
 MARKER = "CONDOR_TETHER_RUN"

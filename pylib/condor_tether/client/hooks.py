@@ -6,7 +6,7 @@ import sys
 from .channel import ask
 from .chirp import publish
 from .process import become, complain, original_environment
-from .site import site_program, unusable
+from .site import completed, site_program, unusable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,13 +17,13 @@ BACK_TO_IDLE = 300
 
 def main(role: str, chain: bool = True) -> int:
     environment = original_environment()
-    reply = ask(role)
+    reply = completed(role, ask(role) or {})
     site_hook = site_program(role, reply) if chain else ""
-    if reply and (refusal := reply.get("refuse") or (not site_hook and _fault_of_the_site(reply))):
+    if role == "prepare" and (refusal := reply.get("refuse") or (not site_hook and _fault_of_the_site(reply))):
         reason = "".join(c if " " <= c <= "~" and c not in '"\\' else "?" for c in refusal)
         print(f'HookStatusCode = {BACK_TO_IDLE}\nHookStatusMessage = "{reason}"', flush=True)
         return 0
-    if reply and reply.get("attributes"):
+    if reply.get("attributes"):
         publish(reply["attributes"], environment)
     if site_hook:
         try:

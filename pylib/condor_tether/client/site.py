@@ -1,24 +1,48 @@
-"""Find the site's own hook, which must run whether or not the daemon answers."""
+"""Find the site's own hook, which must run whether or not the daemon answers.
+
+HTCondor's config is never asked: a hook runs as the job's user, whose own config file would count too.
+"""
 
 import posix
+import time
+
+from .process import read_file
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Optional
 
-# Our config overrides these for the starter alone, so any other reader still sees the site's values.
-_KEYWORD = "$(TETHER_HOOK_KEYWORD)"
-SITE_PROGRAMS = {
-    "wrapper": "$(TETHER_SITE_WRAPPER)",
-    "prepare": f"$({_KEYWORD}_HOOK_PREPARE_JOB)",
-    "update": f"$({_KEYWORD}_HOOK_UPDATE_JOB_INFO)",
-    "exit": f"$({_KEYWORD}_HOOK_JOB_EXIT)",
-}
+# Root writes it. A line for each role, "ROLE PATH", in which the path is empty if the site has no such program.
+SITE_FILE = "/var/lib/condor-tether/site-programs"
+ROLES = ("wrapper", "prepare", "update", "exit")
+# A new node or release gets the file when its daemon starts.
+TRIES, PAUSE = 100, 0.1
+
+
+def completed(role: str, reply: "dict[str, Any]") -> "dict[str, Any]":
+    """The daemon's reply, with what the file says of the site's programs if the daemon has not told."""
+    if "chain" in reply:
+        return reply
+    for _ in range(TRIES):
+        if programs := _recorded():
+            displaced = {other: path for other, path in programs.items() if path and other != "prepare"}
+            return {**reply, "chain": programs[role], "displaced": displaced}
+        time.sleep(PAUSE)
+    return {"refuse": f"the site's wrapper and hooks are not known: cannot read {SITE_FILE}", **reply}
+
+
+def _recorded() -> "Optional[dict[str, str]]":
+    try:
+        lines = read_file(SITE_FILE).decode(errors="surrogateescape").split("\n")[:-1]
+        found = dict(line.split(" ", 1) for line in lines)
+        return {role: found[role] for role in ROLES}
+    except (OSError, ValueError, KeyError):
+        return None
 
 
 def site_program(role: str, reply: "Optional[dict[str, Any]]") -> str:
     """The program to chain to, or "" if the site has none."""
-    path = str(reply["chain"]) if reply and "chain" in reply else _from_config(role)
+    path = str((reply or {}).get("chain", ""))
     ours = __file__.rpartition("/lib/")[0] + "/" + role
     return "" if path == ours else path
 
@@ -32,31 +56,3 @@ def unusable(programs: "dict[str, str]") -> str:
         if role != "wrapper" and (posix.stat(path).st_mode | posix.stat(folder).st_mode) & 0o002:
             return f"the site's {role} program {path} or its folder is writable by everyone"
     return ""
-
-
-def _from_config(role: str) -> str:
-    """A starter outlives our config when that is taken out under it. The defaults here still find the site's."""
-    # HTCondor misreads a default inside a default.
-    keywords = _expand(f"{_KEYWORD} $(STARTER_JOB_HOOK_KEYWORD) $(STARTER_DEFAULT_JOB_HOOK_KEYWORD)")
-    keyword = keywords.partition(" ")[0]
-    path = _expand(SITE_PROGRAMS[role].replace(_KEYWORD, keyword))  # -macro does not expand a computed name
-    return path if posix.access(path, posix.F_OK) else ""
-
-
-def _expand(macro: str) -> str:
-    import subprocess
-
-    # Nothing of the job's environment: its _CONDOR_* variables would override the site's config.
-    environment = {"PATH": "/usr/bin:/usr/local/bin:/usr/sbin"}
-    try:
-        found = subprocess.run(
-            ["condor_config_val", "-macro", macro],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=20,
-            cwd="/",
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return found.stdout.decode(errors="surrogateescape").strip() if found.returncode == 0 else ""

@@ -6,9 +6,8 @@ import contextlib
 from dataclasses import dataclass, field, replace
 
 from .. import codec
-from ..client.site import SITE_PROGRAMS
 from ..knobs import KNOBS, Knob, Settings, read_boolean, read_settings
-from . import misnamed, starter_config, tools
+from . import misnamed, site_programs, starter_config, tools
 from .config_files import where_set
 from .starter_config import StarterConfig
 
@@ -22,14 +21,13 @@ class Config:
     log_dir: str = ""
     startd_address_file: str = ""
     starter: StarterConfig = field(default_factory=StarterConfig)
-    site_programs: dict[str, str] = field(default_factory=dict)
+    site_programs: dict[str, str] = field(default_factory=dict)  # empty only while the config is unread
 
 
 def load() -> Config:
     from .bindings import param as value
 
     settings, errors = _read_knobs()
-    keyword = value("TETHER_HOOK_KEYWORD")
     return Config(
         settings=settings,
         errors=[error for _, error in errors],
@@ -38,9 +36,7 @@ def load() -> Config:
         startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
         starter=starter_config.load(),
-        site_programs={
-            role: value(macro.replace("$(TETHER_HOOK_KEYWORD)", keyword)[2:-1]) for role, macro in SITE_PROGRAMS.items()
-        },
+        site_programs=site_programs.configured(),
     )
 
 

@@ -8,7 +8,7 @@ import os
 import signal
 import time
 
-from ..client.channel import RUN_DIR, SITE_WRAPPER, SOCKET_PATH, STATE_DIR
+from ..client.channel import RUN_DIR, SOCKET_PATH, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
 from ..linux import libc
@@ -20,7 +20,6 @@ from ..peers.server import PeerServer
 from ..tasks import Supervisor, log, offload, within
 from . import priority, settings
 from .alarms import Alarms
-from .api import lines
 from .api.commands import Commands
 from .api.hooks import Hooks
 from .api.logins import LoginRequests
@@ -160,13 +159,6 @@ class Daemon:
         for attempt in node.attempts.values():
             self._sampler.attend(attempt)
         self._local.listen()
-        self._note_site_wrapper()
-
-    def _note_site_wrapper(self) -> None:
-        with contextlib.suppress(OSError), open(f"{SITE_WRAPPER}.new", "wb") as file:
-            file.write(lines.encode({"chain": self._host.config.site_programs.get("wrapper", "")}))
-            file.flush()
-            os.replace(file.name, SITE_WRAPPER)
 
     async def _keep_configured(self) -> None:
         while True:
@@ -202,7 +194,6 @@ class Daemon:
             self._server.close_all()
         if new:
             self._driver.reconsider()
-            self._note_site_wrapper()
             self._listen()
             await self._survey()
             host.reconfigured.notify()

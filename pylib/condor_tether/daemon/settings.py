@@ -10,11 +10,11 @@ from pathlib import Path
 
 from .. import codec
 from ..client.channel import RUN_DIR
-from ..condor import config
+from ..condor import config, site_programs
 from ..condor.config import Config
 from ..errors import TetherError
 from ..knobs import Settings
-from ..tasks import offload
+from ..tasks import log, offload
 
 LAST_GOOD = Path(RUN_DIR, "settings.json")
 UNREAD = "cannot read HTCondor's configuration"
@@ -36,6 +36,10 @@ def load(current: Config | None) -> Config:
         new = config.load_apart()
     except (TetherError, codec.Malformed) as error:
         return replace(previous or Config(node=socket.getfqdn().lower()), errors=[f"{UNREAD}: {error}"])
+    try:
+        site_programs.record(new.site_programs)
+    except OSError as error:
+        log.error("cannot write %s: %s", site_programs.FILE, error.strerror)
     if previous and previous.node.startswith(f"{new.node}."):
         new.node = previous.node  # HTCondor falls back to the short name
     if new.errors:

@@ -53,7 +53,7 @@ class Hooks:
             wrapper.number
         )
         command = os.fsdecode((line or b"").removesuffix(b"\0")).split("\0")[1:] or [""]
-        command = [self._chain("wrapper")["chain"], *command] if request["culprit"] == "site" else command
+        command = [*self._chain("wrapper").values(), *command] if request["culprit"] == "site" else command
         reason = printable(holds.reason(command, errno, request["script"]))
         # Each costs a process of root's, so a user gets one at a time.
         async with self._holds.setdefault(request.uid, asyncio.Lock()):
@@ -86,7 +86,9 @@ class Hooks:
         return await self._update(request)
 
     def _chain(self, role: str) -> dict[str, Any]:
-        return {"chain": self._host.config.site_programs.get(role, "")}
+        """Nothing while the config is unread, which leaves the caller to the site's file."""
+        programs = self._host.config.site_programs
+        return {"chain": programs[role]} if programs else {}
 
     def _displaced(self) -> dict[str, str]:
         return {role: path for role, path in self._host.config.site_programs.items() if path and role != "prepare"}

@@ -175,7 +175,7 @@ def test_roll_out_upgrade_and_purge_while_jobs_run(bare, pool, request):
     purged = on_workers(pool, f"rm {KNOBS_FILE}; apt-get purge condor-tether")
     assert ["Kept the wrapper" in said for said in purged] == [True, True, False]
     assert on_workers(pool, CONFIG_FILES) == stock_files
-    assert on_workers(pool, LEFT) == [f"{LIBEXEC}\n", f"{LIBEXEC}\n", ""]
+    assert on_workers(pool, LEFT) == [f"{LIBEXEC}\n/var/lib/condor-tether\n"] * 2 + [""]
     assert not any(map(daemon_pid, bare))
     assert pool.n1.run(f"{LIBEXEC}/wrapper /usr/bin/ssh n3 echo on", user="alice").stdout == "on\n"
     stays(pool, stayers, {"n2": 1, "n3": 1}, 0.3)

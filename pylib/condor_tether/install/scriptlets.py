@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import sys
 
 from ..cli.main import main as command
+from ..condor import site_programs
 from ..errors import TetherError
 from . import condor_config, include, libexec, running, wire
 
@@ -17,6 +19,8 @@ def upgraded() -> int:
     if condor_config.value("TETHER_LIBEXEC") != str(libexec.PACKAGED):
         return 0
     files = condor_config.files()  # HTCondor exits if it is told to reread a broken configuration
+    with contextlib.suppress(OSError):  # `setup` says why
+        site_programs.record(site_programs.configured())
     if running.daemon_process():
         wire.activate(mode=None, restart=True)
     # Where the site ships our lines itself, Puppet may own the files.

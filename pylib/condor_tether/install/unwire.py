@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ..condor import site_programs
 from ..daemon.release import release_all
 from ..errors import TetherError
 from . import condor_config, include, job_folder, libexec, pam, running, sessions, wiring
@@ -55,5 +56,6 @@ def carry_out(edits: list[Edit]) -> int:
     left = sum(starter.is_running() for starter in starters)
     libexec.remove(libexec.LOCAL, starters_live=bool(left))
     if not left:  # a starter that has seen the folder fails if it then cannot mount on it
+        site_programs.FILE.unlink(missing_ok=True)
         job_folder.remove()
     return left

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import __version__
-from ..condor import config
+from ..condor import config, site_programs
 from ..daemon import settings as daemon_settings
 from ..errors import TetherError
 from . import condor_config, job_folder, libexec, listeners, placement, running, sessions, setting_checks, wiring
@@ -83,7 +83,8 @@ def other_steps(plan: Plan) -> Iterator[str]:
 
 def carry_out(plan: Plan) -> bool:
     """Return whether sshd was reloaded. Each step makes only what the next one points at."""
-    with applied(plan.programs):
+    sites_own = edits_for(site_programs.FILE, site_programs.content(site_programs.configured()), 0o644)
+    with applied(sites_own), applied(plan.programs):
         if plan.programs:
             libexec.prepare(plan.libexec)
         if problem := libexec.problem(plan.libexec):

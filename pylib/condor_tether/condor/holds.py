@@ -19,7 +19,7 @@ import psutil
 from .. import codec
 from ..errors import TetherError
 from ..handles import Pid
-from ..linux import processes
+from ..linux import descriptors, processes, unix_sockets
 from . import tools
 
 SECONDS = 10
@@ -46,14 +46,15 @@ def hold(starter: Pid, text: str, errno: int) -> None:
 
 def _endpoint(number: int) -> str:
     """Its name at the shared port, or else its own port. The startd learns these only seconds after the job's start."""
+    table, held = unix_sockets.table(number), descriptors.of(number).sockets.values()
+    if paths := sorted(table[inode].path for inode in held if inode in table and table[inode].listens):
+        return paths[0].rpartition("/")[2]
     try:
         process = psutil.Process(number)
-        sockets = sorted((getattr(process, "net_connections", None) or process.connections)("all"))
+        sockets = sorted((getattr(process, "net_connections", None) or process.connections)("tcp"))
     except psutil.Error:
         return ""
-    names = (end.laddr.rpartition("/")[2] for end in sockets if isinstance(end.laddr, str) and "/" in end.laddr)
-    ports = (str(end.laddr[1]) for end in sockets if end.status == psutil.CONN_LISTEN)
-    return next(names, "") or next(ports, "")
+    return next((str(end.laddr[1]) for end in sockets if end.status == psutil.CONN_LISTEN), "")
 
 
 def _library() -> str:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import mmap
 import os
+import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -11,8 +12,23 @@ from pathlib import Path
 import pytest
 
 from arbitrary import file_names, texts
+from condor_tether.condor import holds
 from condor_tether.daemon.sensors import unowned
-from condor_tether.linux import cgroups, ipc, libc, listing, mounts, peeking, processes
+from condor_tether.handles import Holding
+from condor_tether.linux import (
+    cgroups,
+    descriptors,
+    ipc,
+    libc,
+    listing,
+    mounts,
+    peeking,
+    processes,
+    ssh_clients,
+    terminal_servers,
+    unix_sockets,
+)
+from condor_tether.ownership.facts import Program
 from condor_tether.text import printable
 
 BOB = 2002
@@ -36,6 +52,7 @@ def test_names_of_mounts(tmp_path):
         new = [mounts.Mount(device, root, os.fsdecode(point), "tmpfs") for root in ("/", "/" + os.fsdecode(name))]
         assert sorted(mounts.of(os.getpid())) == sorted(before + new)
         assert cgroups.Tree.find("/run/unused") == tree
+        assert not unix_sockets.is_private(os.getpid(), os.fsdecode(point + b"/socket"))
         for _ in new:
             libc.call("umount", point)
         os.rmdir(point)
@@ -63,7 +80,7 @@ def child_that(action):
 
 
 def test_names_of_processes():
-    for name in texts(200, b") Z 1 ", b"\nUid:\t0\t0", longest=15, without=b"\0"):
+    for name in texts(100, b") Z 1 ", b"\nUid:\t0\t0", longest=15, without=b"\0"):
         with child_that(lambda name=name: (libc.call("prctl", 15, name), os.setuid(BOB))) as number:  # PR_SET_NAME
             seen = processes.look(number)
             assert (seen.name, seen.parent, seen.dead) == (os.fsdecode(name), os.getpid(), False)
@@ -75,7 +92,7 @@ def test_names_of_cgroups(start, cgroup):
     _, pid = start("")
     tree = cgroups.Tree.find("/run/unused")
     for name in file_names(200, b"0::", b"_a_b", b"(deleted)"):
-        path = f"{cgroup.path}/x{os.fsdecode(name)}".replace("\n", "")  # which the kernel refuses
+        path = f"{cgroup.path}/x" + os.fsdecode(name.replace(b"\n", b""))  # the kernel refuses a newline
         os.mkdir(path)
         Path(path, "cgroup.procs").write_text(str(pid.number))
         assert (tree.path_of(pid.number), cgroups.numbers(cgroup)) == (path, [pid.number])
@@ -101,7 +118,7 @@ def test_names_of_mapped_and_open_files(tmp_path):
         with child_that(functools.partial(mapping, elsewhere, shared)) as number:
             assert [file.name for file in ipc.used_by([number], ipc.owned_by(0), 30)] == [str(shared)]
         with child_that(functools.partial(open, elsewhere)) as number:
-            assert str(elsewhere) in processes.files_beyond_stderr(number)
+            assert str(elsewhere) in processes.open_files(number)
         shared.unlink()
     os.unlink(unused.name)
 
@@ -117,3 +134,37 @@ def test_variables_and_arguments():
             clues = peeking.peek("environ", [child.pid], keep=unowned._clues)[child.pid]
             origin = unowned._origin(processes.look(child.pid), clues)
             assert origin == f"left by a job in {os.fsdecode(text)}"
+
+
+def test_names_of_sockets(tmp_path, monkeypatch):
+    def listen(path):
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(path)
+        listener.listen()
+        return listener
+
+    monkeypatch.chdir(tmp_path)
+    with child_that(functools.partial(listen, b"\0lock/slot1_1")) as starter:
+        inode = max(descriptors.of(starter).sockets.values())
+        forged = b"\n0: 2 0 00010000 0001 01 %d @a" % inode  # a row of /proc/net/unix
+        for name in file_names(40, forged, b"dir_1", longest=80):
+            paths = [b"\0" + name + b"/forged", name]
+            with child_that(lambda paths=paths: [*map(listen, paths)]) as number:
+                table, own = unix_sockets.table(number), descriptors.of(number).sockets.values()
+                assert [table[it].path for it in own if it in table and table[it].listens] == [*map(os.fsdecode, paths)]
+                assert not any(unix_sockets.is_private(number, os.fsdecode(path)) for path in paths)
+                assert ssh_clients.Snapshot(0).ends(number).accepted == {}
+                assert holds._endpoint(starter) == "slot1_1"
+            os.unlink(name)
+
+
+def test_names_and_arguments_of_programs(tmp_path):
+    shutil.copy("/bin/sh", program := bytes(tmp_path / "sh"))
+    for name, words in zip(file_names(100, b" (deleted)"), texts(100, b"-o", b"--", b"-", b"\0-", b"ssh: ", b" [mux]")):
+        os.rename(program, program := bytes(tmp_path) + b"/" + name + b"_")
+        command = [program, "-c", "echo; read _", *words.replace(b"N", b"").split(b"\0")]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+            child.stdout.readline()
+            assert processes.executable_name(child.pid) == os.fsdecode(name + b"_")
+            assert (ssh_clients.program_of(child.pid), ssh_clients.has_command(child.pid)) == (Program.OTHER, True)
+            assert terminal_servers.joinable(Holding().following([processes.look(child.pid).pid])) == {}

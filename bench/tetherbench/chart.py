@@ -20,8 +20,9 @@ def _panels(figures):
     if "cases" in figures:
         cases = figures["cases"].values()
         for fate, title in (("leaked", "Processes leaked"), ("wrongly_ended", "Processes wrongly ended")):
-            best = [{**case, "tether": case.get("tether_with_sessions", case["tether"])} for case in cases]
-            totals = {name: {"median": sum(case[name][fate] for case in best)} for name in ("stock", "tether", "slurm")}
+            totals = {
+                name: {"median": sum(case[name][fate] for case in cases)} for name in ("stock", "tether", "slurm")
+            }
             yield f"{title} in {len(cases)} cases", totals, 1
     if "login" in figures:
         yield "A job's ssh login (ms)", figures["login"]["job"], 1000
@@ -65,7 +66,7 @@ def draw(figures_by_version, path):
         for number, panel in enumerate(panels, 1):
             _bars(figure.add_subplot(rows, 2, number), *panel)
         figure.supxlabel(
-            "Bars are medians, and lines span the quartiles. The cases are with setup --sessions where it matters.",
+            "Bars are medians, and lines span the quartiles.",
             fontsize=8,
             color="#555555",
         )

@@ -1,11 +1,10 @@
 """The test pool, with Slurm and an sshd for each system on the same hosts."""
 
-import contextlib
 import subprocess
 from pathlib import Path
 
 from harness import Host, Pool, cgroups, in_parallel, wait_for
-from scenes import reload_sshd, wait_daemon
+from scenes import wait_daemon
 
 from .root import root_with_slurm
 
@@ -28,7 +27,6 @@ PARTITIONABLE = "NUM_SLOTS_TYPE_1 = 1\nSLOT_TYPE_1 = 100%\nSLOT_TYPE_1_PARTITION
 class Cluster(Pool):
     def __init__(self, suite):
         super().__init__(suite)
-        self.cgroup = cgroups.own("pool")
         self._tethered = False
         Host.patience = 60
 
@@ -37,6 +35,7 @@ class Cluster(Pool):
         self._files = str(self._root)
 
     def prepare(self):
+        self.cgroup = cgroups.own(self._name)
         self.install()
         in_parallel(self.resize, self.hosts)
         in_parallel(self._prepare, self.hosts)
@@ -56,16 +55,6 @@ class Cluster(Pool):
         if wanted != self._tethered:
             self.each(f"condor-tether setup {'--mode enforce' if wanted else '--undo'}", timeout=self.patience)
             self._tethered = wanted
-
-    @contextlib.contextmanager
-    def sessions(self):
-        self.each("condor-tether setup --sessions")
-        in_parallel(reload_sshd, self.workers)
-        try:
-            yield
-        finally:
-            self.each("condor-tether setup --undo --sessions")
-            in_parallel(reload_sshd, self.workers)
 
     def reset(self):
         self.head.run("scancel --user alice")

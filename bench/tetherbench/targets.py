@@ -69,14 +69,15 @@ def _watchers(figures):
 
 
 def _cases(figures):
-    at_best = [case.get("tether_with_sessions", case["tether"]) for case in figures.values()]
-    yield "leaked in all cases, with sessions where they matter", sum(case["leaked"] for case in at_best), "<=", 0
-    ours = [*at_best, *(case["tether"] for case in figures.values())]
-    yield "wrongly ended, in all cases", sum(case["wrongly_ended"] for case in ours), "<=", 0
+    for fate, what in (("leaked", "leaked"), ("wrongly_ended", "wrongly ended")):
+        yield f"{what}, in all cases", sum(case["tether"][fate] for case in figures.values()), "<=", 0
 
 
 def _sessions(figures):
-    yield "no job's login with sessions, against without", _ratio(figures, "with", "without"), "<=", 1.03
+    (few, at_few), (many, at_many) = sorted((int(size), at) for size, at in figures.items())
+    ratio = at_many["seconds"]["tether"]["median"] / at_few["seconds"]["tether"]["median"]
+    yield f"{many} sessions at once on one master, against {few}", ratio, "<=", 1.2 * many / few
+    yield "of those, not in their job", at_many["misattributed"] + at_few["misattributed"], "<=", 0
 
 
 TARGETS = {

@@ -113,8 +113,16 @@ def borrowed_routes(scene):
     return scene.remove(job, wanted=2, bystanders=2)
 
 
-SHARING = {"B18": shared_master, "L14": borrowed_routes}
-CASES = {"B1": two_jobs, "B2": own_logins, "L1": ring, "L4": hops, "L6": guest, "F1": killed_supervisor, **SHARING}
+CASES = {
+    "B1": two_jobs,
+    "B2": own_logins,
+    "L1": ring,
+    "L4": hops,
+    "L6": guest,
+    "F1": killed_supervisor,
+    "B18": shared_master,
+    "L14": borrowed_routes,
+}
 
 
 def measure(cluster, quick):
@@ -124,9 +132,4 @@ def measure(cluster, quick):
         for name, case in CASES.items():
             outcomes[name][system.name] = case(Scene(cluster, system))
             cluster.reset()
-        if system.name == "tether":
-            with cluster.sessions():
-                for name, case in SHARING.items():
-                    outcomes[name]["tether_with_sessions"] = case(Scene(cluster, system))
-                    cluster.reset()
     return outcomes

@@ -33,7 +33,7 @@ class History:
         self.random, self.verbose = random.Random(seed), verbose
         self.now, self._queue, self.number = 1000.0, [], itertools.count(1).__next__
         self.has_docker = seed % 8 == 3
-        self.shares, self.loses_packets, self.stormy = seed % 4 == 1 or seed % 16 == 2, seed % 3 == 1, False
+        self.shares, self.loses_packets, self.stormy = seed % 4 == 1 or seed % 16 == 2, seed % 3 != 0, False
         self.adopts, self.has_stranger = seed % 8 == 2, seed % 7 == 5
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
         self.copied_markers = set()
@@ -103,7 +103,9 @@ class History:
                 chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
             )
         for _ in range(self.random.randint(1, 3) if self.shares else 0):
-            opens = self.pick((self.open_master, self.open_master, self.open_tunnel, self.start_server))
+            opens = self.pick(
+                (self.open_master, self.open_master, self.crowd_her_master, self.open_tunnel, self.start_server)
+            )
             self.after(chance() * STORM / 3, opens)
         for _ in range(self.random.randint(1, 8) if self.shares else 0):
             self.after(
@@ -220,6 +222,24 @@ class History:
             parent.sends_nothing = self.random.random() < 0.2
             login.share(parent, self.pick((0.05, 2, 0)), self.pick((None, None, None, 0.005, 0.0105, 0.02)))
             parent.sends_nothing = False
+
+    def crowd_her_master(self):
+        """She and a job use it at the same time. She may have the job's marker, and may lose her client."""
+        if not (part := self._running_part()):
+            return
+        marker = self.pick(("", part.main.marker))
+        self.copied_markers.add(marker)
+        shell = part.kernel.spawn(part.main.uid, None, "shell", marker=marker, session=self.number())
+        login = Login(self, part.worker, shell, self.pick(self.workers.values()), 0.1, control="shared")
+        first, second = self.random.sample([shell, part.main], 2)
+
+        def use(parent, *how):
+            if login.command and login.root.alive and parent.alive:
+                login.loss_rate *= 3
+                login.share(parent, *how)
+
+        self.after(2, use, first, 3)
+        self.after(2.5, use, second, 0.05, self.pick((None, 0.005, 0.005)))
 
     def open_tunnel(self):
         worker, process = self._someone()

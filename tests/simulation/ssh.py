@@ -37,7 +37,7 @@ class Login:
         self.control, self.through, self.tunnel, self.by_head = control, through, tunnel, route == "head"
         self.adopted = self.is_let_in = self.has_spoken = self.has_lost_a_packet = False
         self.root = self.connection = self.source = self.client = self.hop = None
-        self.sent = self.read = 0
+        self.sent, self.read, self.loss_rate = 0, 0, 0.3 * world.loses_packets
         self.ssh = source and parent and source.kernel.spawn(parent.uid, parent, "ssh", transport=self, serves=serves)
         self._ends = [(source.kernel, self.ssh)] if self.ssh else []
         self.has_session = not (tunnel or serves)
@@ -86,7 +86,7 @@ class Login:
         self.target.ask_daemon(self._announce, self._let_in, events.LoginMissed())
 
     def lag(self):
-        if self.world.loses_packets and self.world.random.random() < 0.3:
+        if self.world.random.random() < self.loss_rate:
             self.has_lost_a_packet = True
             return self.world.pick(LOST_PACKET)
         return 0.001
@@ -131,7 +131,9 @@ class Login:
             end.on_exit.append(lambda: kernel.exit(client))
         if cut_off_after:
             session.is_provable = False
-            self.world.after(cut_off_after, self.world.pick((self.close, lambda: kernel.exit(client))))
+            self.world.after(
+                cut_off_after, self.close if self.world.random.random() < 0.25 else lambda: kernel.exit(client)
+            )
         return session
 
     def _tell_of_exit(self, client, session):

@@ -60,12 +60,12 @@ class SshSensors:
     def _party(self, process, asked):
         holder, line = self.holder_of(process, asked.holdings), list(process.line())
         party = Party(PROGRAMS.get(process.role, Program.OTHER), holder, forwards_ports=process.forwards_ports)
-        if asked.question.about is not About.OPENER or not holder:
+        root = next((above for above in line if above.role == "sshd"), None)
+        if asked.question.about is not About.OPENER or not (holder or root):
             party = replace(party, marker=process.marker)
         if holder not in asked.current:
             starter = next((above for above in line if above.role == "starter"), None)
             party = replace(party, seen=self._sighting(process), starter=starter and self.describe(starter))
-        root = next((above for above in line if above.role == "sshd"), None)
         if root and (asked.question.relayed or party.program is not Program.SSH):
             party = replace(party, inbound=root.login.connection)
         if holder and (since := self._joinable(asked.holdings[holder]).get(process.pid)):

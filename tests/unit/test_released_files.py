@@ -1,4 +1,4 @@
-"""The state and the journal that the first release wrote on a worker, in released/."""
+"""The state and the journal that the first release wrote on a worker, and state that the second wrote, in released/."""
 
 import json
 import shutil
@@ -9,8 +9,10 @@ import pytest
 
 from condor_tether.daemon import store
 from condor_tether.daemon.store import Store
+from condor_tether.handles import Cgroup, Holding, Pid
 from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
+from condor_tether.ownership.facts import Outcome
 from condor_tether.ownership.records import AnnexState
 from condor_tether.reports import journal, narration
 from condor_tether.reports.leaks import Leak, Leaks
@@ -121,3 +123,25 @@ def test_the_journal_is_read_told_and_summed_up():
         Leak("bob", "3.0", "head.pool.test", NODE, leaked=2, cpu_seconds=0.9),
         *(Leak("alice", job, "head.pool.test", NODE, ended=1) for job in ("4.0", "5.0", "6.0")),
     ]
+
+
+def test_every_field_of_format_2_keeps_its_value(tmp_path):
+    folder = shutil.copytree(RELEASED / "state-2", tmp_path / "state")
+    saved = {path.name: {**json.loads(path.read_text()), "v": store.FORMAT} for path in folder.glob("*.json")}
+    del saved["annex-id_2001.json"]["shared"]  # the next test has what becomes of that
+    assert only_keys_of(saved, by_file(Store(str(folder)).load(""))) == saved
+
+
+@pytest.mark.parametrize("source", ["files", "label"])
+def test_a_shared_connection_of_format_2_leaves_its_annex_before_anything_is_ended(source, monkeypatch):
+    found = {}
+    if source == "label":
+        monkeypatch.setattr(store.cgroups, "label_of", lambda _: (RELEASED / "state-2/label").read_bytes())
+        store.restore(found, Cgroup("/jobs/tether_id_2001", 2))
+    rig = Rig(records=[*found.values()] or Store(str(RELEASED / "state-2")).load(""), answers={actions.SetApart: None})
+    rig.end_at_lead()
+    rig.wait(60)
+    [act] = rig.seen((actions.SetApart, actions.Signal, actions.Kill))
+    assert act.strangers == Holding().following([Pid(200, 1)], 7)
+    rig.answer(actions.SetApart, Outcome(act.holding))
+    assert rig.seen(actions.Signal)

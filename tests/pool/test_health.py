@@ -1,4 +1,4 @@
-"""Cases H1 to H3, and the example policies."""
+"""Cases H1 to H3 and H5, and the example policies."""
 
 from pathlib import Path
 from shlex import quote
@@ -10,6 +10,7 @@ from scenes import (
     ON_NODE_0,
     UNTIL_TOLD,
     configure,
+    detach,
     journal,
     new_tag,
     slot_value,
@@ -31,12 +32,16 @@ def example(name):
     return (EXAMPLES / name).read_text()
 
 
-def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered):
+def test_h1_h2_h5_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered):
     pool = tethered
     configure(pool.workers, QUICKLY)
     slow = "python3 -uc 'import time\nwhile True: time.sleep(1); print()'"
     working = {
         "computes elsewhere": pool.submit("ssh n3 nice timeout 600 sh -c \"'while :; do :; done'\"", on="n1"),
+        "waits for a host that counts nothing": pool.submit("ssh head sleep 600", on="n1"),
+        "has a suspect": pool.submit(
+            f"env -i CONDOR_TETHER_RUN=$CONDOR_TETHER_RUN ssh -J head n3 '{detach(new_tag())}'; sleep 600", on="n3"
+        ),
         "is slow": pool.submit(slow, on="n2"),
         "is suspended": pool.submit("while :; do sleep 0.1; done", on="n3"),
     }
@@ -52,6 +57,7 @@ def test_h1_h2_only_the_deadlocked_job_is_stalled_and_nothing_is_ended(tethered)
     wait_for(lambda: slot_value(pool, pool.n1, "TetherZombies", "TetherStalled") == ["1"], "the slot ad")
     assert stuck.ad()["JobStatus"] == 2
     assert {name for name, job in working.items() if any(journal(h, job, "stalled") for h in pool.workers)} == set()
+    assert journal(pool.n3, working["has a suspect"], "suspect")
     assert all(job.ad()["JobStatus"] in (2, 7) for job in working.values())
     paused = 'Activity == "Suspended" && TetherStalled =!= undefined'
     assert wait_for(lambda: slot_value(pool, pool.n3, "TetherStalled", paused), "the suspended slot's ad") == ["false"]

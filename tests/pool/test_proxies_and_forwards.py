@@ -32,6 +32,7 @@ async def main():
 asyncio.run(main())"""
 NAT = """table ip masked { chain out { type nat hook postrouting priority 100;
     ip daddr 10.77.0.12 tcp dport 22 snat to 10.88.0.1; }; }"""
+UNCHECKED = "-q -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
 # The workers can follow these to their client.
 VISIBLE = {
     "command": "-o 'ProxyCommand socat - TCP:%h:%p'",
@@ -131,19 +132,25 @@ FORWARDS = {
 }
 
 
+ON_STDIO = "ssh -N -oProxyCommand=- -R12232 head"
+THROUGH_THAT = through("SOCKS4:127.0.0.1:10.77.0.12:22,socksport=12232")
+
+
 def test_b22_her_login_through_any_forward_of_a_jobs_stays(tethered):
-    pool, its, hers = tethered, new_tag(), {name: new_tag() for name in FORWARDS}
+    ways_in = {**FORWARDS, "remote-over-standard-input": ("", "head", THROUGH_THAT)}
+    pool, its, hers = tethered, new_tag(), {name: new_tag() for name in ways_in}
     lines = [f"ssh -fN -o ExitOnForwardFailure=yes {opens}" for opens, _, _ in FORWARDS.values()]
+    lines += [f"socat TCP:head:22 EXEC:'{ON_STDIO}' & until ssh head ss -tln | grep -q :12232; do sleep 0.1; done"]
     own = f"{FORWARDS['local'][2]} '{detach(its)}'"
     job = pool.submit("\n".join(["set -e", *lines, own, "touch open", UNTIL_TOLD]), on="n1")
     job.wait_file("open", 90)
-    for name, (_, host, ssh) in FORWARDS.items():
+    for name, (_, host, ssh) in ways_in.items():
         pool.host(host).run(f"{ssh} '{detach(hers[name])}'", user="alice")
     wait_census(pool, its, {"n2": 1})
     job.remove()
     wait_census(pool, its, {})
     stays(pool, hers["remote"], {"n2": 1})
-    assert left(pool, hers) == [*FORWARDS]
+    assert left(pool, hers) == [*ways_in]
 
 
 ROUTES = {
@@ -184,10 +191,12 @@ def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(outcome):
 def test_the_ticket_breaks_no_ssh_in_a_user_namespace_or_of_another_user(tethered, request):
     """Root's stands for `sudo ssh`. The distribution's own drop-ins would break ssh in a user namespace."""
     pool, tag = tethered, new_tag()
-    lines = [f"unshare {how} ssh -G n2" for how in ("-Uc", "-Ur")]
+    lines = [f"unshare {how} ssh -TG n2" for how in ("-Uc", "-Ur")]
     pool.n1.run("mv /etc/ssh/ssh_config.d /root")
     request.addfinalizer(lambda: pool.n1.run("mv /root/ssh_config.d /etc/ssh"))
-    job = pool.submit("\n".join(["set -e", *lines, f"unshare -Uc ssh n2 '{detach(tag)}'", until("finish")]), on="n1")
+    job = pool.submit(
+        "\n".join(["set -e", *lines, f"unshare -Uc ssh {UNCHECKED} n2 '{detach(tag)}'", until("finish")]), on="n1"
+    )
     wait_for(lambda: census(pool, tag) or job.error(), "its ssh")
     assert not job.error()
     inside = f"nsenter -t {script_of(pool.n1, job).pid} -m -p"

@@ -80,8 +80,10 @@ def test_b6_a_job_sees_what_it_sees_on_stock(stock):
     assert {"argument <>", "variable LATIN1=caf\udce9", "variable BASH_FUNC_module%%=() { echo; }"} <= set(expected)
     pool.n1.run("condor-tether setup --mode enforce")
     tethered_code, seen = mirror(pool)
-    markers = [line for line in seen if line.startswith("variable CONDOR_TETHER_RUN=")]
-    assert (tethered_code, len(markers)) == (code, 1)
+    markers = [
+        line for line in seen if line.startswith(("variable CONDOR_TETHER_RUN=", "variable CONDOR_TETHER_TICKET"))
+    ]
+    assert (tethered_code, len(markers)) == (code, 3)
     assert sorted(line for line in seen if line not in markers) == sorted(expected)
 
 

@@ -17,6 +17,7 @@ class FakeDaemon:
         self.requests = []
         self.socket = socket.socket(socket.AF_UNIX)
         self.socket.bind(str(RUN_DIR / name))
+        (RUN_DIR / name).chmod(0o666)
         self._thread = None
 
     def hang(self, backlog=16):

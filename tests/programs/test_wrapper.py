@@ -24,6 +24,7 @@ from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, wait
 
 PLAIN = b"run abc\nchain \nend\n"
 JOB = ["/bin/sh", "-c", 'echo "run=$CONDOR_TETHER_RUN site=$SITE"']
+SESSION = ["--ssh-session"]
 SIZE = 8192
 
 
@@ -50,9 +51,13 @@ def script(path, line):
     return Path(path)
 
 
-def start(folder, job=JOB, **environment):
+def start(folder, job=JOB, by_root=False, **environment):
     environment = {name: str(value) for name, value in environment.items()}
-    done = subprocess.run([folder / "wrapper", *job], env=environment, capture_output=True, timeout=120)
+    command = [folder / "wrapper", *job]
+    if job == SESSION and not by_root:
+        shutil.copy(command[0], command := "/run/wrapper")
+        command = ["/usr/bin/setpriv", "--reuid", "65534", command, *job]
+    done = subprocess.run(command, env=environment, capture_output=True, timeout=120)
     assert b"Sanitizer" not in done.stderr and b"runtime error" not in done.stderr, done.stderr.decode()
     return done
 
@@ -160,29 +165,54 @@ def test_arbitrary_paths_of_the_sites_programs(built):
 
 
 @pytest.mark.parametrize(("age", "requests"), [(0, 3), (60, 1), (-60, 1)])
-@pytest.mark.parametrize("arguments", [JOB, ["--ssh-session"]])
+@pytest.mark.parametrize("arguments", [JOB, SESSION])
 def test_it_waits_out_a_restart_and_no_longer_outage(built, daemon, arguments, age, requests):
     (RUN_DIR / "lock").touch()
     os.utime(RUN_DIR / "lock", (time.time() - age,) * 2)
     daemon.answer(b"", b"", PLAIN)
     assert start(built, arguments, CONDOR_TETHER_RUN="abc").returncode == 0
-    assert len(daemon.requests) == requests
+    assert len(daemon.requests) == (0 if age and arguments == SESSION else requests)
 
 
 def test_the_time_that_a_daemon_has_worked_before_it_dies_is_no_hang_and_no_outage(sanitized, daemon):
     (RUN_DIR / "lock").touch()
     daemon.answer(*[lines.WAIT] * 3, PLAIN)
-    start(sanitized, ["--ssh-session"], CONDOR_TETHER_RUN="abc", SSH_CONNECTION="a 1 b 22", POLL_TAKES_MS=4000)
-    assert [request["connection"] for request in daemon.requests] == ["a 1 b 22"] * 4
+    start(sanitized, SESSION, CONDOR_TETHER_RUN="abc", POLL_TAKES_MS=4000)
+    assert [request["marker"] for request in daemon.requests] == ["abc"] * 4
 
 
 @pytest.mark.parametrize("reply", [{}, {"error": "refused"}])
-@pytest.mark.parametrize("arguments", [JOB, ["--ssh-session"]])
+@pytest.mark.parametrize("arguments", [JOB, SESSION])
 def test_an_answer_with_nothing_in_it_is_whole(built, daemon, arguments, reply):
     (RUN_DIR / "lock").touch()
     daemon.answer(lines.encode(reply), PLAIN)
     assert start(built, arguments, CONDOR_TETHER_RUN="abc").returncode == 0
     assert len(daemon.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("names", "ticket"), [([], ""), (["_a"], "a@n1"), (["_a", ""], ""), (["_a", "_b"], "")], ids=lambda it: f"{it}"
+)
+def test_a_session_has_a_ticket_only_if_just_one_has_come(built, daemon, names, ticket):
+    (RUN_DIR / "lock").touch()
+    daemon.answer(PLAIN)
+    start(built, SESSION, **{f"CONDOR_TETHER_TICKET{name}": name and f"{name[1]}@n1" for name in names})
+    assert [(request["marker"], request["ticket"]) for request in daemon.requests] == [("", ticket)]
+
+
+def test_roots_session_waits_for_nothing_and_nobodys_for_a_hung_daemon(built, daemon):
+    (RUN_DIR / "lock").touch()
+    daemon.answer(PLAIN)
+    start(built, SESSION, by_root=True)
+    (RUN_DIR / "hung").touch()
+    start(built, SESSION)
+    assert daemon.requests == []
+
+
+def test_another_jobs_tickets_are_not_passed_on(built, daemon):
+    daemon.answer(PLAIN)
+    others = {"CONDOR_TETHER_TICKET_a": "a@n1", "KEPT": "yes", "CONDOR_TETHER_TICKET": ""}
+    assert start(built, ["/usr/bin/env"], **others).stdout.split() == [b"KEPT=yes", b"CONDOR_TETHER_RUN=abc"]
 
 
 def test_switched_off_the_daemon_is_not_asked(built, daemon):

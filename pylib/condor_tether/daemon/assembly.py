@@ -134,6 +134,9 @@ class Daemon:
             tasks.keep(chore)
         tasks.keep(lambda: metrics_file.keep_writing(host, self._journal, self._status), "the writing of metrics")
 
+    def stood_still(self, seconds: float) -> None:
+        self._driver.feed(events.LoginMissed(seconds))
+
     def reconfigure(self) -> None:
         self._reconfigure.set()
 

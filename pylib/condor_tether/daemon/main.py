@@ -28,7 +28,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from .. import __version__
-from ..client.channel import DOWN_SINCE, HUNG_SINCE
+from ..client.channel import DEADLINE, DOWN_SINCE, HUNG_SINCE
 from ..linux import libc, processes
 from ..tasks import log
 from ..text import printable
@@ -91,11 +91,15 @@ def _beat(heartbeat: int) -> None:
     asyncio.get_running_loop().call_later(keeper.BEAT_EVERY, _beat, heartbeat)
 
 
-def _stay_fresh() -> None:
+def _stay_fresh(daemon: Daemon, last: float) -> None:
     """By this the wrapper tells a daemon that is restarting from one that is down."""
+    loop = asyncio.get_running_loop()
+    if loop.time() - last > DEADLINE:
+        daemon.stood_still(loop.time() - last)
     with contextlib.suppress(OSError):
         os.utime(LOCK)
-    asyncio.get_running_loop().call_later(keeper.BEAT_EVERY, _stay_fresh)
+        os.unlink(HUNG_SINCE)
+    loop.call_later(1, _stay_fresh, daemon, loop.time())
 
 
 async def _serve(master: int, heartbeat: int) -> None:
@@ -105,10 +109,9 @@ async def _serve(master: int, heartbeat: int) -> None:
     daemon, loop, stop = Daemon(config, master), asyncio.get_running_loop(), asyncio.Event()
     await daemon.start()
     log.info("condor-tether %s started as process %d", __version__, os.getpid())
-    for stamp in (DOWN_SINCE, HUNG_SINCE):
-        with contextlib.suppress(OSError):
-            os.unlink(stamp)
-    _stay_fresh()
+    with contextlib.suppress(OSError):
+        os.unlink(DOWN_SINCE)
+    _stay_fresh(daemon, loop.time())
 
     def stop_after(work: Coroutine[Any, Any, object]) -> None:
         daemon.tasks.start(work).add_done_callback(lambda _: stop.set())

@@ -96,6 +96,13 @@ class Snapshot:
             ends.forwards_ports = True
         return ends
 
+    def talks_on_stdio(self, process: Process) -> bool:
+        """As with `ProxyCommand -`. It keeps a copy of its input, though it has no command to give that to."""
+        held = self.descriptors(process.pid.number)
+        inputs = {**held.sockets, **held.reads}
+        has_copy = any(inode == inputs.get(0) for number, inode in inputs.items() if number not in descriptors.STDIO)
+        return has_copy and not has_command(process.pid.number)
+
     def served_by(self, process: Process) -> Process | None:
         """The ssh whose ProxyCommand this process is, or is a part of: that writes its input and reads its output."""
         for each in itertools.chain([process], processes.ancestors(process)):

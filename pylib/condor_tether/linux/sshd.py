@@ -13,10 +13,10 @@ NAMES = ("sshd", "sshd-session")
 
 
 def is_privileged(process: Process) -> bool:
-    """Any user can take the name, but not with a real uid of 0 and a binary of that name."""
+    """Any user can take the name, but not with a real uid of 0 and a binary of that name. One that exits has none."""
     if process.name not in NAMES or processes.real_uid(process.pid.number) != 0:
         return False
-    return processes.executable_name(process.pid.number) in NAMES
+    return processes.executable_name(process.pid.number) in (*NAMES, "")
 
 
 def login_above(process: Process) -> Process | None:

@@ -94,6 +94,12 @@ def _configured(node: Node, event: events.Configured) -> None:
     node.stir()
 
 
+def _login_missed(node: Node, event: events.LoginMissed) -> None:
+    node.note_visit()
+    if event.seconds:
+        node.deaf_since, node.deaf_until = node.now - event.seconds, node.now
+
+
 def _measured(node: Node, event: events.Measured) -> None:
     if holder := node.holder(event.holder):
         holder.usage = replace(holder.usage, **event.figures)
@@ -141,7 +147,7 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.RunStarting: fences.run_starting,
     events.StartFailed: _serve(lambda event, now: failed_starts.Failure(event)),
     events.LoginOpened: logins.opened,
-    events.LoginMissed: lambda node, event: node.note_visit(),
+    events.LoginMissed: _login_missed,
     events.SessionOpened: sessions.opened,
     events.WhoseConnection: _reply_with(origins.whose_connection),
     events.WhoseMarker: _reply_with(origins.whose_marker),

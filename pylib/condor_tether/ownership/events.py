@@ -65,8 +65,11 @@ class LoginOpened(Event):
     source_silent: bool = False
 
 
+@dataclass(frozen=True)
 class LoginMissed(Event):
-    """One has gone ahead that we could not look at."""
+    """One has gone ahead that we could not look at, or any may have while the daemon stood still for that long."""
+
+    seconds: float = 0
 
 
 @dataclass(frozen=True)

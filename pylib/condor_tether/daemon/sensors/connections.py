@@ -34,6 +34,7 @@ from .sweep import sighting_of
 
 # ssh forks as it becomes a daemon, and clients come and go, so a look may have to be repeated.
 LOOKS = 4
+LONGEST_CHAIN = 32
 
 
 class ConnectionFinder:
@@ -84,15 +85,17 @@ class _Look:
             # A master holds its clients' input and output.
             for client in self._snapshot.clients_at({*ends.accepted.values()}).values() if others else ():
                 others -= self._snapshot.descriptors(client.pid.number).stdio
-            party = replace(party, has_other_connections=bool(others))
+            party = replace(party, has_other_connections=bool(others) or self._snapshot.talks_on_stdio(process))
         # What was read of a process that has exited meanwhile says nothing.
         return party if processes.alive(process.pid) else None
 
-    def _party(self, process: Process, is_client: bool = False) -> Party:
+    def _party(self, process: Process, depth: int = 0, is_client: bool = False) -> Party:
+        if depth > LONGEST_CHAIN:
+            raise OSError("its chain of proxies and masters is too long")
         self._met.add(process.pid)
         number, party = process.pid.number, self._whose(process)
         if (served := self._snapshot.served_by(process)) and served.pid not in self._met:
-            party = replace(party, serves=self._party(served))
+            party = replace(party, serves=self._party(served, depth + 1))
             if not processes.alive(served.pid):
                 raise ssh_clients.Changed
         if is_client or party.program is Program.SSHD:
@@ -105,12 +108,12 @@ class _Look:
         party = replace(party, is_master=True, is_reachable=is_reachable)
         if is_reachable and self._asked.question.about is About.OPENER:
             return party
-        return replace(party, has_command=ssh_clients.has_command(number), clients=self._clients(process, ends))
+        return replace(party, has_command=ssh_clients.has_command(number), clients=self._clients(process, ends, depth))
 
-    def _clients(self, master: Process, ends: ssh_clients.Ends) -> list[Party]:
+    def _clients(self, master: Process, ends: ssh_clients.Ends, depth: int) -> list[Party]:
         found = self._snapshot.clients_at({*ends.accepted.values()} - {0})
         self._markers.update(peeking.variable(MARKER, [client.pid.number for client in found.values()]))
-        parties = {end: self._party(client, is_client=True) for end, client in found.items()}
+        parties = {end: self._party(client, depth + 1, is_client=True) for end, client in found.items()}
         parties = {end: party for end, party in parties.items() if processes.alive(found[end].pid)}
         # By the time that it sleeps, the master has closed the connections of those that have left, and told sshd.
         processes.await_sleep(master.pid)

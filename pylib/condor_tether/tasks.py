@@ -177,26 +177,21 @@ def lacks_descriptors(error: Exception) -> bool:
 
 
 class Notifier:
-    """Wakes those who wait for something to change."""
+    """Wakes those who wait for something to change.
 
-    def __init__(self) -> None:
-        self._waiters: set[asyncio.Future[None]] = set()
+    Before Python 3.12, a wait for an `asyncio.Event` with a timeout begins a moment late, and can miss a change.
+    """
+
+    _next: asyncio.Future[None] | None = None
 
     def notify(self) -> None:
-        for waiter in self._waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        if self._next:
+            self._next.set_result(None)
+        self._next = None
 
     async def wait(self, seconds: float) -> None:
-        loop = asyncio.get_running_loop()
-        waiter: asyncio.Future[None] = loop.create_future()
-        timer = loop.call_later(seconds, lambda: None if waiter.done() else waiter.set_result(None))
-        self._waiters.add(waiter)
-        try:
-            await waiter
-        finally:
-            timer.cancel()
-            self._waiters.remove(waiter)
+        self._next = self._next or asyncio.get_running_loop().create_future()
+        await asyncio.wait([self._next], timeout=seconds)
 
     async def until(self, condition: Callable[[], object], seconds: float = 1e9) -> bool:
         deadline = time.monotonic() + seconds

@@ -14,12 +14,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from .. import codec
 from ..errors import TetherError
 from ..handles import Pid
-from ..linux import descriptors, processes, unix_sockets
+from ..linux import descriptors, processes, sockets, unix_sockets
 from . import tools
 
 SECONDS = 10
@@ -49,12 +47,8 @@ def _endpoint(number: int) -> str:
     table, held = unix_sockets.table(number), descriptors.of(number).sockets.values()
     if paths := sorted(table[inode].path for inode in held if inode in table and table[inode].listens):
         return paths[0].rpartition("/")[2]
-    try:
-        process = psutil.Process(number)
-        sockets = sorted((getattr(process, "net_connections", None) or process.connections)("tcp"))
-    except psutil.Error:
-        return ""
-    return next((str(end.laddr[1]) for end in sockets if end.status == psutil.CONN_LISTEN), "")
+    ports = sockets.listening(number)
+    return next((str(ports[inode]) for inode in held if inode in ports), "")
 
 
 def _library() -> str:

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from ..errors import TetherError
+from ..linux import descriptors, sockets
 from . import running, ssh_config
 
 PATIENCE = 30
@@ -104,29 +105,22 @@ def reload(listeners: list[psutil.Process]) -> None:
 
 
 def _reload(listener: psutil.Process, shown: str) -> None:
-    sockets, read = _listening_sockets(listener.pid), last_read(listener, shown)
+    before, read = _listening_sockets(listener.pid), last_read(listener, shown)
     unit = re.search(r"/([^/\n]+\.service)$", Path(f"/proc/{listener.pid}/cgroup").read_text(), re.MULTILINE)
-    if unit and sockets & _listening_sockets(1):
+    if unit and before & _listening_sockets(1):
         # After SIGHUP some versions try to bind the port that systemd holds, and exit. New logins wait at that port.
         output_of("systemctl", "try-restart", "--", unit[1])
         return
 
     def listens_again() -> bool:
         now = _listening_sockets(listener.pid)
-        return bool(now) and not now & sockets and (read is None or last_read(listener, shown) not in (None, read))
+        return bool(now) and not now & before and (read is None or last_read(listener, shown) not in (None, read))
 
     listener.send_signal(signal.SIGHUP)
     if not running.wait_until(listens_again, PATIENCE):
         raise TetherError(f"sshd (pid {listener.pid}) does not listen after its reload. Stay logged in, and start it.")
 
 
-def _listening_sockets(pid: int) -> set[str]:
+def _listening_sockets(pid: int) -> set[int]:
     """By inode."""
-    held, listening = set(), set()
-    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-        with contextlib.suppress(OSError):
-            held.add(os.readlink(descriptor))
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
-            listening |= {f"socket:[{fields[9]}]" for fields in map(str.split, rows) if fields[3] == "0A"}
-    return held & listening
+    return sockets.listening(pid).keys() & descriptors.of(pid).sockets.values()

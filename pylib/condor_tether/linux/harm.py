@@ -17,7 +17,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Callable
 
@@ -28,7 +28,7 @@ from . import cgroups, devices, holdings, libc, placeholder, processes
 FOLDER_PREFIX = "condor-tether-"
 _TERMINAL = re.compile(r"/dev/pts/[0-9]+")
 _PIDFD_SEND_SIGNAL, _IPC_RMID = 424, 0
-# Python's own, where it has one, avoids the cost of ctypes.
+# conda-forge's Python 3.9 lacks this call too, as it does `libc.pidfd_open`.
 _send: Callable[[int, int], object] = getattr(
     signal, "pidfd_send_signal", lambda pidfd, number: libc.call("syscall", _PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 )
@@ -230,7 +230,7 @@ def take(holding: Holding, newcomers: Holding, may_move: Callable[[int], bool]) 
     while holding.cgroup:
         newcomers, inside = holdings.trace(newcomers), set(cgroups.numbers(holding.cgroup))
         outside = (pid for pid in newcomers.family if pid.number not in inside and pid not in moved)
-        fresh = [process for process in _find_all(outside) if may_move(process.pid.number)]
+        fresh = [process for process in map(processes.find, outside) if process and may_move(process.pid.number)]
         if not fresh:
             return replace(holding, past_cpu=holding.past_cpu + sum(moved.values()))
         if not all([move(holding.cgroup, process.pid) for process in fresh]):
@@ -248,10 +248,6 @@ def remove_ipc(found: IpcObject) -> None:
         libc.call("semctl", int(found.name), 0, _IPC_RMID)
     else:
         libc.call(f"{found.kind}ctl", int(found.name), _IPC_RMID, None)
-
-
-def _find_all(pids: Iterable[Pid]) -> list[processes.Process]:
-    return [process for process in map(processes.find, pids) if process]
 
 
 def _control(cgroup: Cgroup, name: str, value: object) -> bool:

@@ -7,8 +7,7 @@ import os
 from typing import Callable
 
 _libc = ctypes.CDLL(None, use_errno=True)
-# The same on every architecture that HTCondor runs on.
-_PIDFD_OPEN = 434
+_PIDFD_OPEN = 434  # on every architecture that HTCondor runs on
 _M_ARENA_MAX = -8
 CLONE_NEWNET = 0x40000000
 
@@ -23,18 +22,12 @@ def call(function: str, *arguments: int | bytes | None) -> int:
 
 def use_one_heap() -> None:
     """glibc would give each short-lived thread an arena of its own, and keep what is freed in them."""
-    if hasattr(_libc, "mallopt"):
-        _libc.mallopt(_M_ARENA_MAX, 1)
+    _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def trim_heap() -> None:
-    if hasattr(_libc, "malloc_trim"):
-        _libc.malloc_trim(0)
+    _libc.malloc_trim(0)
 
 
-def _pidfd_open(pid: int) -> int:
-    return call("syscall", _PIDFD_OPEN, pid, 0)
-
-
-# Python's own avoids the cost of ctypes.
-pidfd_open: Callable[[int], int] = getattr(os, "pidfd_open", _pidfd_open)
+# conda-forge's Python 3.9, which stands in for EL9's in the tests, is built without the pidfd calls.
+pidfd_open: Callable[[int], int] = getattr(os, "pidfd_open", lambda pid: call("syscall", _PIDFD_OPEN, pid, 0))

@@ -22,7 +22,6 @@ from . import libc
 TICKS = os.sysconf("SC_CLK_TCK")
 PAGE = os.sysconf("SC_PAGE_SIZE")
 NO_SESSION = 2**32 - 1
-_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")  # with CONFIG_PROC_CHILDREN
 _GONE = (errno.ENOENT, errno.ESRCH, errno.ENODEV)
 # A job can cause these, with a threaded cgroup or a path without end. They must not fail a look at everybody's jobs.
 NOTHING_TO_READ = (*_GONE, errno.EOPNOTSUPP, errno.ENAMETOOLONG)
@@ -127,13 +126,13 @@ def ancestors(process: Process) -> Iterator[Process]:
 
 
 def children(number: int) -> list[int] | None:
-    """None if the kernel cannot tell. psutil's looks at every process."""
+    """None unless the kernel lists some, and the same ones twice. psutil's looks at every process."""
 
     def listed() -> list[bytes]:
         return b"".join(read(f"/proc/{number}/task/{thread}/children") for thread in threads(number)).split()
 
     # A list in whose middle one child is reaped can skip another. The next list then lacks the one that was reaped.
-    return list(map(int, first)) if _LISTS_CHILDREN and (first := listed()) == listed() else None
+    return list(map(int, first)) if (first := listed()) and first == listed() else None
 
 
 def descendants(roots: Iterable[Pid], table: list[Process]) -> list[Process]:

@@ -58,19 +58,14 @@ def server_end(connection: Connection) -> Socket | None:
     return _lookup(connection.server, connection.server_port, connection.client, connection.client_port)
 
 
-def established() -> set[str]:
+def established(to_port: int | None = None) -> set[str]:
     """The open TCP connections, as a process's descriptors name them. psutil does not give their inodes."""
-    return {f"socket:[{int(row[9])}]" for row in _rows("self", _ESTABLISHED)}
+    return {f"socket:[{int(row[9])}]" for row in _rows("self", _ESTABLISHED) if to_port in (None, int(row[2][-4:], 16))}
 
 
-def to_port(port: int) -> set[str]:
-    """Likewise, those that lead to that port."""
-    return {f"socket:[{int(row[9])}]" for row in _rows("self", _ESTABLISHED) if int(row[2][-4:], 16) == port}
-
-
-def listening(number: int) -> set[int]:
-    """The inodes, in that process's network namespace."""
-    return {int(row[9]) for row in _rows(number, _LISTEN)}
+def listening(number: int) -> dict[int, int]:
+    """Each one's port by its inode, in that process's network namespace."""
+    return {int(row[9]): int(row[1][-4:], 16) for row in _rows(number, _LISTEN)}
 
 
 def _rows(process: int | str, state: int) -> list[list[bytes]]:

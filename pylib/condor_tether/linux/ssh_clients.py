@@ -91,7 +91,7 @@ class Snapshot:
         # ssh copies its output and closes the original. Who gives it a socket for its input gives it one for that too.
         if 0 in held.sockets and len(pairs) == 1:
             inodes -= pairs
-        if inodes and len(inodes) + len(ends.other_inputs) > 1 and (listening := sockets.listening(number) & inodes):
+        if inodes and len(inodes) + len(ends.other_inputs) > 1 and (listening := inodes & {*sockets.listening(number)}):
             inodes -= listening
             ends.forwards_ports = True
         return ends

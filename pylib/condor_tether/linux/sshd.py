@@ -5,7 +5,7 @@ from __future__ import annotations
 import psutil
 
 from ..handles import Pid
-from . import processes
+from . import processes, sockets
 from .processes import Process
 from .sockets import Connection
 
@@ -30,18 +30,15 @@ def login_above(process: Process) -> Process | None:
 def connection_of(root: Process) -> Connection | None:
     try:
         process = psutil.Process(root.pid.number)
-        sockets = getattr(process, "net_connections", None) or process.connections  # renamed in psutil 6
-        found = {(*end.raddr, *end.laddr) for end in sockets("tcp") if end.status == psutil.CONN_ESTABLISHED}
+        held = getattr(process, "net_connections", None) or process.connections  # its name in EL9's psutil 5.8
+        found = {(*end.raddr, *end.laddr) for end in held("tcp") if end.status == psutil.CONN_ESTABLISHED}
     except psutil.Error:
         return None
     # PAM modules keep connections of their own, to LDAP for one. The login's is the one that sshd accepted.
-    listening = (
-        {end.laddr[1] for end in psutil.net_connections("tcp") if end.laddr and not end.raddr}
-        if len(found) > 1
-        else None
-    )
-    accepted = [ends for ends in found if listening is None or ends[3] in listening]
-    return Connection.parse(" ".join(map(str, accepted[0]))) if len(accepted) == 1 else None
+    if len(found) > 1:
+        ports = sockets.listening(root.pid.number).values()
+        found = {ends for ends in found if ends[3] in ports}
+    return Connection.parse(" ".join(map(str, found.pop()))) if len(found) == 1 else None
 
 
 def session_above(caller: Process) -> tuple[Process | None, Process | None]:

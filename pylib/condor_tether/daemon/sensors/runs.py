@@ -6,8 +6,7 @@ import asyncio
 import contextlib
 import os
 import secrets
-import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 
 from ...condor import startd, starters
@@ -20,9 +19,6 @@ from ...ownership.actions import FindStarters, ListSlots, LookInSlot, MeasureMem
 from ...ownership.facts import NoStartd, SlotContents, Snapshot, Starter
 from ...tasks import offload
 from ..host import Host
-
-# The children of a starter this young have the numbers that follow its own.
-YOUNG_SECONDS, MOST_TRIED = 5, 2000
 
 
 async def exit_of(pid: Pid) -> bool:
@@ -92,12 +88,13 @@ class RunFinder:
 
         `first` are the children that are known to be no hooks, which can be older than the job.
         """
-        slot = (
-            starters.slot_of(process) if not process.dead and starters.is_starter(process, self._host.master) else None
-        )
-        if slot is None:
+        if process.dead or not starters.is_starter(process, self._host.master):
             return None
-        below = [p for p in table or _possible_children(process) if p.parent == process.pid.number and not p.dead]
+        if (slot := starters.slot_of(process)) is None:
+            return None
+        # To look at every process would cost each job's start dearly on a full node.
+        table = table or processes.look_at(processes.children(process.pid.number) or ())
+        below = [p for p in table or processes.one_by_one() if p.parent == process.pid.number and not p.dead]
         children = [p.pid for p in below if not starters.is_helper(p, process)]
         children.sort(key=lambda pid: (pid.number not in first, pid.start, pid.number))
         uid = next(filter(None, (processes.real_uid(child.number) for child in children)), 0)
@@ -152,14 +149,3 @@ class RunFinder:
         # The annex's lesser figure counts: memory that has moved between the two meanwhile must not count twice.
         annex, slots = used(asked.annex), sum(map(used, asked.slots))
         return slots, min(annex, used(asked.annex))
-
-
-def _possible_children(starter: Process) -> Iterable[Process]:
-    """To look at every process would cost each job's start dearly on a full node."""
-    if (listed := processes.children(starter.pid.number)) is not None:
-        return processes.look_at(listed)
-    young = time.clock_gettime(time.CLOCK_BOOTTIME) - starter.pid.start / processes.TICKS < YOUNG_SECONDS
-    since = range(starter.pid.number + 1, int(processes.read("/proc/sys/kernel/ns_last_pid") or 0) + 1)
-    if young and 0 < len(since) < MOST_TRIED:
-        return processes.look_at(filter(processes.is_process, since))
-    return processes.one_by_one()

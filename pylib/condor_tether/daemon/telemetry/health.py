@@ -136,7 +136,7 @@ def _all_but(listed: Iterable[list[int]]) -> list[Process]:
 
 def _ssh_balance(numbers: list[int]) -> int:
     """The job's ssh clients on this node, less its logins and sessions here."""
-    members, inside, to_sshd = processes.look_at(numbers), set(numbers), sockets.to_port(22)
+    members, inside, to_sshd = processes.look_at(numbers), set(numbers), sockets.established(to_port=22)
     balance = 0
     for process in members:
         number = process.pid.number

@@ -132,8 +132,17 @@ def test_variables_and_arguments():
             assert peeking.variable("MARK", [child.pid]) == {child.pid: os.fsdecode(text)}
             assert peeking.command_lines([child.pid])[child.pid] == f"/bin/sh -c echo; read _ {os.fsdecode(text)}"
             clues = peeking.peek("environ", [child.pid], keep=unowned._clues)[child.pid]
-            origin = unowned._origin(processes.look(child.pid), clues)
+            origin = unowned._origin(processes.look(child.pid), clues, 0)
             assert origin == f"left by a job in {os.fsdecode(text)}"
+
+
+def test_the_program_that_started_a_process_is_named_only_to_its_own_user_and_root(monkeypatch):
+    monkeypatch.setattr(cgroups, "name_of", lambda number: "/")
+    with child_that(lambda: os.setuid(BOB)) as number:
+        process = processes.look(number)
+        monkeypatch.setattr(processes, "ancestors", lambda _: map(processes.look, [os.getpid(), 1]))
+        origins = [unowned._origin(process, b"", asker) for asker in (0, BOB)]
+    assert origins == [f"started by {processes.name_of(os.getpid())}", "started by another user's program"]
 
 
 def test_names_of_sockets(tmp_path, monkeypatch):

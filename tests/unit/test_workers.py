@@ -9,7 +9,7 @@ import pytest
 
 from condor_tether.condor import collector
 from condor_tether.condor.collector import Worker
-from condor_tether.daemon.sensors import directory
+from condor_tether.daemon.sensors import directory, logins
 from condor_tether.daemon.sensors.workers import Workers
 from condor_tether.errors import TetherError
 from condor_tether.knobs import Settings
@@ -92,6 +92,16 @@ def test_a_collector_in_trouble_changes_nothing_for_a_known_worker_and_cannot_te
     assert pool.run(lambda workers: workers.includes("10.0.0.2"))
     vars(pool).update(trouble)
     assert pool.run(scene) == (True, None, True, True)
+
+
+def test_only_root_can_read_which_workers_this_node_has_met(pool, monkeypatch, tmp_path):
+    monkeypatch.setattr(logins, "ANSWERED", str(answered := tmp_path / "workers"))
+    assert pool.run(lambda workers: workers.includes("10.0.0.2"))
+    logins.LoginTracer(None, None, None, None, SimpleNamespace(set=lambda *_: None), None)._recovered("10.0.0.2")
+    assert [file.stat().st_mode & 0o777 for file in (directory.SAVED, answered)] == [0o600, 0o600]
+    answered.chmod(0o644)
+    logins.LoginTracer(None, None, None, None, None, None)
+    assert (answered.stat().st_mode & 0o777, answered.read_text().split()) == (0o600, ["10.0.0.2"])
 
 
 def test_a_worker_that_has_left_or_moved_loses_its_address(pool):

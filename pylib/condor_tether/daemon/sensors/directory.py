@@ -91,4 +91,5 @@ class Directory:
         if set(workers := kept + found) != set(self._workers):
             self._workers = workers
             with contextlib.suppress(OSError):
+                SAVED.touch(0o600)
                 SAVED.write_text(codec.dumps(_Saved(workers)))

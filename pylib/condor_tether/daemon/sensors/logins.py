@@ -7,6 +7,7 @@ import contextlib
 import os
 import time
 from dataclasses import replace
+from functools import partial
 
 from ...client.channel import RUN_DIR
 from ...condor import collector
@@ -46,6 +47,8 @@ class LoginTracer:
         self._accounts = Lookups(accounts.look_up, lifetime=ACCOUNT_LIFETIME)
         self._submit_hosts = Lookups(collector.is_submit_host, lifetime=60)
         self._answered = set(os.fsdecode(processes.read(ANSWERED)).split())
+        with contextlib.suppress(OSError):
+            os.chmod(ANSWERED, 0o600)  # release 0.2.0 let anyone read it
         self._failed: dict[str, float] = {}
         self._probed: set[str] = set()
         self._warming: asyncio.Future[None] | None = None
@@ -156,7 +159,7 @@ class LoginTracer:
 
     def _recovered(self, address: str) -> None:
         if address not in self._answered:
-            with contextlib.suppress(OSError), open(ANSWERED, "a") as file:
+            with contextlib.suppress(OSError), open(ANSWERED, "a", opener=partial(os.open, mode=0o600)) as file:
                 file.write(f"\n{address}")
         self._answered.add(address)
         self._failed.pop(address, None)

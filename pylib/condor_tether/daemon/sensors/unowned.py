@@ -37,7 +37,7 @@ class Unowned:
         described = listing.describe(found)
         for process, line in zip(found, described):
             age = max(time.monotonic() - processes.started_at(process), 1 / processes.TICKS)
-            origin = _origin(process, environments.get(process.pid.number, b""))
+            origin = _origin(process, environments.get(process.pid.number, b""), only_uid)
             line.update(age_seconds=round(age, 1), origin=origin)
         return [(process, uids[process.pid.number], line) for process, line in zip(found, described)]
 
@@ -54,7 +54,7 @@ def _clues(environment: bytes) -> bytes:
     return os.fsencode("\0".join(kept))
 
 
-def _origin(process: Process, environment: bytes) -> str:
+def _origin(process: Process, environment: bytes, asker: int) -> str:
     """What the environment tells is the user's own word."""
     if root := sshd.root_above(process):
         connection = sshd.connection_of(root)
@@ -69,4 +69,7 @@ def _origin(process: Process, environment: bytes) -> str:
     if unit.endswith((".service", ".scope")):
         return f"in {unit}"
     top = [process, *processes.ancestors(process)][-2:][0]
-    return "an orphan" if top.parent == 1 and processes.real_uid(top.pid.number) else f"started by {top.name}"
+    uid = processes.real_uid(top.pid.number)
+    if top.parent == 1 and uid:
+        return "an orphan"
+    return f"started by {top.name}" if asker in (0, uid) else "started by another user's program"

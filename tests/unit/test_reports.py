@@ -81,9 +81,10 @@ def test_an_event_of_a_later_release_is_shown_by_its_name():
     assert [sentence(event(kind)) for kind in ("migrated", "ended")] == ["migrated", "ended"]
 
 
-def test_a_tree_deeper_than_python_recurses_is_drawn():
+def test_a_tree_deeper_than_python_recurses_is_drawn(capsys):
     figures = {"state": "S", "cpu_seconds": 0, "cores": 0, "memory_bytes": 0, "command": "sh"}
-    drawn = list(tree.lines([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)]))
+    tree.show([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)])
+    drawn = capsys.readouterr().out.splitlines()
     assert (len(drawn), drawn[1][-5:]) == (3000, "`- sh")
 
 

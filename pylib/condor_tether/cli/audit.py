@@ -133,8 +133,7 @@ def _show(report: dict[str, Any]) -> None:
     if report["users"]:
         _show_table(report["users"], ["owner", "ending", "jobs"])
         _show_table(report["jobs"][:SHOWN_JOBS], ["job", "schedd", "owner", "ending"])
-        for line in (*_LEGEND.splitlines(), f"From {nodes}."):
-            say(line)
+        say(*_LEGEND.splitlines(), f"From {nodes}.")
     elif report["nodes"]:
         say(f"No job has left anything behind on the {nodes} that reported.")
     if report.get("age_seconds", 0) > 10:
@@ -150,4 +149,4 @@ def _show_table(totals: list[dict[str, Any]], names: list[str]) -> None:
         cells = [*(row[name] for name in (*names, "nodes", "leaked")), hours, row["ended"], cores, row["suspects"]]
         rows.append(list(map(str, cells)))
     print_table(rows)
-    say()
+    say("")

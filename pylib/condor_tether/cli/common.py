@@ -53,8 +53,7 @@ def coverage(found: Survey) -> dict[str, Any]:
 
 
 def show_coverage(report: dict[str, Any]) -> None:
-    for line in (*report["notes"], *report["gaps"]):
-        say(line)
+    say(*report["notes"], *report["gaps"])
     if report["gaps"]:
         say("This report is incomplete.")
 
@@ -83,8 +82,9 @@ def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
 
 
-def say(line: str = "") -> None:
-    print(printable(line))
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
 
 
 def job_id(text: str) -> str:

@@ -63,8 +63,8 @@ def _end_job(job: str, yes: bool) -> int:
 
 
 def _show(heading: str, entry: dict[str, Any]) -> None:
-    for line in [heading, tree.HEADING, *tree.lines(entry["processes"])]:
-        say(line)
+    say(heading, tree.HEADING)
+    tree.show(entry["processes"])
 
 
 def _agrees() -> bool:

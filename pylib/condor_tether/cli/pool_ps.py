@@ -82,7 +82,6 @@ def show(report: dict[str, Any]) -> None:
 
 
 def _show_processes(place: dict[str, Any]) -> None:
-    for line in tree.lines(place["processes"]):
-        say(line)
+    tree.show(place["processes"])
     if unlisted := place["count"] - len(place["processes"]):
         say(f"  and {count(unlisted, 'smaller process')}, which `ps` on {short(place['node'])} lists")

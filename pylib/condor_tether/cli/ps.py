@@ -76,9 +76,7 @@ def _show(report: dict[str, Any]) -> None:
         for place in job["places"]:
             confined = f", {confinement(place['confinement'])}" if place["confinement"] else ""
             say(f" {short(place['slot'] or place['place'])}{confined}")
-            for line in tree.lines(place["processes"]):
-                say(line)
+            tree.show(place["processes"])
     for suspect in report["suspects"]:
         say(f"suspect of {suspect['user']}, which {may_belong_to(suspect.get('jobs', []))}: {suspect['evidence']}")
-        for line in tree.lines(suspect["processes"]):
-            say(line)
+        tree.show(suspect["processes"])

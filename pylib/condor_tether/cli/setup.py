@@ -77,8 +77,7 @@ def _set_up(mode: str | None, with_sessions: bool | None, preview: bool) -> bool
             steps += [line for edit in edits for line in edit.diff()]
             steps = steps or list(wire.obstacles(plan))
             steps = steps or list(wire.other_steps(plan))
-            for line in steps or [f"Set up in {plan.mode} mode; nothing to do."]:
-                say(line)
+            say(*steps or [f"Set up in {plan.mode} mode; nothing to do."])
             return bool(steps)
         reloaded = wire.carry_out(plan)
     except TetherError as error:
@@ -105,8 +104,7 @@ def _undo(preview: bool) -> bool:
     if not edits and not copied:
         say("Not set up; nothing to undo.")
     if preview:
-        for line in [line for edit in edits for line in edit.diff()] + [f"Would remove {libexec.LOCAL}."] * copied:
-            say(line)
+        say(*(line for edit in edits for line in edit.diff()), *[f"Would remove {libexec.LOCAL}."] * copied)
         return bool(edits or copied)
     of_ssh = sessions.undo()
     starters = unwire.carry_out(edits)
@@ -125,9 +123,9 @@ def _undo_sessions(preview: bool) -> bool:
 
     if not (edits := sessions.plan(libexec.location(), wanted=False)):
         say("Sessions are not set up; nothing to undo.")
-    for line in [line for edit in edits for line in edit.diff()] if preview else ():
-        say(line)
-    if not preview:
+    if preview:
+        say(*(line for edit in edits for line in edit.diff()))
+    else:
         with applied(edits):
             _tell_of(edits)
         _reload_after_undo(edits)

@@ -35,16 +35,8 @@ def _show_node(status: dict[str, Any]) -> None:
     if status["enforce_if"]:
         say(f"Only jobs for which TETHER_ENFORCE_IF is true are enforced: {status['enforce_if']}")
     counts = [count(status[name], name[:-1]) for name in ("runs", "attempts", "suspects", "ghosts")]
-    say(
-        ", ".join(
-            [
-                *counts,
-                count(status["annexes"], "annex"),
-                count(status["guests"], "guest"),
-                f"{status['stalled']} stalled",
-            ]
-        )
-    )
+    counts += [count(status["annexes"], "annex"), count(status["guests"], "guest"), f"{status['stalled']} stalled"]
+    say(", ".join(counts))
     problems = [
         status["problem"],
         *status["settings_errors"],
@@ -75,10 +67,8 @@ def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
 
 
 def _show_pool(report: dict[str, Any]) -> None:
-    columns, workers = (
-        ["node", "version", "mode", "runs", "annexes", "guests", "suspects", "stalled", "ghosts", "problem"],
-        report["workers"],
-    )
+    columns = ["node", "version", "mode", "runs", "annexes", "guests", "suspects", "stalled", "ghosts", "problem"]
+    workers = report["workers"]
     rows = [["-" if worker[name] is None else str(worker[name]) for name in columns] for worker in workers]
     print_table([[name.upper() for name in columns], *rows])
     say(f"Protected: {sum(worker['protected'] for worker in workers)} of {count(len(workers), 'worker')}.")

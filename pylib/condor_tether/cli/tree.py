@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
 from ..reports.narration import route, size
+from .common import say
 
 HEADING = f"  {'PID':>7} S {'CPU':>8} {'CORES':>5} {'MEMORY':>8}  COMMAND"
 
 
-def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
+def show(processes: list[dict[str, Any]]) -> None:
     numbers = {process["pid"] for process in processes}
     children: dict[int | None, list[dict[str, Any]]] = {}
     for process in sorted(processes, key=lambda process: process["pid"]):
@@ -21,11 +21,8 @@ def lines(processes: list[dict[str, Any]]) -> Iterator[str]:
         process, branch, below = pending.pop()
         hops = process.get("route", []) if not branch else []
         figures = f"{process['cpu_seconds']:>7.1f}s {process['cores']:>5.1f} {size(process['memory_bytes']):>8}"
-        line = f"  {process['pid']:>7} {process['state']} {figures}  {branch}"
-        yield (
-            line
-            + (process.get("command") or process["program"] or "-")
-            + (f"  [{route(hops)}]" if len(hops) > 1 else "")
-        )
+        name = process.get("command") or process["program"] or "-"
+        reached_by = f"  [{route(hops)}]" if len(hops) > 1 else ""
+        say(f"  {process['pid']:>7} {process['state']} {figures}  {branch}{name}{reached_by}")
         for rank, child in enumerate(reversed(children.get(process["pid"], []))):
             pending.append((child, below + ("|- " if rank else "`- "), below[-120:] + ("|  " if rank else "   ")))

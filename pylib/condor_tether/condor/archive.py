@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-from .. import codec
 from . import queries, tools
 from .collector import STORY, names_in
 from .queries import Ad
@@ -42,7 +40,4 @@ def _send(collector: str, started: int | None, ads: list[Ad], withdrawn: list[li
 
 
 if __name__ == "__main__":
-    try:
-        print(codec.dumps(_send(**codec.loads(sys.stdin.read()))))
-    except Exception as error:  # noqa: BLE001 - each version of the bindings raises types of its own
-        sys.exit(str(error))
+    tools.answer(_send)

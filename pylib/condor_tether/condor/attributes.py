@@ -35,7 +35,8 @@ def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
         "TetherNotice": usage.notice[:LONGEST_TEXT],
     }
     if usage.ssh_seconds:  # MemoryUsage may follow it, and must not change for any other job
-        found["TetherSlotMemoryMB"] = _slot_memory_mb(attempt.job, by_node)
+        peaks = {node: it.peak_memory for node, it in by_node.items()}
+        found["TetherSlotMemoryMB"] = math.ceil(_per_slot(attempt.job, peaks) / 2**20)
     if usage.ended or attempt.ended:
         found.update(zip(ENDED, (usage.ended, _ended_notice(usage, by_node))))
     return found
@@ -43,10 +44,6 @@ def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
 
 def _split(usage: Usage) -> tuple[float, float]:
     return max(usage.cpu_seconds - usage.system_seconds, 0), usage.system_seconds
-
-
-def _slot_memory_mb(job: Job, by_node: Mapping[str, Usage]) -> int:
-    return math.ceil(_per_slot(job, {node: usage.peak_memory for node, usage in by_node.items()}) / 2**20)
 
 
 def cpus_usage(job: Job, by_node: Mapping[str, Usage], seconds: float) -> float:

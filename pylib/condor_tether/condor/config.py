@@ -64,9 +64,8 @@ def _read_knobs() -> tuple[Settings, list[tuple[Knob | None, str]]]:
         text, hint = param(knob.name), f"Accepted: {knob.syntax.accepted}."
         if knob in wrong:
             fault = "is not valid"
-            hint = (
-                f"HTCondor has no comments after a value, so give it a line of its own. {hint}" if "#" in text else hint
-            )
+            if "#" in text:
+                hint = f"HTCondor has no comments after a value, so give it a line of its own. {hint}"
         elif knob.attribute == "enforce_if" and (mistake := conditions.mistake(text, param("UID_DOMAIN"))):
             fault, hint = mistake
         else:
@@ -78,9 +77,8 @@ def _read_knobs() -> tuple[Settings, list[tuple[Knob | None, str]]]:
 
 def with_accounts(users: tuple[str, ...], uid_domain: str) -> tuple[str, ...]:
     """HTCondor's alice@UID_DOMAIN is the account alice. The whole name stays, as an account can have an @ too."""
-    names = [
-        name for name, _, domain in (user.rpartition("@") for user in users) if domain.lower() == uid_domain.lower()
-    ]
+    parts = (user.rpartition("@") for user in users)
+    names = (name for name, _, domain in parts if domain.lower() == uid_domain.lower())
     return tuple(dict.fromkeys([*users, *filter(None, names)]))
 
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import re
-import sys
 
-from .. import codec
 from ..ownership.records import Job
 from . import tools
 
@@ -31,5 +29,4 @@ def _verdict(expression: str, known: dict[str, object]) -> bool | None:
 
 
 if __name__ == "__main__":
-    asked = codec.loads(sys.stdin.read())
-    print(codec.dumps({"verdicts": [_verdict(asked["expression"], ad) for ad in asked["ads"]]}))
+    tools.answer(lambda expression, ads: {"verdicts": [_verdict(expression, ad) for ad in ads]})

@@ -85,11 +85,10 @@ def _find(schedd: Any, constraint: str, expected: int | None) -> list[Ad]:
 
 def outcome(ad: dict[str, Any]) -> str:
     state = _STATES.get(ad.get("JobStatus", 0), "unknown")
+    if state == "completed" and ad.get("ExitSignal") is not None and ad.get("ExitCode") is None:
+        return f"{state}, by signal {ad['ExitSignal']}"
     if state == "completed":
-        by_signal = ad.get("ExitSignal") is not None and ad.get("ExitCode") is None
-        return (
-            f"{state}, by signal {ad['ExitSignal']}" if by_signal else f"{state}, with exit code {ad.get('ExitCode')}"
-        )
+        return f"{state}, with exit code {ad.get('ExitCode')}"
     reason = ad.get({"removed": "RemoveReason", "held": "HoldReason"}.get(state, ""))
     return f"{state}: {reason}" if reason else state
 

@@ -14,7 +14,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .. import codec
 from ..errors import TetherError
 from ..handles import Pid
 from ..linux import descriptors, processes, sockets, unix_sockets
@@ -38,8 +37,7 @@ def hold(starter: Pid, text: str, errno: int) -> None:
     endpoint = _endpoint(starter.number)
     if not (endpoint and processes.alive(starter)):
         raise TetherError("the starter's command port cannot be found")
-    order = {"endpoint": endpoint, "reason": text, "errno": errno}
-    tools.apart(__name__, order, 2 * SECONDS)
+    tools.apart(__name__, {"endpoint": endpoint, "reason": text, "errno": errno}, 2 * SECONDS)
 
 
 def _endpoint(number: int) -> str:
@@ -59,7 +57,7 @@ def _library() -> str:
     return found[0]
 
 
-def _send(endpoint: str, text: str, errno: int) -> None:
+def _send(endpoint: str, reason: str, errno: int) -> dict[str, object]:
     condor = ctypes.CDLL(_library())
     pointer = ctypes.c_void_p
 
@@ -87,16 +85,15 @@ def _send(endpoint: str, text: str, errno: int) -> None:
     stream, reply = pointer(call(start, daemon, _HOLD_JOB, _TCP, *options, result=pointer)), ctypes.c_int()
     sent = (
         stream.value
-        and call("_ZN6Stream3putEPKc", stream, os.fsencode(text))
+        and call("_ZN6Stream3putEPKc", stream, os.fsencode(reason))
         and all(call("_ZN6Stream3putEi", stream, number) for number in (_FAILED_TO_CREATE_PROCESS, errno, 0))
         and call("_ZN8ReliSock14end_of_messageEv", stream)
     )
     if not (sent and call("_ZN6Stream3getERi", stream, ctypes.byref(reply)) and reply.value == 1):
         sys.exit(f"the starter at {address} did not take the command")
+    return {}
 
 
 if __name__ == "__main__":
-    order = codec.loads(sys.stdin.read())
-    _send(order["endpoint"], order["reason"], order["errno"])
-    print("{}", flush=True)
+    tools.answer(_send)
     os._exit(0)  # the library's destructors expect a daemon's set-up

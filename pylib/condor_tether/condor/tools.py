@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import subprocess
 import sys
-from typing import Any
+from typing import Any, Callable
 
 from .. import codec
 from ..errors import TetherError
@@ -31,21 +31,21 @@ def run(*command: str, seconds: float = 20, text: str = "", name: str = "") -> s
 
 
 def apart(module: str, question: dict[str, Any], seconds: float, urgent: bool = True) -> dict[str, Any]:
-    """Run one of our modules in a process of its own, as the bindings need. It takes and prints one JSON object."""
-    printed = run(
-        *([] if urgent else _AFTER_THE_JOBS),
-        sys.executable,
-        "-I",
-        "-m",
-        module,
-        text=codec.dumps(question),
-        seconds=seconds,
-        name=module,
-    )
+    """Run one of our modules in a process of its own, as the bindings need. That module calls `answer`."""
+    command = [*([] if urgent else _AFTER_THE_JOBS), sys.executable, "-I", "-m", module]
+    printed = run(*command, text=codec.dumps(question), seconds=seconds, name=module)
     try:
         return codec.loads(printed.rstrip().rpartition("\n")[2])
     except codec.Malformed:
         raise TetherError(f"{module} printed something unexpected") from None
+
+
+def answer(function: Callable[..., object]) -> None:
+    """The other end of `apart`. The question's fields are the function's arguments."""
+    try:
+        print(codec.dumps(function(**codec.loads(sys.stdin.read()))), flush=True)
+    except Exception as error:  # noqa: BLE001 - each version of the bindings raises types of its own
+        sys.exit(str(error))
 
 
 def number(word: str) -> int | None:

@@ -39,7 +39,6 @@ from .sensors.sweep import Sweeper
 from .sensors.unowned import Unowned
 from .sensors.workers import Workers
 from .store import Store
-from .telemetry import metrics_file
 from .telemetry.archives import Archives
 from .telemetry.exports import Exports
 from .telemetry.health import Health
@@ -129,10 +128,10 @@ class Daemon:
             self._sampler.keep_watch_on_the_resting,
             self._health.keep_checking,
             self._exports.keep_current,
+            self._status.keep_writing_metrics,
             Archives(host, self._exports, tasks).keep_up_with_the_collectors,
         ):
             tasks.keep(chore)
-        tasks.keep(lambda: metrics_file.keep_writing(host, self._journal, self._status), "the writing of metrics")
 
     def stood_still(self, seconds: float) -> None:
         self._driver.feed(events.LoginMissed(seconds))

@@ -55,9 +55,8 @@ class Host:
 
     def jobs_cgroup(self) -> str:
         """Where HTCondor puts its jobs' cgroups: beside the master's own. Ours go there too."""
-        return (
-            self.tree.beside(self.master, self.config.starter.base_cgroup.strip("/") or "htcondor") if self.tree else ""
-        )
+        base = self.config.starter.base_cgroup.strip("/") or "htcondor"
+        return self.tree.beside(self.master, base) if self.tree else ""
 
     def cgroup_path(self, number: int) -> str:
         return self.tree.path_of(number) if self.tree else ""

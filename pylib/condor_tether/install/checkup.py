@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ..cli.common import ask_daemon
+from ..client.channel import exchange
 from ..errors import TetherError
 from . import (
     condor_config,
@@ -69,9 +69,11 @@ def _check_daemon(peer: str | None) -> Iterator[Finding]:
     if not status:
         yield _silence()
         return
-    yield from daemon_checks.judge(status, condor_config.value("TETHER_MODE").lower() or "audit")
+    yield from daemon_checks.judge(status, condor_config.mode())
     if peer:
-        yield daemon_checks.judge_ping(peer, ask_daemon("ping", host=peer), status["peer_port"])
+        if "error" in (reply := exchange("ping", host=peer)):
+            raise TetherError(reply["text"])
+        yield daemon_checks.judge_ping(peer, reply, status["peer_port"])
 
 
 def _silence() -> Finding:

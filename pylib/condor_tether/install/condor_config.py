@@ -68,5 +68,9 @@ def slot_types() -> list[str]:
     return [f"SLOT_TYPE_{n}" for n in sorted(numbers) if value(f"NUM_SLOTS_TYPE_{n}", "STARTD") not in ("", "0")]
 
 
+def mode() -> str:
+    return value("TETHER_MODE").lower() or "audit"
+
+
 def version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"[0-9]+", value("CONDOR_VERSION"))[:3]))

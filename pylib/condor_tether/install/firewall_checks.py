@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import re
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from ..condor import config
 from ..errors import TetherError
 from . import condor_config, running
 from .findings import NOTE, OK, PROBLEM, Finding
+from .running import output_of
 
 SERVICE = "condor-tether"
 # A site's own definition replaces a package's.
@@ -60,11 +60,11 @@ def _verdict(rule: str, port: int, address: str | None) -> tuple[int, bool] | No
 
 def check_firewall() -> Iterator[Finding]:
     if running.processes("firewalld"):
-        zones = parse_zones(_firewall_cmd("--list-all-zones"))
+        zones = parse_zones(output_of("firewall-cmd", "--list-all-zones"))
         address = condor_config.value("IP_ADDRESS")
-        default = _firewall_cmd("--get-default-zone").strip()
+        default = output_of("firewall-cmd", "--get-default-zone").strip()
         # A running firewalld learns of a newly installed service at its next reload.
-        has_service = SERVICE in _firewall_cmd("--get-services").split()
+        has_service = SERVICE in output_of("firewall-cmd", "--get-services").split()
         yield judge(zones, default, _interface_of(address), address, config.load().settings.peer_port, has_service)
 
 
@@ -132,13 +132,3 @@ def _interface_of(address: str) -> str:
         if any(entry.address == address for entry in entries):
             return name.partition(":")[0]
     raise TetherError(f"no interface has HTCondor's address {address}. Correct NETWORK_INTERFACE.")
-
-
-def _firewall_cmd(option: str) -> str:
-    try:
-        done = subprocess.run(["firewall-cmd", option], capture_output=True, errors="replace", timeout=60)
-    except subprocess.TimeoutExpired:
-        raise TetherError(f"`firewall-cmd {option}` did not answer in 60 s. Make that command work.") from None
-    if done.returncode:
-        raise TetherError(f"`firewall-cmd {option}` failed ({' '.join(done.stderr.split())}). Make that command work.")
-    return done.stdout

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ..errors import TetherError
-from .pam_syntax import split_lines
+from .pam_syntax import split_lines, without_lines
 
 FILE_NAME = "99-tether.conf"
 BEGIN = "# Added by `condor-tether setup`. Set other TETHER_* knobs above this line, or in an earlier file."
@@ -54,11 +54,7 @@ def with_ours(file: Path, content: bytes, libexec: Path, mode: str | None) -> by
 
 
 def without_ours(content: bytes) -> bytes:
-    lines = split_lines(content)
-    ours = _ours(lines)
-    kept = b"".join(line for number, line in enumerate(lines) if number not in ours)
-    # The reverse of appending to a file that has no final newline.
-    return kept if content.endswith(b"\n") or len(lines) - 1 not in ours else kept.removesuffix(b"\n")
+    return without_lines(content, _ours(split_lines(content)))
 
 
 def _begin(lines: list[bytes]) -> int | None:

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import psutil
 from ..errors import TetherError
 from ..linux import descriptors, sockets
 from . import running, ssh_config
+from .running import output_of
 
 PATIENCE = 30
 
@@ -31,17 +31,6 @@ def sshd(option: str) -> str:
     # Under socket activation, systemd makes it only for the first login.
     os.makedirs("/run/sshd", 0o755, exist_ok=True)
     return output_of(*command)
-
-
-def output_of(*command: str) -> str:
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
-        complaint = " ".join(done.stderr.split()).rstrip(".")
-        if not done.returncode:
-            return done.stdout
-    except (OSError, subprocess.TimeoutExpired) as error:
-        complaint = str(error)
-    raise TetherError(f"`{' '.join(command)}` fails: {complaint}. Make that command work.")
 
 
 def values(name: str, shown: str) -> list[str]:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ..errors import TetherError
 from .libexec import MODULE
-from .pam_syntax import FOLDERS, Rule, find, parse, split_lines, stack
+from .pam_syntax import FOLDERS, Rule, find, parse, split_lines, stack, without_lines
 
 MUST_FOLLOW = ("pam_systemd.so", "pam_elogind.so", "pam_loginuid.so")
 # Only a refusal counts. A module that is missing or cannot be loaded is passed over.
@@ -51,21 +51,14 @@ def _wording_problem(rule: Rule, libexec: Path) -> str:
 
 def reads_user_file_by_default() -> bool:
     """pam_env did until Linux-PAM 1.4.0, which is libpam.so.0.85. A version that cannot be told counts as old."""
-    libraries = [
-        path
-        for folder in ("/usr/lib*", "/usr/lib/*", "/lib*", "/lib/*")
-        for path in glob.glob(folder + "/libpam.so.0.*")
-    ]
+    folders = ("/usr/lib*", "/usr/lib/*", "/lib*", "/lib/*")
+    libraries = (path for folder in folders for path in glob.glob(folder + "/libpam.so.0.*"))
     versions = [int(found[1]) for path in libraries if (found := re.search(r"\.so\.0\.([0-9]+)", path))]
     return min(versions, default=0) < 85
 
 
 def without_ours(content: bytes) -> bytes:
-    lines = split_lines(content)
-    ours = {number for rule in parse(Path(), content) if _is_to_go(rule) for number in rule.lines}
-    kept = b"".join(line for number, line in enumerate(lines) if number not in ours)
-    # The reverse of appending to a file that has no final newline.
-    return kept if content.endswith(b"\n") or len(lines) - 1 not in ours else kept.removesuffix(b"\n")
+    return without_lines(content, [n for rule in parse(Path(), content) if _is_to_go(rule) for n in rule.lines])
 
 
 def _inserted(content: bytes, number: int, line: str) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -62,6 +62,13 @@ class Rule:
 def split_lines(content: bytes) -> list[bytes]:
     """Lines with their ends. Only LF ends one: to PAM, CR is a letter."""
     return re.findall(rb"[^\n]*\n|[^\n]+", content)
+
+
+def without_lines(content: bytes, numbers: Collection[int]) -> bytes:
+    lines = split_lines(content)
+    kept = b"".join(line for number, line in enumerate(lines) if number not in numbers)
+    # The reverse of appending to a file that has no final newline.
+    return kept if content.endswith(b"\n") or len(lines) - 1 not in numbers else kept.removesuffix(b"\n")
 
 
 def parse(file: Path, content: bytes) -> Iterator[Rule]:

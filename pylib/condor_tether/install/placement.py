@@ -24,7 +24,7 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
     if ours and theirs:
         raise TetherError(f"both {ours} and {theirs} include tether.conf. Remove one of the includes.")
     if theirs or (not ours and wiring.included()):
-        if mode and mode != configured_mode():
+        if mode and mode != condor_config.mode():
             raise TetherError(
                 f"{theirs or 'the site'} includes tether.conf, and setup did not write that. "
                 f"Set TETHER_MODE = {mode} there, and run condor_reconfig."
@@ -42,7 +42,7 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
     )
     # Wherever our lines go, a later line of the site's keeps the last word on the mode.
     site_sets_mode = condor_config.place("TETHER_MODE") in [line.place for line in later if line.name == "TETHER_MODE"]
-    if site_sets_mode and mode not in (None, configured_mode()):
+    if site_sets_mode and mode not in (None, condor_config.mode()):
         raise TetherError(mode_overridden())
     file = _later_place(later, _lost() if ours and wiring.included() else _EXTENDED)
     if not file:
@@ -50,10 +50,6 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
     mode = None if site_sets_mode else mode or include.mode_in(content_of(usual) or b"")
     moved = edits_for(file, include.with_ours(file, include.without_ours(content_of(file) or b""), libexec, mode))
     return moved + (edits_for(ours, include.without_ours(contents[ours]) or None) if ours and ours != file else [])
-
-
-def configured_mode() -> str:
-    return condor_config.value("TETHER_MODE").lower() or "audit"
 
 
 def mode_overridden() -> str:

@@ -1,10 +1,11 @@
-"""The HTCondor and the daemon that run on this node now."""
+"""The HTCondor and the daemon that run on this node now, and what its commands print."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,16 +16,25 @@ from ..client.channel import exchange
 from ..daemon import keeper
 from ..errors import TetherError
 from ..linux import peeking
+from ..linux.processes import link, name_of
 from . import condor_config
 
 PATIENCE = 90
 
 
-def _shares(namespace: str, process: psutil.Process) -> bool:
+def output_of(*command: str) -> str:
     try:
-        return os.readlink(f"/proc/{process.pid}/ns/{namespace}") == os.readlink(f"/proc/self/ns/{namespace}")
-    except OSError:
-        return False
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=60)
+        complaint = " ".join(done.stderr.split()).rstrip(".")
+        if not done.returncode:
+            return done.stdout
+    except (OSError, subprocess.TimeoutExpired) as error:
+        complaint = str(error)
+    raise TetherError(f"`{' '.join(command)}` fails: {complaint}. Make that command work.")
+
+
+def _shares(namespace: str, process: psutil.Process) -> bool:
+    return link(process.pid, f"ns/{namespace}") == link(os.getpid(), f"ns/{namespace}")
 
 
 def _is_the_nodes(process: psutil.Process) -> bool:
@@ -36,8 +46,8 @@ def processes(name: str) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         # Not psutil's name(), which reads cmdline and can hang on a stuck process.
-        with contextlib.suppress(OSError, psutil.Error), open(f"/proc/{pid}/comm", "rb") as comm:
-            if comm.read() == f"{name}\n".encode() and _is_the_nodes(process := psutil.Process(pid)):
+        with contextlib.suppress(OSError, psutil.Error):
+            if name_of(pid) == name and _is_the_nodes(process := psutil.Process(pid)):
                 found.append(process)
     return found
 
@@ -46,11 +56,7 @@ def job_starters() -> list[psutil.Process]:
     """Without the one that the startd runs after a reconfig, only to learn what starters can do."""
     starters = processes("condor_starter")
     lines = peeking.command_lines([starter.pid for starter in starters])
-    return [
-        starter
-        for starter in starters
-        if lines.get(starter.pid) != "" and " -classad" not in lines.get(starter.pid, "")
-    ]
+    return [it for it in starters if lines.get(it.pid) != "" and " -classad" not in lines.get(it.pid, "")]
 
 
 def daemon_status() -> dict[str, Any] | None:

@@ -81,7 +81,7 @@ def overridden(knob: Knob, lines: list[Assignment], settings: Settings) -> Itera
     if not lines:
         return
     value, place = getattr(settings, knob.attribute), condor_config.place(knob.name)
-    if knob.attribute == "mode" and value != (condor_config.value(knob.name).lower() or "audit"):
+    if knob.attribute == "mode" and value != condor_config.mode():
         ours = {line.file for line in lines if include.written_by_setup(line.file.read_bytes())}
         lines, place = [line for line in lines if line.file not in ours], "the line that setup writes"
     # A line after the one that HTCondor names stands in an `if` that is false.

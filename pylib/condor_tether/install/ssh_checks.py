@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..client.channel import MARKER
-from . import condor_config, job_folder, listeners, sessions, ssh_config
+from . import condor_config, job_folder, listeners, running, sessions, ssh_config
 from .findings import NOTE, OK, PROBLEM, Finding
 from .job_folder import JOB_FOLDER
 
@@ -54,7 +54,7 @@ def _check_listeners() -> Iterator[Finding]:
 
 
 def _check_client() -> Iterator[Finding]:
-    shown = listeners.output_of("ssh", "-G", "-F", str(ssh_config.CLIENT), "localhost")
+    shown = running.output_of("ssh", "-G", "-F", str(ssh_config.CLIENT), "localhost")
     if MARKER not in listeners.values("sendenv", shown):
         text = f"a later line in {ssh_config.CLIENT}, or in a file that it includes, stops ssh from sending {MARKER}"
         yield Finding(PROBLEM, "sessions", text, "Narrow that line's `SendEnv -` pattern.")

@@ -67,7 +67,7 @@ def obstacles(plan: Plan) -> Iterator[str]:
     """What keeps the edited files from having their effect."""
     condor_config.files()
     yield from map(str, wiring.check_essentials(plan.libexec))
-    if wiring.included() and placement.configured_mode() != plan.mode:
+    if wiring.included() and condor_config.mode() != plan.mode:
         yield placement.mode_overridden()
 
 

@@ -17,12 +17,13 @@ _COUNTS = {
 }
 # What the daemon adds up from its start.
 TOTALS = ("user", "system", "ended", "killed")
-NO_TOTALS = dict.fromkeys(TOTALS, 0)
 
 
-def render(status: Mapping[str, Any], events: Mapping[str, int], totals: Mapping[str, float] = NO_TOTALS) -> str:
+def render(status: Mapping[str, Any], events: Mapping[str, int], totals: Mapping[str, float]) -> str:
     """Every label is a word of ours, never a user's text."""
     alarms = [alarm["code"] for alarm in status["alarms"]]
+    by_event = {f'{{event="{event}"}}': number for event, number in events.items()}
+    by_mode = {f'{{mode="{mode}"}}': round(totals[mode], 2) for mode in ("user", "system")}
     families: list[tuple[str, str, Mapping[str, float]]] = [
         ("info", "The running version.", {f'{{version="{status["version"]}",tracking="{status["tracking"]}"}}': 1}),
         ("updated_seconds", "When this file was written.", {"": round(time.time())}),
@@ -31,16 +32,8 @@ def render(status: Mapping[str, Any], events: Mapping[str, int], totals: Mapping
         *((name, text, {"": status[name]}) for name, text in _COUNTS.items()),
         ("withheld_slots", "Slots kept from matching by an unkillable process.", {"": len(status["withheld"])}),
         ("alarms", "Current alarms.", {f'{{code="{code}"}}': alarms.count(code) for code in alarms}),
-        (
-            "events_total",
-            "Journal events since the daemon started.",
-            {f'{{event="{e}"}}': n for e, n in events.items()},
-        ),
-        (
-            "ssh_cpu_seconds_total",
-            "CPU time that jobs have used here outside their slots.",
-            {f'{{mode="{mode}"}}': round(totals[mode], 2) for mode in ("user", "system")},
-        ),
+        ("events_total", "Journal events since the daemon started.", by_event),
+        ("ssh_cpu_seconds_total", "CPU time that jobs have used here outside their slots.", by_mode),
         ("ended_processes_total", "Processes that were ended.", {"": totals["ended"]}),
         ("killed_processes_total", "Processes that outlasted the grace period.", {"": totals["killed"]}),
     ]

@@ -59,10 +59,10 @@ class Commands:
             "events": self._events,
             "end": self._end,
             "end-job": self._end_job,
+            "ended": self._ended,
         }
         self.handlers: dict[str, Handler] = {
             **{verb: self._one_at_a_time(report) for verb, report in reports.items()},
-            "ended": self._one_at_a_time(self._ended),
             "slot-ads": lambda request: status.slot_ads(request["version"]),
             "status": self._summary,
             "ping": self._ping,
@@ -247,9 +247,7 @@ class Commands:
         if request.uid != 0:
             raise TetherError("only root can end a job's processes.")
         node, shown = self._node, []
-        for annex in [
-            annex for annex in node.annexes.values() if node.attempts[annex.attempt].job.id == request["job"]
-        ]:
+        for annex in [it for it in node.annexes.values() if node.attempts[it.attempt].job.id == request["job"]]:
             attempt = self._attempt(node.attempts[annex.attempt])
             if members := await _members(annex.holding):
                 shown.append({**attempt, "processes": await offload(listing.describe, members)})

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import sys
 
 from ... import codec
 from ...condor import tools
@@ -46,7 +45,4 @@ def _tell(path: str, before: float, but_for: list[Event]) -> dict[str, object]:
 
 
 if __name__ == "__main__":
-    try:
-        print(codec.dumps(_tell(**codec.loads(sys.stdin.read()))))
-    except OSError as error:
-        sys.exit(str(error))
+    tools.answer(_tell)

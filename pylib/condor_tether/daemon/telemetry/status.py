@@ -1,4 +1,4 @@
-"""The daemon's own state, for `status`, `doctor` and the slot ads."""
+"""The daemon's own state, for `status`, `doctor`, the slot ads and the metrics."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from ...condor.collector import FIRST_SLOT
 from ...ownership.node import Node
 from ...ownership.records import Annex, AnnexState
 from ...peers.server import PeerServer
+from ...reports import metrics
+from ...tasks import log, offload
 from ..alarms import Alarm, Alarms
 from ..host import Host
 from ..journal import Journal
@@ -28,6 +30,7 @@ HOLD_SECONDS = 10
 # Each look costs in proportion to the runs, so the hold grows by as much again for each this many.
 RUNS_A_HOLD = 32
 MOST_ADDRESSES = 32
+METRICS_EVERY = 15
 _FOR_THE_FIRST_SLOT = f"SlotMergeConstraint = {FIRST_SLOT}\n"
 # The text of any other alarm may quote an error, with a user's file or a login's address in it.
 _IN_OUR_WORDS = (
@@ -94,6 +97,16 @@ class Status:
                     break
             ads = await self._ads()
         return {"version": ads["version"]} if ads["version"] == version else ads
+
+    async def keep_writing_metrics(self) -> None:
+        while True:
+            if path := self._host.settings.metrics_file:
+                try:
+                    text = metrics.render(self.summary(), self._journal.counts, self._journal.totals)
+                    await offload(metrics.write, path, text)
+                except OSError as error:
+                    log.warning("cannot write %s: %s", path, error.strerror)
+            await self._host.reconfigured.wait(METRICS_EVERY if path else 3600)
 
     def _annexes(self) -> list[Annex]:
         return [annex for annex in self._node.annexes.values() if annex.state is not AnnexState.CLOSED]

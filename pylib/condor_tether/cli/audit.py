@@ -9,7 +9,7 @@ import time
 from datetime import datetime
 from typing import Any, Callable
 
-from ..condor import config, endings, schedds
+from ..condor import config, endings, job_lookup
 from ..errors import TetherError
 from ..reports import journal, survey
 from ..reports.leaks import EARLIER, Leak, Leaks, sum_of
@@ -94,7 +94,7 @@ def select(leaks: list[Leak], since: float | None, owner: str | None) -> tuple[l
 def _with_endings(leaks: list[Leak]) -> list[Row]:
     open_ones = [leak for leak in leaks if leak.job != EARLIER and not leak.stopped]
     since = min((leak.last for leak in open_ones), default=0)
-    ads = schedds.job_ads({(leak.schedd, leak.job) for leak in open_ones}, since, endings.WANTED)
+    ads = job_lookup.job_ads({(leak.schedd, leak.job) for leak in open_ones}, since, endings.WANTED)
     return [
         (leak, endings.STOPPED if leak.stopped else endings.of_attempt(ads.get((leak.schedd, leak.job)), leak.last))
         for leak in leaks

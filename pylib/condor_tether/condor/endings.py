@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from .job_lookup import MARGIN
 from .queries import Ad
-from .schedds import MARGIN
 
 EXITED, STOPPED, UNKNOWN = "exited", "stopped", "unknown"
 WANTED = ("QDate", "JobStatus", "JobCurrentStartDate", "NumJobStarts", "NumJobCompletions")

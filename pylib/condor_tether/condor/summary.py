@@ -12,7 +12,7 @@ from itertools import chain
 
 from .. import codec
 from ..ownership.records import Usage
-from . import packing, schedds
+from . import job_lookup, packing
 
 ATTRIBUTE = "TetherByNode"
 LONGEST = 988  # a starter takes 993 bytes, quotes included
@@ -41,5 +41,5 @@ def programs_in(packed: object) -> Programs:
 
 def programs_of(jobs: Collection[tuple[str, str]], since: float) -> dict[tuple[str, str], Programs]:
     """By schedd and job id, as far as the schedds tell the caller."""
-    ads = schedds.job_ads(jobs, since, [f"Chirp{ATTRIBUTE}"])
+    ads = job_lookup.job_ads(jobs, since, [f"Chirp{ATTRIBUTE}"])
     return {job: programs_in(ads.get(job, {}).get(f"Chirp{ATTRIBUTE}")) for job in jobs}

@@ -1,18 +1,4 @@
-"""The daemon's process: start, signals and exit.
-
-A tour. `ownership/` is the core, and decides everything. The rest of the daemon serves it:
-
-    api/         turns requests from the wrapper, the hooks, PAM, the commands and the peers into events
-    driver.py    feeds each event to the core, saves what has changed, and routes the actions that come back
-    sensors/     answer the core's questions about the kernel, HTCondor and other workers
-    enforcer.py  carries out its acts, and is the only code that can harm a process
-    telemetry/   measures usage and health, and publishes them
-    assembly.py  puts these together
-    keeper.py    is the process above this one, which restarts it
-
-There is one event loop. What may block runs in a thread, which returns a value and touches no record. Every task
-belongs to one `Supervisor`. docs/architecture.md has the diagram.
-"""
+"""The daemon's process: start, signals and exit."""
 
 from __future__ import annotations
 

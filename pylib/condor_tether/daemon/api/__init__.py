@@ -1,1 +1,5 @@
-"""Requests from the wrapper, the hooks, PAM, the commands and the peers, as events."""
+"""Turn requests into events for the core.
+
+`server` reads the local sockets, and passes each request to `hooks`, `logins` or `commands`. `peers` answers other
+workers' daemons.
+"""

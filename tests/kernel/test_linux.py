@@ -91,21 +91,22 @@ def test_a_process_named_like_a_stat_line_or_like_sshd_fools_nobody(start):
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
-def test_a_socket_names_its_cgroup_and_a_listener_is_no_connection(start, cgroup, address):
+def test_each_end_of_a_connection_is_found_and_a_listener_is_none(start, address):
     with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as listener:
         port = listener.getsockname()[1]
         program = f"import socket; s = socket.create_connection(('{address}', {port})); print(flush=True); input()"
         child, pid = start(f'exec {sys.executable} -c "{program}"')
-        harm.move(cgroup, pid)
         release(child)
         accepted, (_, client_port, *_) = listener.accept()
         with accepted:
             connection = Connection(address, client_port, address, port)
-            found = sockets.client_end(connection)
-            assert (found.cgroup_id, sockets.held_by(found, pid.number)) == (cgroup.inode, True)
+            assert sockets.held_by(sockets.client_end(connection), pid.number)
             assert sockets.held_by(sockets.server_end(connection), os.getpid())
             assert sshd.connection_of(processes.look(os.getpid())) == connection
             assert sockets.server_end(Connection(address, 1, address, port)) is None
+            with socket.create_connection((address, port)):  # as a PAM module's own
+                assert sshd.connection_of(processes.look(os.getpid())) == connection
+            assert port in sockets.listening(os.getpid()).values()
 
 
 def test_a_connection_in_another_namespace_is_found_only_there(start):

@@ -17,6 +17,7 @@ DAEMON = """
 import asyncio, os, signal, sys
 from condor_tether.condor.config import Config
 from condor_tether.daemon.assembly import Daemon
+from condor_tether.daemon.host import take_lock
 from condor_tether.knobs import Settings
 
 async def doomed_chore():
@@ -30,6 +31,7 @@ async def main():
     print(flush=True)
     await asyncio.Event().wait()
 
+take_lock()
 asyncio.run(main())
 """
 

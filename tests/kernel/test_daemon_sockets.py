@@ -94,7 +94,7 @@ def test_a_bad_local_request_gets_an_error_that_names_the_cause(daemon):
         b"x" * 1_000_000: "too-long",
         b'{"v":1,"verb":"dance"}\n': "unknown-verb",
         b'{"v":1,"verb":"why","pid":"../1"}\n': "refused",
-        b'{"v":1,"verb":"login","user":"alice","connection":"127.0.0.1 1 127.0.0.1 22"}\n': "refused",
+        b'{"v":1,"verb":"session","user":"alice","connection":"127.0.0.1 1 127.0.0.1 22"}\n': "refused",
         b'{"v":1,"verb":"ping","host":"localhost"}\n': "refused",
     }
     replies = [json.loads(until_closed(as_user(ALICE), request, hang_up=True)) for request in requests]
@@ -195,7 +195,7 @@ def test_a_connection_is_told_of_only_to_one_who_knows_both_its_ends(daemon):
 
     with socket.create_server(("127.0.0.9", 0)) as listener, socket.create_connection(listener.getsockname()) as client:
         near, (address, port) = client.getsockname(), listener.getsockname()
-        assert told(*near, address, port) == "its socket on here is outside every job"
+        assert told(*near, address, port) == "its client on here is outside every job"
         for guess in ((*near, address, port + 1), (*near, "127.0.0.8", port), (*near, "0.0.0.0", 0)):
             assert "outside every job" not in told(*guess)
 

@@ -19,7 +19,7 @@ class Pid:
 
 @dataclass(frozen=True)
 class Cgroup:
-    """One cgroup, not whichever has its name: HTCondor reuses names. The inode is also the id that sockets carry."""
+    """One cgroup, not whichever has its name: HTCondor reuses names."""
 
     path: str
     inode: int

@@ -145,7 +145,7 @@ class Settings:
     peers: tuple[str, ...] = _knob(
         (),
         _list_of("addresses, networks (`10.1.0.0/16`, `10.1.0.*`) or host names (`n1`, `*.example.org`)", _peer),
-        "The workers. Unset, they are the node's own subnets and its jobs' hosts.",
+        "The workers. Unset, they are the hosts whose startds the collector knows.",
     )
     peer_port: int = _knob(
         296, _whole_number("a privileged port", 1, 1023), "The daemons' TCP port, the same on every worker."

@@ -34,7 +34,7 @@ def doctor(host, peer=""):
 
 def test_each_fault_is_named(host):
     no_pam = "/etc/ssh/sshd_config.d/00-no-pam.conf"
-    overrides = r"START = true\nSTARTD_CRON_JOBLIST =\nTETHER_OTHER_LOGINS = deny\n"
+    overrides = r"START = true\nSTARTD_CRON_JOBLIST =\n"
     try:
         # What only weakens the node is a note.
         host.run(f"printf '{overrides}' >{SITE}")
@@ -42,7 +42,6 @@ def test_each_fault_is_named(host):
         assert status == 0, found
         assert f"START in {SITE}, line 1 overrides ours" in found["config"]
         assert f"STARTD_CRON_JOBLIST in {SITE}, line 2 overrides ours" in found["config"]
-        assert "TETHER_PEERS is unset" in found["settings"]
 
         host.run(f"""
             echo 'DAEMON_LIST = MASTER STARTD' >{SITE}; echo 'UsePAM no' >{no_pam}; chmod 700 {LIBEXEC}/lib

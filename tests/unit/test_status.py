@@ -14,7 +14,7 @@ from unit.rig import Rig
 @pytest.mark.parametrize("program_names", [False, True])
 @pytest.mark.parametrize("code", ["act-failed", "cannot-tell", "peer-unreachable", "a-new-one"])
 def test_an_alarm_that_may_quote_a_user_is_for_root(code, program_names):
-    settings, network = Settings(program_names=program_names), SimpleNamespace(outward_addresses=[], zones=[])
+    settings, network = Settings(program_names=program_names), SimpleNamespace(outward_addresses=[])
     host = SimpleNamespace(name="a", settings=settings, tree=None, config=SimpleNamespace(errors=[]), network=network)
     journal, parts = (
         Journal("a", lambda: settings),

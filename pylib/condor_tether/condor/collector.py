@@ -104,7 +104,6 @@ def _update_interval() -> int:
 
 
 def _ads(selection: list[str], *attributes: str) -> list[Ad]:
-    """Not as a `tools.table`, which would spoil the escapes in an address."""
     wanted = ",".join(["MyAddress", *attributes])
     printed = tools.run("condor_status", *selection, "-json", "-attributes", wanted, seconds=10)
     try:

@@ -30,15 +30,6 @@ def check_settings() -> Iterator[Finding]:
     if not loaded.errors:
         yield from check_meaning(settings)
         yield from _check_taken_up(settings)
-    if settings.other_logins != "allow" and not settings.peers:
-        yield Finding(
-            NOTE,
-            "settings",
-            f"TETHER_OTHER_LOGINS is {settings.other_logins}, but TETHER_PEERS is unset: a host on the workers' subnet "
-            "that the collector does not know as a submit host looks like a worker whose daemon is silent, and "
-            "its logins are not denied",
-            "List the workers, and only them, in TETHER_PEERS.",
-        )
     if settings.site_wrapper and not os.access(settings.site_wrapper, os.X_OK):
         text = f"the site's wrapper {settings.site_wrapper} cannot be executed"
         yield Finding(PROBLEM, "settings", text, "Correct USER_JOB_WRAPPER or TETHER_SITE_WRAPPER.")

@@ -21,16 +21,16 @@ class Network:
     subnets: tuple[Subnet, ...] = ()
     # Without the default routes, which lead to routers and not to workers.
     gateways: dict[Subnet, str] = field(default_factory=dict)
-    zones: dict[str, int] = field(default_factory=dict)  # the interface of each link-local address
 
     def is_local(self, address: str) -> bool:
         return address in self.addresses or ipaddress.ip_address(address).is_loopback
 
     @cached_property
     def outward_addresses(self) -> list[str]:
-        """Those by which another host can know this one, IPv4 first."""
-        parsed = sorted(map(ipaddress.ip_address, self.addresses), key=lambda address: (address.version, int(address)))
-        return [str(address) for address in parsed if not (address.is_loopback or address.is_link_local)]
+        """Those by which another host can know this one: IPv4 first, and IPv6's link-local ones last."""
+        parsed = map(ipaddress.ip_address, self.addresses)
+        usable = (it for it in parsed if not (it.is_loopback or (it.is_link_local and it.version == 4)))
+        return list(map(str, sorted(usable, key=lambda it: (it.is_link_local, it.version, int(it)))))
 
     def is_on_link(self, address: str) -> bool:
         return any(ipaddress.ip_address(address) in subnet for subnet in self.subnets)
@@ -70,8 +70,7 @@ def survey() -> Network:
     from pyroute2 import IPRoute
 
     with IPRoute() as kernel:
-        found = [(a.get_attr("IFA_LOCAL") or a.get_attr("IFA_ADDRESS"), a) for a in kernel.get_addr()]
-        own = [(address, entry["prefixlen"]) for address, entry in found]
+        own = [(it.get_attr("IFA_LOCAL") or it.get_attr("IFA_ADDRESS"), it["prefixlen"]) for it in kernel.get_addr()]
         routes = [
             (route.get_attr("RTA_DST"), route["dst_len"], route.get_attr("RTA_GATEWAY"))
             for family in (socket.AF_INET, socket.AF_INET6)
@@ -81,7 +80,6 @@ def survey() -> Network:
         addresses=frozenset(plain(address) for address, _ in own),
         subnets=tuple(ipaddress.ip_network(pair, strict=False) for pair in own),
         gateways={ipaddress.ip_network((to, length)): plain(via) for to, length, via in routes if to and via},
-        zones={plain(address): entry["index"] for address, entry in found if address.startswith("fe80:")},
     )
 
 

@@ -143,7 +143,7 @@ class Status:
                 "TetherProblem": problem[:300],
                 "TetherAnnexes": len(self._annexes()),
                 "TetherGuests": len(self._guests()),
-                "TetherAddresses": " ".join([*network.outward_addresses, *network.zones][:MOST_ADDRESSES]),
+                "TetherAddresses": " ".join(network.outward_addresses[:MOST_ADDRESSES]),
                 "TetherSuspects": len(self._node.suspects),
                 "TetherWithheldSlots": ",".join(map(str, self._node.withheld())),
             }

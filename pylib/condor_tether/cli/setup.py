@@ -63,23 +63,23 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _set_up(mode: str | None, with_sessions: bool | None, preview: bool) -> bool:
     """Return whether there was anything to do."""
-    from ..install import running, wire
+    from ..install import running, set_up
 
     try:
-        plan = wire.plan(mode, with_sessions)
+        plan = set_up.plan(mode, with_sessions)
         edits = plan.config + plan.pam + plan.ssh
         if plan.mode == "enforce":
-            for warning in wire.warnings(plan):
+            for warning in set_up.warnings(plan):
                 say(f"Warning: {warning}")
             switch.announce("enforce", "would" if preview else "will")
         if preview:
             steps = [f"Would copy the programs to {plan.libexec}."] if plan.programs else []
             steps += [line for edit in edits for line in edit.diff()]
-            steps = steps or list(wire.obstacles(plan))
-            steps = steps or list(wire.other_steps(plan))
+            steps = steps or list(set_up.obstacles(plan))
+            steps = steps or list(set_up.other_steps(plan))
             say(*steps or [f"Set up in {plan.mode} mode; nothing to do."])
             return bool(steps)
-        reloaded = wire.carry_out(plan)
+        reloaded = set_up.carry_out(plan)
     except TetherError as error:
         raise TetherError(f"{error}\nNothing was changed.") from None
     if plan.programs:
@@ -97,9 +97,9 @@ def _set_up(mode: str | None, with_sessions: bool | None, preview: bool) -> bool
 
 
 def _undo(preview: bool) -> bool:
-    from ..install import libexec, sessions, unwire
+    from ..install import libexec, sessions, undo
 
-    edits = unwire.plan()
+    edits = undo.plan()
     copied = libexec.LOCAL.exists()
     if not edits and not copied:
         say("Not set up; nothing to undo.")
@@ -107,7 +107,7 @@ def _undo(preview: bool) -> bool:
         say(*(line for edit in edits for line in edit.diff()), *[f"Would remove {libexec.LOCAL}."] * copied)
         return bool(edits or copied)
     of_ssh = sessions.undo()
-    starters = unwire.carry_out(edits)
+    starters = undo.carry_out(edits)
     _tell_of(edits)
     _reload_after_undo(of_ssh)
     if copied and starters:

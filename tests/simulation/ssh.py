@@ -37,7 +37,8 @@ class Login:
         self.control, self.through, self.tunnel, self.by_head = control, through, tunnel, route == "head"
         self.adopted = self.is_let_in = self.has_spoken = self.has_lost_a_packet = False
         self.root = self.connection = self.source = self.client = self.hop = None
-        self.sent, self.read, self.loss_rate = 0, 0, 0.3 * world.loses_packets
+        self.sent = self.read = self.busy_until = 0
+        self.loss_rate = 0.3 * world.loses_packets
         self.ssh = source and parent and source.kernel.spawn(parent.uid, parent, "ssh", transport=self, serves=serves)
         self._ends = [(source.kernel, self.ssh)] if self.ssh else []
         self.has_session = not (tunnel or serves)
@@ -147,7 +148,9 @@ class Login:
                 carriers[0].read += 1
                 arrive(*carriers[1:])
 
-            self.world.after(carriers[0].lag(), read)
+            # TCP keeps the order.
+            carriers[0].busy_until = max(carriers[0].busy_until, self.world.now + carriers[0].lag())
+            self.world.at(carriers[0].busy_until, read)
 
         self.ssh.clients.remove(client)
         arrive(*filter(None, (self.hop, self)))

@@ -21,8 +21,10 @@ int __wrap_poll(struct pollfd *descriptors, nfds_t count, int timeout)
     int takes = atoi(text);
     waited += takes < timeout ? takes : timeout;
     FILE *file = fopen("waited", "a");
-    fprintf(file, "%ld\n", waited);
-    fclose(file);
+    if (file) { /* another user cannot write there */
+        fprintf(file, "%ld\n", waited);
+        fclose(file);
+    }
     return takes < timeout ? __real_poll(descriptors, count, timeout) : 0;
 }
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from condor_tether.condor import attributes
+from condor_tether.condor import attributes, summary
 from condor_tether.condor.starter_config import StarterConfig, variables
 from condor_tether.ownership.records import Attempt, Usage
 from condor_tether.ownership.resources import Gpus
@@ -36,7 +36,9 @@ def test_slots_without_a_gpu_say_so_only_on_a_node_that_has_some():
 
 
 def test_b16_the_config_makes_room_for_each_of_our_job_attributes():
-    ours = len(attributes.of_attempt(Attempt("id", JOB, "a"), {"a": Usage(ssh_seconds=1, ended=1)}))
+    ours = len(
+        {*attributes.of_attempt(Attempt("id", JOB, "a"), {"a": Usage(ssh_seconds=1, ended=1)}), summary.ATTRIBUTE}
+    )
     config = (Path(__file__).parents[2] / "condor_config.d/tether.conf").read_text()
     assert f"_MAX_ATTRS)) + {ours}\n" in config
     assert f"_MAX_ATTRS) + {len(attributes.stock_usage(Usage(), 0, (0, 0)))}\n" in config

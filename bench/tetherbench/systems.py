@@ -32,6 +32,9 @@ class Condor(System):
         self.cluster.head.run(f"cd {directory} && condor_submit", user="alice", input=description)
         return self.cluster.outside(directory)
 
+    def submit_many_on(self, host, script, count):
+        return self.submit_many(script, count, requirements=f'Machine == "{host.fqdn}"')
+
     def supervisor(self, job, host):
         return starter_of(host, job)
 
@@ -40,8 +43,8 @@ class Slurm(System):
     def submit(self, script, nodes):
         return self._sbatch(script, f"--nodes {len(nodes)} --nodelist {','.join(nodes)} --output out")
 
-    def submit_many(self, script, count):
-        return self._sbatch(script, f"--array 1-{count} --output /dev/null").path
+    def submit_many_on(self, host, script, count):
+        return self._sbatch(script, f"--array 1-{count} --nodelist {host.name} --output /dev/null").path
 
     def supervisor(self, job, host):
         return next(process.pid for process in host.processes() if f"[{job.id}.batch]" in process.args)

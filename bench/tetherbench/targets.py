@@ -26,7 +26,7 @@ def _throughput(figures):
     rates, lean = figures["jobs_a_second"], "tether"
     if "tether_without_hooks" in rates:
         lean = "tether_without_hooks"
-        yield "rate of empty jobs with the hooks, against stock", _ratio(rates, "tether", "stock"), ">=", 0.6
+        yield "rate of empty jobs, against hooks that do nothing", _ratio(rates, "tether", "empty_hooks"), ">=", 0.9
         yield "starts that were put off by a second, with the hooks", figures["starts_put_off"]["tether"], "<=", 0
     yield "rate of empty jobs without hooks, against stock", _ratio(rates, lean, "stock"), ">=", 0.95
     yield "the same, against Slurm", _ratio(rates, lean, "slurm"), ">=", 1

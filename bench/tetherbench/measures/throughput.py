@@ -1,16 +1,15 @@
-"""Jobs a second, for jobs that only note the time."""
+"""Jobs a second on one worker, for jobs that only note the time."""
 
 from scenes import configure
 
-from ..cluster import TOOLS
 from ..figures import in_turns, spreads
 from ..probes import Gauge, wait_lines
 from ..systems import contenders
 
-EMPTY_HOOKS = f"""
+EMPTY_HOOKS = """
 STARTER_DEFAULT_JOB_HOOK_KEYWORD = EMPTY
-EMPTY_HOOK_PREPARE_JOB = {TOOLS}/empty-hook
-EMPTY_HOOK_UPDATE_JOB_INFO = {TOOLS}/empty-hook
+EMPTY_HOOK_PREPARE_JOB = /usr/bin/true
+EMPTY_HOOK_UPDATE_JOB_INFO = /usr/bin/true
 """
 # On 25, where our hooks run. Each is a system with more config.
 VARIANTS = {"tether_without_hooks": ("tether", "TETHER_HOOKS = false"), "empty_hooks": ("stock", EMPTY_HOOKS)}
@@ -26,10 +25,10 @@ def measure(cluster, quick):
     for name in in_turns(systems, 1 if quick else 3):
         systems[name].take_turn()
         if name in VARIANTS:
-            configure(cluster.workers, VARIANTS[name][1])
+            configure([cluster.n1], VARIANTS[name][1])
         gauge = Gauge(cluster, cluster.n1) if name.startswith("tether") else None
         cluster.head.run(PUT_OFF)
-        directory = systems[name].submit_many("echo $EPOCHREALTIME >>times", count)
+        directory = systems[name].submit_many_on(cluster.n1, "echo $EPOCHREALTIME >>times", count)
         times = [float(line) for line in wait_lines(directory / "times", count, 600)]
         # From the first job to the last, which leaves out the wait for the first match.
         rates[name].append((count - 1) / (max(times) - min(times)))
@@ -38,5 +37,5 @@ def measure(cluster, quick):
             daemon[name] = gauge.read()
         cluster.reset()
         if name in VARIANTS:
-            configure(cluster.workers, None)
+            configure([cluster.n1], None)
     return {"jobs": count, "jobs_a_second": spreads(rates), "starts_put_off": put_off, "daemon": daemon}

@@ -1,4 +1,4 @@
-"""Puts the two compiled programs into the package. Everything else is declared in setup.cfg."""
+"""Puts the compiled programs into the package. Everything else is declared in setup.cfg."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class BuildPrograms(build_ext):
 
 class PlatformWheel(bdist_wheel):
     def get_tag(self) -> tuple[str, str, str]:
-        """Neither program uses Python, so one wheel serves every Python 3."""
+        """None of them uses Python, so one wheel serves every Python 3."""
         return "py3", "none", super().get_tag()[2]
 
 

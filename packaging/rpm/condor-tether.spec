@@ -3,7 +3,7 @@
 %global modulename condor_tether
 %global module_folder %{_datadir}/selinux/packages/%{selinuxtype}
 
-# The hooks start with "env -S", which keeps a job's libraries away from Python. Mangling would break it.
+# The first lines of the daemon and the probe have options for Python, which must stay as they are.
 %global __brp_mangle_shebangs_exclude_from ^%{tether_libexec}/
 # The PAM module is no library for other packages.
 %global __provides_exclude_from ^%{tether_libexec}/
@@ -75,16 +75,12 @@ users reach its sockets.
 %pyproject_install
 # Setup makes its own folder of programs from the package's copies only where pip installed them.
 package=%{buildroot}%{python3_sitearch}/condor_tether
-rm $package/hooks/*.c
+rm $package/hooks/*.[ch]
 install -Dpm 0755 -t %{buildroot}%{tether_libexec} $package/hooks/*
 rm -r $package/hooks $package/config
-strip %{buildroot}%{tether_libexec}/wrapper %{buildroot}%{tether_libexec}/pam_tether.so
+(cd %{buildroot}%{tether_libexec} && strip wrapper prepare prepare-early update exit pam_tether.so)
 
 install -Dpm 0644 -t %{buildroot}%{tether_libexec} condor_config.d/tether.conf
-# The clients start without site-packages, which saves time in front of every job and login.
-install -Dpm 0644 -t %{buildroot}%{tether_libexec}/lib/condor_tether pylib/condor_tether/__init__.py
-install -Dpm 0644 -t %{buildroot}%{tether_libexec}/lib/condor_tether/client pylib/condor_tether/client/*.py
-%py_byte_compile %{python3} %{buildroot}%{tether_libexec}/lib
 
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man5 build/man/*.5
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man8 build/man/*.8

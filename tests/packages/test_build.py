@@ -64,7 +64,8 @@ def test_the_debian_package_has_what_the_wheel_has_and_nothing_in_etc():
         return str(libexec.PACKAGED / path.name if in_libexec else "/usr/lib/python3/dist-packages" / path)
 
     with zipfile.ZipFile(next((later_release() / "dist").glob("*.whl"))) as wheel:
-        wanted = {place(name) for name in wheel.namelist() if ".dist-info/" not in name and not name.endswith(".c")}
+        names = [name for name in wheel.namelist() if ".dist-info/" not in name]
+    wanted = {place(name) for name in names if not name.endswith((".c", ".h"))}
     wanted |= {f"/usr/lib/firewalld/services/{path.name}" for path in CHECKOUT.glob("packaging/firewalld/*.xml")}
     wanted |= {"/usr/share/man/man8/condor-tether.8.gz", "/usr/share/bash-completion/completions/condor-tether"}
     assert wanted - modes.keys() == set()

@@ -44,7 +44,7 @@ def test_each_fault_is_named(host):
         assert f"STARTD_CRON_JOBLIST in {SITE}, line 2 overrides ours" in found["config"]
 
         host.run(f"""
-            echo 'DAEMON_LIST = MASTER STARTD' >{SITE}; echo 'UsePAM no' >{no_pam}; chmod 700 {LIBEXEC}/lib
+            echo 'DAEMON_LIST = MASTER STARTD' >{SITE}; echo 'UsePAM no' >{no_pam}; chmod 700 {LIBEXEC}/update
             sed -i.sound /pam_tether/d /etc/pam.d/sshd; touch /run/condor-tether/off
         """)
         status, found = doctor(host)
@@ -56,7 +56,7 @@ def test_each_fault_is_named(host):
         assert "switched off" in found["switch"]
     finally:
         host.run(f"""
-            rm -f {SITE} {no_pam} /run/condor-tether/off; chmod 755 {LIBEXEC}/lib
+            rm -f {SITE} {no_pam} /run/condor-tether/off; chmod 755 {LIBEXEC}/update
             mv /etc/pam.d/sshd.sound /etc/pam.d/sshd || true
         """)
 

@@ -32,7 +32,7 @@ from condor_tether.install import edits, libexec
 folder = libexec.LOCAL
 starts = f"""
     set -e
-    {folder}/prepare; {folder}/update
+    {folder}/prepare; {folder}/prepare-early; {folder}/update; {folder}/exit
     LD_LIBRARY_PATH=/jobs/own {folder}/wrapper /usr/bin/printenv LD_LIBRARY_PATH
     ssh n1 echo in
 """
@@ -96,7 +96,7 @@ def upgrade(pool, host):
     assert status["pid"] != old, "setup has left the old daemon running"
     assert status["mode"] == "enforce"
     assert "each ssh session is covered" in host.run("condor-tether doctor", check=False).stdout
-    assert not {"login", "pam-session"} & {*host.run("ls /usr/local/libexec/condor-tether").stdout.split()}
+    assert not {"lib", "login", "pam-session"} & {*host.run("ls /usr/local/libexec/condor-tether").stdout.split()}
 
 
 def test_the_pam_exec_line_blocks_no_login_once_its_program_is_gone_and_setup_replaces_it(released):

@@ -1,7 +1,6 @@
 """Cases B6 and L11, and each hook under a real starter."""
 
 import functools
-import re
 
 import pytest
 
@@ -182,20 +181,6 @@ def test_the_update_hook_puts_usage_into_the_job_ad(tethered):
     job.wait_file("started")
     pool.n1.run("condor_on -daemon TETHER")
     wait_for(lambda: job.ad().get("ChirpTetherProcesses") == 2, "the figures")
-
-
-@pytest.mark.suites("forky")
-def test_a_prepare_hook_that_cannot_load_sends_the_job_back_and_does_not_hold_it(tethered):
-    """As between two of the files that a package manager replaces."""
-    pool, module = tethered, "/usr/local/libexec/condor-tether/lib/condor_tether/client/site.py"
-    pool.n1.run(f"mv {module} {module}.away")
-    try:
-        job = pool.submit("true", on="n1")
-        wait_for(lambda: re.search(r"^(004|012) ", job.log(), re.MULTILINE), "the job to be sent back or held")
-    finally:
-        pool.n1.run(f"mv {module}.away {module}")
-    assert "condor-tether is being upgraded" in job.log()
-    assert wait_for(lambda: (status := job.ad()["JobStatus"]) != 2 and status, "its shadow to exit") != 5
 
 
 @pytest.mark.suites("forky")

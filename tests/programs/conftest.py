@@ -1,6 +1,7 @@
 """The two C programs, as shipped and with sanitizers. These tests run only under `python -m harness.isolate`."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from harness.cache import CHECKOUT
 from programs.fake_daemon import RUN_DIR
 
 HERE = CHECKOUT / "tests/programs"
+BUILD = runpy.run_path(CHECKOUT / "packaging/programs.py")
 
 
 @pytest.fixture(scope="session")
@@ -29,11 +31,13 @@ def sanitized(tmp_path_factory):
     clock = [HERE / "clock.c", "-Wl,--wrap=poll,--wrap=clock_gettime"]
     # Without PIE, because an older ASan crashes at random where the kernel randomizes 32 bits of an address.
     for name, arguments in {
-        "wrapper": ["-no-pie", CHECKOUT / "hooks/wrapper.c", *clock],
+        "wrapper": ["-no-pie", *(CHECKOUT / "hooks" / source for source in BUILD["CLIENT"]), *clock],
         "pam_tether.so": ["-fPIC", "-shared", CHECKOUT / "hooks/pam_tether.c", *clock, "-lpam"],
         "login": ["-no-pie", HERE / "login.c", "-lpam", "-ldl"],
     }.items():
         subprocess.run([*cc, "-o", folder / name, *arguments], check=True)
+    for name in BUILD["HOOK_NAMES"]:
+        shutil.copy(folder / "wrapper", folder / name)
     return folder
 
 

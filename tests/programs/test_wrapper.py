@@ -15,7 +15,6 @@ from pathlib import Path
 import pytest
 
 from arbitrary import file_names
-from condor_tether.client.site import ROLES, completed
 from condor_tether.condor import site_programs
 from condor_tether.daemon.api import lines
 from condor_tether.linux import processes
@@ -42,7 +41,7 @@ def _site(_own_folders):
 
 
 def record(wrapper):
-    site_programs.record({**dict.fromkeys(ROLES, "./hook"), "wrapper": wrapper})
+    site_programs.record({**dict.fromkeys(site_programs.ROLES, "./hook"), "wrapper": wrapper})
 
 
 def script(path, line):
@@ -161,7 +160,6 @@ def test_arbitrary_paths_of_the_sites_programs(built):
             path = os.fsdecode(b"./x" + name)
             record(str(script(path, 'SITE=yes exec "$@"').absolute()))
             assert output(built) == "run= site=yes"
-            assert completed("wrapper", {})["chain"] == os.path.abspath(path)
 
 
 @pytest.mark.parametrize(("age", "requests"), [(0, 3), (60, 1), (-60, 1)])

@@ -1,6 +1,7 @@
 """What the package and the manual repeat from the code."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -37,8 +38,9 @@ def test_the_changelog_begins_with_the_release_that_follows_the_last():
 
 
 def test_setup_copies_every_hook():
-    sources = {path.stem for path in (ROOT / "hooks").iterdir() if path.is_file()}
-    assert sources == {Path(name).stem for name in libexec.PROGRAMS}
+    build = runpy.run_path(ROOT / "packaging/programs.py")
+    scripts = {path.name for path in (ROOT / "hooks").iterdir() if path.is_file() and not path.suffix}
+    assert {*scripts, *build["PROGRAMS"], *build["HOOK_NAMES"]} == {*libexec.PROGRAMS}
 
 
 def test_the_lines_to_ship_by_hand_are_those_that_setup_writes():

@@ -1,5 +1,1 @@
-"""What the programs in hooks/ call.
-
-They hold no policy and run in front of every job and login, so they import almost nothing. `setup` copies this
-package next to them: it must not import the rest of condor_tether.
-"""
+"""How the commands reach the daemon, and the paths that both use. The job's client is in C, in hooks/."""

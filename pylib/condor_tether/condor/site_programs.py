@@ -6,9 +6,9 @@ import contextlib
 import os
 from pathlib import Path
 
-from ..client.site import ROLES, SITE_FILE
-
-FILE = Path(SITE_FILE)
+# A line for each role, "ROLE PATH", in which the path is empty if the site has no such program.
+FILE = Path("/var/lib/condor-tether/site-programs")
+ROLES = ("wrapper", "prepare", "update", "exit")
 _HOOKS = {"prepare": "PREPARE_JOB", "update": "UPDATE_JOB_INFO", "exit": "JOB_EXIT"}
 
 

@@ -1,7 +1,7 @@
 """The folder of programs that HTCondor and PAM run.
 
 The RPM and the Debian package ship it. After `pip install`, setup makes it from the package's data, because a job's
-user must be able to run the clients wherever pip put the package, and under whatever umask.
+user must be able to run them wherever pip put the package, and under whatever umask.
 """
 
 from __future__ import annotations
@@ -21,14 +21,11 @@ from .edits import Edit, edits_for
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
 MODULE = "pam_tether.so"
-PROGRAMS = ("daemon", "exit", MODULE, "prepare", "prepare-early", "probe", "update", "wrapper")
+# The names of the job's client. A starter keeps their paths for as long as it lives.
+STARTERS_NEED = ("exit", "prepare", "prepare-early", "update", "wrapper")
+PROGRAMS = ("daemon", MODULE, "probe", *STARTERS_NEED)
 # What an earlier release put there.
-RETIRED = ("login", "pam-session", "lib/condor_tether/client/login.py")
-# A starter keeps the paths of these for as long as it lives.
-STARTERS_NEED = ("exit", "lib", "prepare", "prepare-early", "update", "wrapper")
-# The client modules that no other imports.
-_ENTRIES = ("hooks", "probe")
-CLIENT_PYTHON = "/usr/bin/python3"
+RETIRED = ("login", "pam-session")
 PACKAGE = Path(__file__).resolve().parent.parent
 NOBODY = 65534
 
@@ -46,13 +43,9 @@ def edits(folder: Path) -> list[Edit]:
 
 
 def _files() -> dict[str, tuple[bytes, int]]:
-    """Jobs start while these are replaced, so each comes after all that it imports."""
     if not (PACKAGE / "hooks" / MODULE).is_file():
         raise TetherError(f"{PACKAGE} has no hooks. Install a package or the wheel; setup cannot run from a checkout.")
-    programs = {name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS}
-    clients = sorted([PACKAGE / "__init__.py", *PACKAGE.glob("client/*.py")], key=lambda it: (it.stem in _ENTRIES, it))
-    modules = {f"lib/{path.relative_to(PACKAGE.parent)}": (path.read_bytes(), 0o644) for path in clients}
-    files = {**modules, **programs}
+    files = {name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS}
     # The digest makes any change to the package a change to this folder, after which the daemon is restarted.
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))).hexdigest()
     head = os.fsencode(f"#!{sys.executable} -I\n# For the package with the digest {digest[:16]}.\n")
@@ -62,18 +55,22 @@ def _files() -> dict[str, tuple[bytes, int]]:
 
 
 def prepare(folder: Path) -> None:
-    """Byte-compile and label the programs, and see that the daemon's interpreter has its modules."""
+    """Label the programs, and see that the daemon's interpreter has its modules."""
     imports = "import psutil, pyroute2, condor_tether.condor.bindings"
     if complaint := _failure([sys.executable, "-I", "-c", imports]):
         raise TetherError(
             f"`{sys.executable} -I` could not run the daemon: {complaint}. "
             "Install condor-tether, psutil, pyroute2 and HTCondor's bindings for that interpreter, not for one user."
         )
-    if complaint := _failure([CLIENT_PYTHON, "-IS", "-m", "compileall", "-qf", str(folder / "lib")]):
-        raise TetherError(f"{CLIENT_PYTHON} cannot compile the clients: {complaint}. They need Python 3.9 or later.")
     # A new file takes its folder's SELinux label. `doctor` tells if this fails.
     if restorecon := shutil.which("restorecon", path="/usr/sbin:/sbin"):
         _failure([restorecon, "-R", str(folder)])
+
+
+def tidy(folder: Path) -> None:
+    """The hooks of 0.2.0 import from this folder, so it stays for as long as a failure would put them back."""
+    if folder == LOCAL:
+        shutil.rmtree(folder / "lib", ignore_errors=True)
 
 
 def problem(folder: Path) -> str:
@@ -86,9 +83,8 @@ def problem(folder: Path) -> str:
     # Without arguments the wrapper only prints its usage.
     if "usage: wrapper" not in (complaint := _failure([str(folder / "wrapper")], user=NOBODY)):
         return f"a job's user cannot run {folder}/wrapper: {complaint}"
-    hooks = "import sys; sys.path.insert(0, sys.argv[1]); import condor_tether.client.hooks"
-    if complaint := _failure([CLIENT_PYTHON, "-BIS", "-c", hooks, str(folder / "lib")], user=NOBODY):
-        return f"a job's user cannot run the hooks in {folder}: {complaint}"
+    if closed := [name for name in (*STARTERS_NEED, "probe") if ~(folder / name).stat().st_mode & 0o005]:
+        return f"a job's user cannot run {folder / closed[0]}"
     # In a process of its own, because a damaged library can crash what loads it.
     load = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).pam_sm_open_session"
     if complaint := _failure([sys.executable, "-BIS", "-c", load, str(folder / MODULE)]):

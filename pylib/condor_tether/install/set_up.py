@@ -104,11 +104,13 @@ def carry_out(plan: Plan) -> bool:
                             # Not an error if it never does: `doctor` names the knob.
                             running.wait_until(lambda: _has_the_knobs(plan), KNOBS_PATIENCE)
                     job_folder.make()
-                    return sessions.reload_sshd(plan.ssh)
+                    reloaded = sessions.reload_sshd(plan.ssh)
         except BaseException:
             if told:
                 running.reconfigure()
             raise
+    libexec.tidy(plan.libexec)
+    return reloaded
 
 
 def activate(mode: str | None, restart: bool) -> None:

@@ -6,7 +6,7 @@ import asyncio
 import os
 from typing import Any
 
-from ...condor import holds
+from ...condor import chirp, holds
 from ...linux import peeking, processes
 from ...linux.processes import Process
 from ...ownership import events
@@ -39,10 +39,10 @@ class Hooks:
         }
 
     async def _start(self, request: Request) -> dict[str, Any]:
-        wrapper, hint, chirp = request.caller.pid, request["hint"], request["chirp"][:200]
+        wrapper, hint, port = request.caller.pid, request["hint"], request["chirp"][:200]
         if not (starter := await self._starter_of(request)) or wrapper not in starter.children:
             return self._chain("wrapper")
-        run = await self._driver.call(lambda ticket: events.RunStarting(ticket, starter, wrapper, hint, chirp))
+        run = await self._driver.call(lambda ticket: events.RunStarting(ticket, starter, wrapper, hint, port))
         return {**self._chain("wrapper"), "run": run}
 
     async def _failed(self, request: Request) -> dict[str, Any]:
@@ -68,13 +68,14 @@ class Hooks:
             return self._chain("prepare")
         starter = Starter(found.pid, found.slot, found.token, [], found.uid)
         why = await self._driver.call(lambda ticket: events.RunStarting(ticket, starter))
-        return {**self._chain("prepare"), "displaced": self._displaced(), **({"refuse": why} if why else {})}
+        # The hook checks the site's other programs, as the job's user.
+        return {**self._chain("prepare"), **self._host.config.site_programs, **({"refuse": why} if why else {})}
 
     async def _update(self, request: Request) -> dict[str, Any]:
         run = self._run_of(request)
         attempt = self._node.attempts.get(run.attempt) if run and run.leads else None
-        figures = {"attributes": self._job_ads.own_attributes(attempt)} if attempt else {}
-        return {**self._chain(request.verb), **figures}
+        figures = self._job_ads.own_attributes(attempt) if attempt else {}
+        return {**self._chain(request.verb), "chirp": chirp.requests(figures)}
 
     async def _exit(self, request: Request) -> dict[str, Any]:
         run, policy = self._run_of(request), self._node.policy
@@ -89,9 +90,6 @@ class Hooks:
         """Nothing while the config is unread, which leaves the caller to the site's file."""
         programs = self._host.config.site_programs
         return {"chain": programs[role]} if programs else {}
-
-    def _displaced(self) -> dict[str, str]:
-        return {role: path for role, path in self._host.config.site_programs.items() if path and role != "prepare"}
 
     def _run_of(self, request: Request) -> Run | None:
         return self._node.latest.get(parent.pid) if (parent := _parent(request)) else None

@@ -1,4 +1,4 @@
-"""The answers to the wrapper and the PAM module: lines of "NAME VALUE", of which the last is "end"."""
+"""The answers to the wrapper, the hooks and the PAM module: lines of "NAME VALUE", of which the last is "end"."""
 
 from __future__ import annotations
 

@@ -12,8 +12,7 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from ...client import chirp
-from ...condor import attributes, summary
+from ...condor import attributes, chirp, summary
 from ...linux.sockets import plain
 from ...ownership.fences import is_clean_everywhere
 from ...ownership.node import Node
@@ -147,7 +146,7 @@ class JobAds:
                 self.forget(run.id)
 
     async def _converse(self, run: Run, outbox: _Outbox, starter: _Starter, cookie: str) -> None:
-        await starter.say([f"cookie {cookie}\n".encode()])
+        await starter.say([f"cookie {cookie}"])
         all_sent = 0.0
         while not run.starter_gone:
             # One of the starter's updates can be lost.
@@ -171,8 +170,8 @@ class _Starter:
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
 
-    async def say(self, requests: list[bytes]) -> None:
-        self.writer.write(b"".join(requests))
+    async def say(self, requests: list[str]) -> None:
+        self.writer.write("".join(f"{request}\n" for request in requests).encode())
         agreed = b"0\n" * len(requests)
         if await within(SECONDS, self.reader.readexactly(len(agreed))) != agreed:
             raise ConnectionError("the starter refused")

@@ -140,7 +140,7 @@ FAULTS = {
     ),
     "a limit that could not be written counts as applied": (
         "ownership/annexes.py",
-        "applied, lambda _: node.stir())",
+        "applied, lambda _: node.changed())",
         "applied, lambda _: applied(Outcome(annex.holding)))",
         "has the limit",
     ),
@@ -170,14 +170,14 @@ FAULTS = {
     ),
     "the daemon leaves at once when HTCondor stops": (
         "ownership/stops.py",
-        "if any(_keeps_us(node, stop, attempt) for attempt in node.attempts.values()):",
-        "if False:",
+        "    await node.watch(is_done)\n",
+        "",
         "has outlived a stop of its lead",
     ),
     "any wrapper that fails has its job held": (
         "ownership/failed_starts.py",
-        "asked.starter.children[:1] == [asked.wrapper]",
-        "True",
+        "asked.starter.children[:1] != [asked.wrapper]",
+        "False",
         "was held, though it had started",
     ),
     "a guest sees every GPU, and a rank those of other slots": (

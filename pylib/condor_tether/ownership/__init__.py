@@ -4,6 +4,7 @@
 and the answer may be `Unknown`. That never ends, refuses or forgets anything: `agenda` asks again, and raises an alarm
 if it lasts.
 
-Each module of rules has an `advance` function, which looks at one record as it is now and takes the next step. So a
-restart or a failed act needs no path of its own. docs/architecture.md follows one login through them.
+A run, an attempt and an annex are saved, so each has an `advance` that looks at it as it is now and takes the next
+step. A restart then needs no path of its own. Everything else is a coroutine on the scheduler in `tasks`.
+docs/architecture.md follows one login through them.
 """

@@ -27,7 +27,7 @@ def origin_for(node: Node, account: Account, root: Pid) -> Origin | None:
 def advance(node: Node, attempt: Attempt) -> None:
     if attempt.ended:
         return
-    node.wait(attempt)
+    node.wake_on_change(attempt)
     account = Account(attempt.job.owner, int(attempt.job.user))
     jobs = [job for job in node.jobs_of(account) if node.has_slots(job)]
     verdicts = {node.policy.covers(job.job) for job in jobs if node.policy.verdict(job.job) is not None}

@@ -25,14 +25,14 @@ class _Try:
 
 
 class Agenda:
-    """A subject is whatever can be advanced: a record, a login, a caller that waits."""
+    """A subject is whatever can be advanced: a record or a task."""
 
     def __init__(self) -> None:
         self.now = 0.0
         self.actions: list[Action] = []
         self._due: dict[object, None] = {}
         self._waiting: dict[object, None] = {}
-        self._stirred: dict[object, None] = {}
+        self._woken: dict[object, None] = {}
         self._timers: dict[object, float] = {}
         self._heap: list[tuple[float, int, object]] = []
         self._order = itertools.count()
@@ -45,12 +45,12 @@ class Agenda:
     def touch(self, subject: object) -> None:
         self._due[subject] = None
 
-    def wait(self, subject: object) -> None:
+    def wake_on_change(self, subject: object) -> None:
         """Advance it again when any record has changed."""
         self._waiting[subject] = None
 
-    def stir(self) -> None:
-        self._stirred.update(self._waiting)
+    def changed(self) -> None:
+        self._woken.update(self._waiting)
         self._waiting.clear()
 
     def before(self, time: float, subject: object) -> bool:
@@ -128,7 +128,7 @@ class Agenda:
         """Nothing more is done for it, and late answers are dropped."""
         for state in self._tries.pop(subject, {}).values():
             self._clear_alarm(state)
-        for pending in (self._due, self._waiting, self._stirred, self._timers, *self._sharers.values()):
+        for pending in (self._due, self._waiting, self._woken, self._timers, *self._sharers.values()):
             pending.pop(subject, None)  # type: ignore[attr-defined]
 
     def due(self) -> Iterator[object]:
@@ -138,10 +138,10 @@ class Agenda:
                 del self._timers[subject]
                 self.touch(subject)
         # Those that wait come last, so that they see what a change has led to, and not just its first step.
-        while queue := self._due or self._stirred:
+        while queue := self._due or self._woken:
             subject = next(iter(queue))
             self._due.pop(subject, None)
-            self._stirred.pop(subject, None)
+            self._woken.pop(subject, None)
             yield subject
 
     def take_actions(self) -> list[Action]:

@@ -91,14 +91,15 @@ def adopt(node: Node, annex: Annex) -> Annex:
     return annex
 
 
-def is_ready(node: Node, subject: object, annex: Annex) -> bool:
-    """Whether it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
-    limited = annex.limits is not None and not (annex.awaits_starter or node.is_out(annex, Regulate, MakeFolders))
-    ready = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
-    if ready and (limited or not node.before(annex.limited_by, subject)):
-        return True
-    node.wait(subject)
-    return False
+async def until_ready(node: Node, annex: Annex) -> None:
+    """Until it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
+
+    def is_ready() -> bool:
+        limited = annex.limits is not None and not (annex.awaits_starter or node.is_out(annex, Regulate, MakeFolders))
+        usable = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
+        return usable and (limited or not node.before(annex.limited_by, node.task))
+
+    await node.watch(is_ready)
 
 
 def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
@@ -206,7 +207,7 @@ def _regulate(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced
 
     annex.applied = None
     regulate = Regulate(annex.holding, wanted, annex.former, frozen, annex.frozen, proof)
-    node.ask(annex, regulate, applied, lambda _: node.stir())
+    node.ask(annex, regulate, applied, lambda _: node.changed())
 
 
 def _on(node: Node, annex: Annex, then: Callable[[Outcome], object]) -> Callable[[Outcome], None]:
@@ -301,10 +302,10 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
             annex.confinement, annex.former = Confinement(), None
             if _step(node, annex, Step.EMPTIED) and annex.entering:
                 _reopen(node, annex, late=True)
-        node.stir()
+        node.changed()
 
     if not annex.entering:
-        node.ask(annex, RemoveCgroup(annex.holding), _on(node, annex, removed), lambda _: node.stir())
+        node.ask(annex, RemoveCgroup(annex.holding), _on(node, annex, removed), lambda _: node.changed())
 
 
 def _clear(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:

@@ -8,8 +8,11 @@ from .actions import Judge
 from .facts import Origin, State
 from .node import Node
 from .records import NAMELESS, REASONS, Attempt, Job, Lease
+from .tasks import NEVER
 
 VERDICTS_KEPT = 4
+# From the end of the grace period until the last process is gone, or known to be unkillable.
+KILL_SECONDS = 6
 
 
 def end(node: Node, attempt: Attempt, reason: str) -> None:
@@ -52,6 +55,25 @@ def doubt(node: Node, attempt: Attempt) -> None:
     if not attempt.ended and not attempt.lease.doubted:
         attempt.lease = Lease(attempt.lease.unknown_to_lead, True, cut_off_seconds=attempt.lease.cut_off_seconds)
         node.touch(attempt)
+
+
+def is_enforced(node: Node, attempt: Attempt | None) -> bool:
+    return node.policy.enforcing and (not attempt or node.policy.covers(attempt.job))
+
+
+def is_in_the_way(attempt: Attempt) -> bool:
+    """Of a later attempt of its job. A live one is so only until the schedd has been asked about it."""
+    return not attempt.settled if attempt.ended else attempt.lease.doubted and not attempt.lease.queries
+
+
+async def until_older_are_gone(node: Node, attempt: Attempt, since: float, latest: float = NEVER) -> None:
+    """From this node."""
+
+    def are_gone() -> bool:
+        others = (other for other in node.attempts_of(attempt.job.key) if other is not attempt)
+        return not (is_enforced(node, attempt) and any(map(is_in_the_way, others)))
+
+    await node.watch(are_gone, min(since + node.policy.grace(attempt.job) + KILL_SECONDS, latest))
 
 
 def amend(node: Node, attempt: Attempt, verdicts: dict[str, bool] | None = None, **fields: object) -> None:

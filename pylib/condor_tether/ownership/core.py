@@ -6,7 +6,7 @@ from collections.abc import Coroutine
 from dataclasses import replace
 from typing import Any, Callable
 
-from ..handles import Account, Pid
+from ..handles import Account
 from . import (
     adoption,
     annexes,
@@ -62,6 +62,8 @@ def _restored(node: Node, event: events.Restored) -> None:
             node.parts.setdefault(run.attempt, []).append(run)
         if not run.starter_gone:
             node.latest[run.starter] = run
+    for starter in node.latest:
+        node.start(runs.watch_starter(node, starter))
     for annex in event.records:
         if isinstance(annex, Annex) and annex.attempt in node.attempts:
             annexes.adopt(node, annex)
@@ -87,11 +89,12 @@ def _configured(node: Node, event: events.Configured) -> None:
     for annex in node.annexes.values():
         annex.applied = None
     node.policy, node.accounts = event.policy, {}
-    node.sweep_at = min(node.sweep_at, node.swept_at + event.policy.settings.sweep_interval)
-    subjects = (node.runs, node.attempts, node.annexes, node.callers)
-    for subject in (*(each for kind in subjects for each in kind.values()), *node.latest, *node.claims, node):
-        node.touch(subject)
-    node.stir()
+    if not node.sweeper or node.sweeper.done:
+        node.sweeper = node.start(sweeps.keep_sweeping(node))
+    node.sweep_within(event.policy.settings.sweep_interval)
+    for record in (*node.runs.values(), *node.attempts.values(), *node.annexes.values()):
+        node.touch(record)
+    node.changed()
 
 
 def _login_missed(node: Node, event: events.LoginMissed) -> None:
@@ -131,10 +134,6 @@ def _advance_annex(node: Node, annex: Annex) -> None:
         annexes.advance(node, annex)
 
 
-def _serve(subject: Callable[[Any, float], object]) -> Callable[[Node, Any], None]:
-    return lambda node, event: node.serve(event.ticket, subject(event, node.now))
-
-
 def _reply_with(work: Callable[[Node, Any], Coroutine[None, None, object]]) -> Callable[[Node, Any], None]:
     return lambda node, event: node.reply_with(event.ticket, work(node, event))
 
@@ -144,39 +143,30 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.Restored: _restored,
     events.Configured: _configured,
     events.Answer: lambda node, event: node.answered(event.request, event.result),
-    events.RunStarting: fences.run_starting,
-    events.StartFailed: _serve(lambda event, now: failed_starts.Failure(event)),
     events.LoginOpened: logins.opened,
     events.LoginMissed: _login_missed,
     events.SessionOpened: sessions.opened,
-    events.WhoseConnection: _reply_with(origins.whose_connection),
-    events.WhoseMarker: _reply_with(origins.whose_marker),
     events.Watched: leases.watched,
     events.LeadSaid: leases.lead_said,
     events.Observed: leases.observed,
-    events.AwaitingRuns: _serve(fences.Wait),
-    events.AwaitingClean: _serve(fences.Wait),
-    events.AwaitingNames: _serve(fences.Wait),
+    events.RunStarting: _reply_with(fences.let_start),
+    events.StartFailed: _reply_with(failed_starts.hold_job),
+    events.WhoseConnection: _reply_with(origins.whose_connection),
+    events.WhoseMarker: _reply_with(origins.whose_marker),
+    events.AwaitingRuns: _reply_with(fences.await_runs),
+    events.AwaitingClean: _reply_with(fences.await_clean),
+    events.AwaitingNames: _reply_with(fences.await_names),
     events.EndSuspect: _reply_with(suspects.end),
-    events.EndJob: _serve(lambda event, now: evictions.Order(event)),
-    events.Stopping: _serve(stops.Stop),
+    events.EndJob: _reply_with(evictions.end_job),
+    events.Stopping: _reply_with(stops.finish_what_has_ended),
     events.CallerLeft: lambda node, event: node.finish(node.callers.pop(event.ticket, None)),
     events.Measured: _measured,
 }
 _ADVANCES: dict[type, Callable[[Node, Any], object]] = {
-    Node: sweeps.advance,
-    runs.Discovery: runs.advance_discovery,
     Run: _advance_run,
-    Pid: runs.watch_starter,
     Attempt: _advance_attempt,
     Annex: _advance_annex,
-    Task: Node.resume,
-    strays.Claim: strays.advance,
     Suspect: lambda node, suspect: None,  # each sweep reviews it
-    evictions.Order: evictions.advance,
-    stops.Stop: stops.advance,
-    failed_starts.Failure: failed_starts.advance,
-    fences.Start: fences.advance_start,
-    fences.Wait: fences.advance_wait,
+    Task: Node.resume,
     type: Node.wake_sharers,  # a kind of request that several subjects share
 }

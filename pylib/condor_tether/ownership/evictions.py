@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from . import annexes, runs
 from .events import EndJob
 from .facts import Slot, Snapshot, Unknown
@@ -11,14 +9,6 @@ from .node import Node
 from .records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 10
-
-
-@dataclass(eq=False)
-class Order:
-    """Root's `condor-tether end --job`. The reply is "" once it is carried out, or else why it was not."""
-
-    given: EndJob
-    evicted: list[Annex] | None = None
 
 
 def vacated(node: Node, attempt: Attempt) -> list[Run]:
@@ -104,14 +94,16 @@ def _evict(node: Node, annex: Annex, why: str) -> bool:
     return True
 
 
-def advance(node: Node, order: Order) -> None:
-    if order.evicted is None:
-        own = [annex for annex in node.annexes.values() if annex.attempt in order.given.attempts]
-        order.evicted = [annex for annex in own if _evict(node, annex, BY_ROOT)]
-    if any(annex.state is AnnexState.UNKILLABLE for annex in order.evicted):
-        node.reply(order.given.ticket, "some processes cannot be killed")
-    elif any(annex.evicted for annex in order.evicted):
-        node.wait(order)
-    else:
-        objections = (node.policy.objection(annexes.proof_of(node, order, annex, BY_ROOT)) for annex in order.evicted)
-        node.reply(order.given.ticket, next((why for why in objections if why and isinstance(why, str)), ""))
+async def end_job(node: Node, order: EndJob) -> str:
+    """Root's `condor-tether end --job`. Returns "" once it is carried out, or else why it was not."""
+
+    def is_stuck() -> bool:
+        return any(annex.state is AnnexState.UNKILLABLE for annex in evicted)
+
+    own = [annex for annex in node.annexes.values() if annex.attempt in order.attempts]
+    evicted = [annex for annex in own if _evict(node, annex, BY_ROOT)]
+    await node.watch(lambda: is_stuck() or not any(annex.evicted for annex in evicted))
+    if is_stuck():
+        return "some processes cannot be killed"
+    objections = (node.policy.objection(annexes.proof_of(node, node.task, annex, BY_ROOT)) for annex in evicted)
+    return next((why for why in objections if why and isinstance(why, str)), "")

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from .actions import HoldJob
 from .events import StartFailed
-from .facts import Outcome, Unknown
+from .facts import Unknown
 from .node import Node
 
 
-@dataclass(eq=False)
-class Failure:
-    """The reply is whether the starter has been told."""
-
-    asked: StartFailed
-
-
-def advance(node: Node, failure: Failure) -> None:
-    """In every mode, since it only restores what HTCondor does without a wrapper."""
-    asked = failure.asked
-
-    def done(outcome: object) -> None:
-        if isinstance(outcome, Unknown):
-            node.note("not-held", None, slot=asked.starter.slot, evidence=outcome.why)
-        node.reply(asked.ticket, isinstance(outcome, Outcome) and outcome.done)
-
+async def hold_job(node: Node, asked: StartFailed) -> bool:
+    """Whether the starter has been told. In every mode, since it only restores what HTCondor does without a wrapper."""
     # The wrapper is also put in front of the sshd of condor_ssh_to_job, whose failure is not the job's.
-    if asked.starter.children[:1] == [asked.wrapper]:
-        node.ask(failure, HoldJob(asked.starter.pid, asked.reason, asked.errno, asked.ticket), done, done)
-    else:
-        done(None)
+    if asked.starter.children[:1] != [asked.wrapper]:
+        return False
+    outcome = await node.answer(HoldJob(asked.starter.pid, asked.reason, asked.errno, asked.ticket))
+    if isinstance(outcome, Unknown):
+        node.note("not-held", None, slot=asked.starter.slot, evidence=outcome.why)
+        return False
+    return outcome.done

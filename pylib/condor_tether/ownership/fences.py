@@ -1,187 +1,124 @@
-"""Callers that wait: a new run or login until what came before it is gone, and peers until this node is done."""
+"""Callers that wait: a new run until what came before it is gone, and peers until this node is done."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from typing import Callable
 
-from ..handles import Holding
+from ..handles import Holding, Pid
 from . import attempts, evictions, runs
-from .actions import Admit, AwaitCleanAt, LookUpAccount, MakeCgroup, Note, Refuse
+from .actions import Admit, AwaitCleanAt, MakeCgroup, Note, Refuse
+from .attempts import KILL_SECONDS
 from .events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
-from .facts import Outcome, Unknown
+from .facts import Outcome
 from .node import Node
+from .policy import Proof
 from .records import Annex, AnnexState, Attempt, Run, host_of
 
-# From the end of the grace period until the last process is gone, or known to be unkillable.
-KILL_SECONDS = 6
 NAMING_SECONDS = 5
 
 
-@dataclass(eq=False)
-class Start:
-    """The reply is the run's marker for the wrapper. For the prepare hook it is why the job must go back, or ""."""
-
-    asked: RunStarting
-    run: Run
-    since: float
-    placed: bool
+async def let_start(node: Node, asked: RunStarting) -> str:
+    """Returns the run's marker to the wrapper. To the prepare hook it returns why the job must go back, or ""."""
+    since, wrapper = node.now, asked.wrapper
     # Only those that are ending now, or a busy node's new runs would never stop waiting.
-    ending: list[Annex] = field(default_factory=list)
-    previous_lead_done: bool = False
-    slots_checked: bool = False
-
-
-@dataclass(eq=False)
-class Wait:
-    asked: AwaitingClean | AwaitingRuns | AwaitingNames
-    since: float
-
-
-def run_starting(node: Node, event: RunStarting) -> None:
-    run = runs.announce(node, event.starter, event.wrapper) if event.wrapper else runs.discover(node, event.starter)
-    if run.mains == [event.wrapper]:
-        run.chirp, run.parallel = event.chirp, run.parallel or event.hint == "parallel"
-    cgroup = run.holding.cgroup
-    placed = not event.wrapper or (not cgroup.ours if cgroup else run.mains != [event.wrapper])
-    placed = placed or (event.starter.elsewhere and not cgroup)  # a job is never moved out of a cgroup made for it
     ending = [annex for annex in node.annexes.values() if annex.ending]
-    node.serve(event.ticket, Start(event, run, node.now, placed, ending))
+    run = runs.announce(node, asked.starter, wrapper) if wrapper else runs.discover(node, asked.starter)
+    if is_main := run.mains == [wrapper]:
+        run.chirp, run.parallel = asked.chirp, run.parallel or asked.hint == "parallel"
+    cgroup = run.holding.cgroup
+    # A job is never moved out of a cgroup that was made for it.
+    if wrapper and (cgroup.ours if cgroup else is_main and not asked.starter.elsewhere):
+        await _give_cgroup(node, run, wrapper, asked.ticket)
+    if is_main or not wrapper:
+        if asked.hint or (not wrapper and node.withheld()):
+            await node.watch(lambda: run.attempt or runs.slots(node, node.task, since), since + NAMING_SECONDS)
+        await _until_clear(node, run, ending, since)
+    return node.marker_of(run) if wrapper else await _why_refused(node, run, asked)
 
 
-def advance_start(node: Node, start: Start) -> None:
-    run, asked = start.run, start.asked
-    if not start.placed:
-        _give_cgroup(node, start)
-        return
-    withheld = {} if asked.wrapper else node.withheld()
-    if run.mains == [asked.wrapper] or not asked.wrapper:
-        naming = (asked.hint or withheld) and not run.attempt and not runs.slots(node, start, start.since)
-        if (naming and node.before(start.since + NAMING_SECONDS, start)) or not _is_clear(node, start):
-            node.wait(start)
-            return
-    if (why := withheld.get(run.slot_id)) and (attempt := node.attempts.get(run.attempt)):
-
-        def refused(outcome: Outcome | Unknown) -> None:
-            done = isinstance(outcome, Outcome) and outcome.done
-            node.reply(asked.ticket, f"{run.slot_name} cannot be made clean: {why}" if done else "")
-
-        line = Note("refused", attempt, {"slot": run.slot_name, "evidence": why})
-        proof = node.proof(start, asked.starter.uid or run.uid, attempt)
-        if node.is_failing(start) or not node.is_out(start, LookUpAccount):
-            node.ask(start, Refuse(None, asked.ticket, proof, line), refused, refused)
-    else:
-        node.reply(asked.ticket, node.marker_of(run) if asked.wrapper else "")
-
-
-def advance_wait(node: Node, wait: Wait) -> None:
-    asked = wait.asked
-    answer: bool | None
-    if isinstance(asked, AwaitingClean):
-        answer = _earlier_attempts_clean(node, wait, asked.job_key, asked.started, wait.since, asked.seconds) or None
-    elif isinstance(asked, AwaitingNames):
-        answer = all(run.attempt for run in node.live_runs()) or bool(runs.slots(node, wait, wait.since)) or None
-    else:
-        attempt = node.attempts.get(asked.attempt)
-        over = runs.all_over_here(node, attempt) if attempt else None
-        answer = False if over is None else over or None
-    if answer is None:
-        node.wait(wait)
-    else:
-        node.reply(asked.ticket, answer)
-
-
-def older_attempts_gone(node: Node, subject: object, attempt: Attempt, since: float) -> bool:
-    """On this node. A live one counts only until the schedd has been asked about it."""
-    others = [other for other in node.attempts_of(attempt.job.key) if other is not attempt]
-    if not _is_enforced(node, attempt) or not any(_is_in_the_way(other) for other in others):
-        return True
-    node.wait(subject)
-    return not node.before(since + node.policy.grace(attempt.job) + KILL_SECONDS, subject)
-
-
-def is_clean_everywhere(attempt: Attempt) -> bool:
-    return attempt.settled and all(report.clean for report in attempt.reports.values())
-
-
-def _is_in_the_way(attempt: Attempt) -> bool:
-    return not attempt.settled if attempt.ended else attempt.lease.doubted and not attempt.lease.queries
-
-
-def _is_enforced(node: Node, attempt: Attempt | None) -> bool:
-    return node.policy.enforcing and (not attempt or node.policy.covers(attempt.job))
-
-
-def _earlier_attempts_clean(
-    node: Node, subject: object, job_key: str, started: int, since: float, seconds: float | None = None
-) -> bool:
-    earlier = [attempt for attempt in node.attempts_of(job_key) if attempt.ended or 0 < attempt.job.started < started]
-    for attempt in earlier if node.now == since else ():
-        attempts.doubt(node, attempt)
-    if all(is_clean_everywhere(attempt) if attempt.ended else not _is_in_the_way(attempt) for attempt in earlier):
-        return True
-    longest = max(node.policy.grace(attempt.job) for attempt in earlier) + KILL_SECONDS
-    return not node.before(since + (seconds or longest), subject)
-
-
-def _is_clear(node: Node, start: Start) -> bool:
-    attempt, policy = node.attempts.get(start.run.attempt), node.policy
-    if not _is_enforced(node, attempt):
-        return True
-    if not _has_evicted(node, start):
-        return False
-    clear = not (
-        any(_is_leaving(a) for a in start.ending) and node.before(start.since + policy.settings.fence_timeout, start)
-    )
-    if not attempt:
-        return clear
-    job, host = attempt.job, host_of(attempt.job.previous_slot)
-    if host == node.name:
-        clear = _earlier_attempts_clean(node, start, job.key, job.started, start.since) and clear
-    elif host and not start.previous_lead_done:
-        # One that cannot be reached does not hold the job up: its nodes learn of the restart from the schedd.
-        def done(_: object) -> None:
-            start.previous_lead_done = True
-
-        node.ask(start, AwaitCleanAt(host, job, policy.grace(job) + KILL_SECONDS), done, done)
-        clear = False
-    return older_attempts_gone(node, start, attempt, start.since) and clear
-
-
-def _has_evicted(node: Node, start: Start) -> bool:
-    """The new run may be in a slot that a parallel job has lost, with its ranks still here."""
-    at_risk = [] if start.slots_checked else [it for it in node.attempts.values() if evictions.vacated(node, it)]
-    if at_risk and not evictions.look(node, start, at_risk, start.since):
-        return not node.before(start.since + NAMING_SECONDS, start)
-    if not start.slots_checked:
-        start.slots_checked = True
-        start.ending += [annex for annex in node.annexes.values() if annex.evicted]
+async def await_clean(node: Node, asked: AwaitingClean) -> bool:
+    await _until_earlier_attempts_are_clean(node, asked.job_key, asked.started, node.now, asked.seconds)
     return True
+
+
+async def await_names(node: Node, _: AwaitingNames) -> bool:
+    since = node.now
+    await node.watch(lambda: all(run.attempt for run in node.live_runs()) or runs.slots(node, node.task, since))
+    return True
+
+
+async def await_runs(node: Node, asked: AwaitingRuns) -> bool:
+    """False if this node cannot tell whether all of the attempt's runs here are over."""
+
+    def are_over() -> bool | None:
+        return runs.all_over_here(node, attempt) if (attempt := node.attempts.get(asked.attempt)) else None
+
+    await node.watch(lambda: are_over() is not False)
+    return bool(are_over())
+
+
+async def _until_clear(node: Node, run: Run, ending: list[Annex], since: float) -> None:
+    def is_audited() -> bool:
+        return not attempts.is_enforced(node, node.attempts.get(run.attempt))
+
+    async def wait(is_clear: Callable[[], object], seconds: float) -> None:
+        await node.watch(lambda: is_audited() or is_clear(), since + seconds)
+
+    # The new run may be in a slot that a parallel job has lost, with its ranks still here.
+    if at_risk := [attempt for attempt in node.attempts.values() if evictions.vacated(node, attempt)]:
+        await wait(lambda: evictions.look(node, node.task, at_risk, since), NAMING_SECONDS)
+    ending += [annex for annex in node.annexes.values() if annex.evicted]
+    if (attempt := node.attempts.get(run.attempt)) and not is_audited():
+        job, previous_lead = attempt.job, host_of(attempt.job.previous_slot)
+        if previous_lead == node.name:
+            await _until_earlier_attempts_are_clean(node, job.key, job.started, since)
+        elif previous_lead:
+            # One that cannot be reached does not hold the job up: its nodes learn of the restart from the schedd.
+            await node.answer(AwaitCleanAt(previous_lead, job, node.policy.grace(job) + KILL_SECONDS))
+    await wait(lambda: not any(map(_is_leaving, ending)), node.policy.settings.fence_timeout)
+    if attempt := node.attempts.get(run.attempt):
+        await attempts.until_older_are_gone(node, attempt, since)
+
+
+async def _until_earlier_attempts_are_clean(
+    node: Node, job_key: str, started: int, since: float, seconds: float | None = None
+) -> None:
+    """On every node that they have reached."""
+
+    def earlier() -> list[Attempt]:
+        return [it for it in node.attempts_of(job_key) if it.ended or 0 < it.job.started < started]
+
+    def are_clean() -> bool:
+        return all(it.is_clean_everywhere if it.ended else not attempts.is_in_the_way(it) for it in earlier())
+
+    for attempt in earlier():
+        attempts.doubt(node, attempt)
+    longest = max((node.policy.grace(attempt.job) for attempt in earlier()), default=0) + KILL_SECONDS
+    await node.watch(are_clean, since + (seconds or longest))
 
 
 def _is_leaving(annex: Annex) -> bool:
     return annex.ending or bool(annex.evicted and annex.state is AnnexState.OPEN)
 
 
-def _give_cgroup(node: Node, start: Start) -> None:
+async def _why_refused(node: Node, run: Run, asked: RunStarting) -> str:
+    if not ((why := node.withheld().get(run.slot_id)) and (attempt := node.attempts.get(run.attempt))):
+        return ""
+    proof = Proof(await node.look_up(asked.starter.uid or run.uid), attempt.job, attempt.ended)
+    line = Note("refused", attempt, {"slot": run.slot_name, "evidence": why})
+    outcome = await node.answer(Refuse(None, asked.ticket, proof, line))
+    return f"{run.slot_name} cannot be made clean: {why}" if isinstance(outcome, Outcome) and outcome.done else ""
+
+
+async def _give_cgroup(node: Node, run: Run, wrapper: Pid, ticket: int) -> None:
     """Where HTCondor makes none for a job. Without one, the run goes by lineage."""
-    run, before = start.run, start.run.holding
-
-    def made(outcome: Outcome | Unknown) -> None:
-        cgroup = outcome.holding.cgroup if isinstance(outcome, Outcome) else None
-        run.holding, start.placed = replace(run.holding, cgroup=cgroup), not cgroup
+    if not run.holding.cgroup and isinstance(made := await node.answer(MakeCgroup(f"run_{run.id}", run.uid)), Outcome):
+        run.holding = replace(run.holding, cgroup=made.holding.cgroup)
         node.save(run)
-
-    def admitted(outcome: Outcome | Unknown) -> None:
-        start.placed = True
-        if isinstance(outcome, Outcome):
-            run.holding = outcome.holding
-            node.save(run)
-
-    assert start.asked.wrapper
-    if before.cgroup:
+    if run.holding.cgroup:
         # The first process was followed only for want of a cgroup.
-        holding = Holding(before.cgroup) if run.mains == [start.asked.wrapper] else before
-        admit = Admit(holding, [start.asked.wrapper], ticket=start.asked.ticket)
-        node.ask(start, admit, admitted, admitted)
-    else:
-        node.ask(start, MakeCgroup(f"run_{run.id}", run.uid), made, made)
+        holding = Holding(run.holding.cgroup) if run.mains == [wrapper] else run.holding
+        if isinstance(admitted := await node.answer(Admit(holding, [wrapper], ticket=ticket)), Outcome):
+            run.holding = admitted.holding
+            node.save(run)

@@ -52,7 +52,7 @@ def watched(node: Node, event: Watched) -> None:
     if not (attempt and _vouches_for(node, attempt)):
         node.actions.append(Reply(event.ticket, State(event.attempt, known=False)))
         # Its run may not have been announced. All who ask within those seconds share one search.
-        node.touch(runs.Discovery((node.now // SEARCH_EVERY + 1) * SEARCH_EVERY))
+        runs.discover_at(node, (node.now // SEARCH_EVERY + 1) * SEARCH_EVERY)
         return
     node.actions.append(Reply(event.ticket, attempts.state_of(node, attempt)))
     if not (event.report and _can_be_a_share(event.report)):
@@ -65,7 +65,7 @@ def watched(node: Node, event: Watched) -> None:
         node.actions.append(Save(attempt))
     if attempt.ended:
         node.touch(attempt)
-        node.stir()
+        node.changed()
 
 
 def lead_said(node: Node, event: LeadSaid) -> None:
@@ -165,7 +165,7 @@ def _schedd_said(node: Node, attempt: Attempt, lease: Lease, asked: float, queue
     lease.doubted = lease.doubted and queue in (None, Queue.UNREACHABLE)
     lease.queries += 1
     lease.next_query = now + _pause(attempt, lead_absent)
-    node.stir()
+    node.changed()
     # Within the lease, "not running" is not enough: a removed job may still be vacating.
     if queue is Queue.RESTARTED or (queue is Queue.NOT_RUNNING and (expired or lead_absent)):
         attempts.end(node, attempt, queue.value)

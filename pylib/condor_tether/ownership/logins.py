@@ -10,11 +10,10 @@ from .actions import AskSource, IsSubmitHost, LookUpAccount, Refuse, Reply, Watc
 from .events import LoginOpened
 from .facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
 from .node import Node
-from .placing import Login, Place
+from .placing import LONGEST_WAIT, Login, Place
 from .policy import Proof
 from .tasks import NEVER, Task
 
-LONGEST_WAIT = 15
 # For a source that failed lately: time enough to answer if it is back, and too little to notice if it is not.
 BRIEF_WAIT = 0.02
 
@@ -185,9 +184,7 @@ def _may_refuse(node: Node, login: Login) -> bool:
 async def _accompany(node: Node, login: Login, deciding: Task[None]) -> None:
     """Let sshd go on in time, whatever happens. Forget the login once it has closed and is decided."""
     watch = node.start(node.insist(lambda: WatchProcess(login.seen.root)))
-    deciding.joined_by.append(node.task)
-    watch.joined_by.append(node.task)
-    await node.until(lambda: watch.done or deciding.done, login.since + LONGEST_WAIT)
+    await node.first_of([watch, deciding], login.since + LONGEST_WAIT)
     placing.release(node, login)
     await node.join(watch)
     login.closed = True

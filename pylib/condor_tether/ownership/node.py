@@ -10,7 +10,7 @@ from .actions import Alarm, LookUpAccount, Note, Reply, Save
 from .facts import Unknown
 from .policy import Policy, Proof
 from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
-from .tasks import Scheduler
+from .tasks import Scheduler, Task
 
 if TYPE_CHECKING:
     from .placing import Login
@@ -40,7 +40,9 @@ class Node(Scheduler):
         self.next_looks: dict[Login, Look] = {}  # for each connection whose clients are being looked at
         self.started_at = 0.0
         self.deaf_since = self.deaf_until = 0.0  # the last time during which sessions went ahead unannounced
-        self.callers: dict[int, object] = {}  # the subject that owes each ticket its reply
+        self.callers: dict[int, Task[None]] = {}  # the task that owes each ticket its reply
+        self.searches: set[float] = set()  # the times of the searches for starters that are to come
+        self.sweeper: Task[None] | None = None
         self.new_starters = False
         self.swept_at = self.sweep_at = 0.0
 
@@ -133,6 +135,20 @@ class Node(Scheduler):
             self.ask(subject, lookup, lambda found: self.accounts.update({uid: found}))
         return account
 
+    async def look_up(self, uid: int) -> Account:
+        """Likewise, but it waits for one answer."""
+        account = self.accounts.get(uid) or Account("", uid)
+        if isinstance(self.policy.exemption(account), Unknown):
+            found = await self.answer(LookUpAccount(uid, self.policy.settings.exempt_groups))
+            if isinstance(found, Account):
+                account = self.accounts[uid] = found
+        return account
+
+    def sweep_within(self, seconds: float) -> None:
+        """Of the last sweep."""
+        self.sweep_at = min(self.sweep_at, self.swept_at + seconds)
+        self.touch(self.sweeper)
+
     def proof(self, subject: object, uid: int, attempt: Attempt) -> Proof:
         return Proof(self.account(subject, uid), attempt.job, attempt.ended)
 
@@ -147,7 +163,7 @@ class Node(Scheduler):
         elif isinstance(record, Attempt):
             for part in self.parts.get(record.id, ()):
                 self.touch(part)
-        self.stir()
+        self.changed()
 
     def retrace(self, holder: Holder | Suspect, before: Holding, after: Holding) -> None:
         known, holder.holding = holder.holding, holder.holding.updated(before, after)
@@ -159,10 +175,6 @@ class Node(Scheduler):
 
     def alarm(self, code: str, subject: str, text: str = "") -> None:
         self.actions.append(Alarm(code, subject, text))
-
-    def serve(self, ticket: int, subject: object) -> None:
-        self.callers[ticket] = subject
-        self.touch(subject)
 
     def reply_with(self, ticket: int, work: Coroutine[None, None, object]) -> None:
         """Start a task whose result is the reply. It is cancelled if the caller leaves."""
@@ -176,8 +188,3 @@ class Node(Scheduler):
                 self.actions.append(Reply(ticket, value))
 
         self.callers[ticket] = self.start(serve())
-
-    def reply(self, ticket: int, value: object = None) -> None:
-        """Also finishes the subject that served the caller."""
-        self.actions.append(Reply(ticket, value))
-        self.finish(self.callers.pop(ticket, None))

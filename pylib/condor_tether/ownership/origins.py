@@ -16,7 +16,6 @@ from .facts import About, Finding, Origin, Party, Program, Question, Sender, Sig
 from .node import Node
 from .records import Annex, Attempt, Holder, Run, Suspect
 from .resources import Limits
-from .tasks import pause
 
 # A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
 STARTD_PATIENCE = 300
@@ -31,7 +30,8 @@ async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
         return _cannot_tell(node, socket)
     opener, knows_all_runs = await _find_opener(node, socket, question), True
     if isinstance(opener, Party) and any(_may_be_in_an_unknown_run(node, party) for party in opener.everyone()):
-        knows_all_runs = await _discover_runs(node)
+        starters = await runs.discover_all(node, node.now)
+        knows_all_runs = isinstance(starters, list) and all(it.cgroup or not it.contained for it in starters)
         opener = await _find_opener(node, socket, question)
     if not isinstance(opener, Party):
         return _cannot_tell(node, opener)
@@ -162,14 +162,6 @@ def _may_be_in_an_unknown_run(node: Node, party: Party) -> bool:
     """It has left its starter behind, as `ssh -f` does, or a container engine has started it."""
     seen = party.seen
     return bool(seen and not party.starter and (seen.in_jobs_cgroup or seen.in_container))
-
-
-async def _discover_runs(node: Node) -> bool:
-    """Whether all are known now."""
-    since = node.now
-    while (starters := runs.discover_all(node, node.task, since)) is None:
-        await pause()
-    return not isinstance(starters, Unknown) and not any(it.contained and not it.cgroup for it in starters)
 
 
 async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:

@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from enum import Enum
 
 from ..handles import Account, Holding
-from . import annexes, attempts, confinement, fences
+from . import annexes, attempts, confinement
 from .actions import Admit, MoveToSlot, Note, Reply
 from .facts import Admission, Finding, NewLogin, Origin, Outcome
 from .node import Node
 from .policy import Proof
 from .records import Annex, AnnexLogin, Attempt
-from .tasks import Task, pause
+from .tasks import Task
 
+LONGEST_WAIT = 15
 LOGINS_KEPT = 32
 LONGEST_ROUTE = 16
 
@@ -88,8 +89,8 @@ async def take_in(node: Node, login: Login, finding: Finding, origin: Origin) ->
     login.evidence = finding.evidence
     if attempt := attempt_of(node, login, finding, origin):
         login.attempt = attempt
-        while login.ticket is not None and not fences.older_attempts_gone(node, node.task, attempt, login.since):
-            await pause()
+        if login.ticket is not None:
+            await attempts.until_older_are_gone(node, attempt, login.since, login.since + LONGEST_WAIT)
         if await _moved_to_slot(node, login, attempt, origin):
             return
     # Once more, since an attempt that has ended may have been forgotten meanwhile.
@@ -125,7 +126,7 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
     annex = login.annex = annexes.enter(node, attempt, login.user.uid, route, origin.limits, after_end)
     outcome = None
     while not isinstance(outcome, Outcome):
-        await node.until(lambda: annexes.is_ready(node, node.task, annex))
+        await annexes.until_ready(node, annex)
         before, pinning = annex.holding, confinement.pinning(confinement.of_annex(node.policy, annex), proof)
         outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope))
     node.retrace(annex, before, outcome.holding)

@@ -156,6 +156,10 @@ class Attempt:
     saved_at: float = unsaved(0.0)
     report_by: Optional[float] = unsaved(None)  # the final figures are due
 
+    @property
+    def is_clean_everywhere(self) -> bool:
+        return self.settled and all(report.clean for report in self.reports.values())
+
 
 @dataclass(eq=False)
 class Run:

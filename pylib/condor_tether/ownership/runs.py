@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
@@ -28,13 +28,6 @@ ASK_AGAIN_FOR, ASK_AGAIN_AFTER = 4, 0.25
 HANGS_AFTER, PAUSE_IF_HUNG = 5, 1
 
 
-@dataclass(frozen=True)
-class Discovery:
-    """A search for starters that the wrapper has not announced."""
-
-    since: float
-
-
 def advance(node: Node, run: Run) -> None:
     for pid in () if run.ended else run.mains:
         if pid not in run.exited:
@@ -46,9 +39,15 @@ def advance(node: Node, run: Run) -> None:
         node.before(run.name_since, run)
 
 
-def watch_starter(node: Node, starter: Pid) -> None:
-    if starter in node.latest:
-        node.ask(starter, WatchProcess(starter), partial(_starter_exited, node, starter))
+async def watch_starter(node: Node, starter: Pid) -> None:
+    seen = await node.insist(lambda: WatchProcess(starter))
+    latest = node.latest.pop(starter)
+    _end(node, latest, "unobserved" if not seen else "starter-died" if latest.mains else "starter-exited")
+    for run in [run for run in node.runs.values() if run.starter == starter]:
+        run.starter_gone = True
+        node.save(run)
+    if not latest.attempt:  # no attempt's end will ask for a sweep
+        node.sweep_within(SWEEP_AFTER_SHORT_RUNS)
 
 
 def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
@@ -79,8 +78,9 @@ def discover(node: Node, starter: Starter) -> Run:
         run.name_since = node.now + min(max(NAME_AFTER_FOR_EACH_RUN * len(node.latest), NAME_AFTER), LONGEST_PAUSE)
         run.visited = node.policy.off
         node.latest[starter.pid] = run
-        node.touch(starter.pid)
         node.touch(run)
+    if not former:
+        node.start(watch_starter(node, starter.pid))
     if starter.contained:
         _follow_container(node, run, starter)
     elif starter.children and not run.mains and not (run.contained and run.uid):
@@ -120,18 +120,30 @@ def may_be_running(node: Node, starter: Starter) -> bool:
     return bool(starter.children) and (attempt.job.checkpoints if attempt else not run.parallel)
 
 
-def discover_all(node: Node, subject: object, since: float) -> list[Starter] | Unknown | None:
+async def discover_all(node: Node, since: float) -> list[Starter] | Unknown:
+    """Search for starters that the wrapper has not announced."""
+
     def found(starters: list[Starter]) -> None:
         for starter in starters:
             if may_be_running(node, starter):
                 discover(node, starter)
 
-    return node.shared(subject, since, FindStarters, lambda: node.share(FindStarters(), found))
+    while (told := node.shared(node.task, since, FindStarters, lambda: node.share(FindStarters(), found))) is None:
+        await pause()
+    return told
 
 
-def advance_discovery(node: Node, wanted: Discovery) -> None:
-    if isinstance(discover_all(node, wanted, wanted.since), Unknown):
-        node.new_starters = True  # the next sweep tries again
+def discover_at(node: Node, time: float) -> None:
+    async def search() -> None:
+        try:
+            if isinstance(await discover_all(node, time), Unknown):
+                node.new_starters = True  # the next sweep tries again
+        finally:
+            node.searches.remove(time)
+
+    if time not in node.searches:
+        node.searches.add(time)
+        node.start(search())
 
 
 def slots(node: Node, subject: object, since: float) -> Snapshot | Unknown | None:
@@ -145,14 +157,15 @@ def slots(node: Node, subject: object, since: float) -> Snapshot | Unknown | Non
     return node.shared(subject, since, ListSlots, send)
 
 
-def attempt_of(node: Node, subject: object, holder: Holder, since: float) -> Attempt | Unknown | None:
-    """None while the startd is being asked."""
-    if isinstance(holder, Run) and not holder.attempt and holder.id in node.runs:
-        if node.latest.get(holder.starter) is holder:
-            if not slots(node, subject, since):
-                return None
+async def attempt_of(node: Node, holder: Holder, since: float) -> Attempt | Unknown:
+    def is_live(run: Run) -> bool:
+        return node.latest.get(run.starter) is run
+
+    if isinstance(holder, Run):
+        await node.watch(lambda: holder.attempt or not is_live(holder) or slots(node, node.task, since))
+        is_over = holder.id in node.runs and not is_live(holder)
         # Only the wrapper can tell that it was no node of a parallel job, which may well be running still.
-        elif holder.mains and not holder.parallel:
+        if is_over and not holder.attempt and holder.mains and not holder.parallel:
             job = Job(NAMELESS, holder.id, "", "", [f"{holder.slot}@{node.name}"])
             _name(node, holder, Slot(job.slots[0], 0, "", False, holder.limits, job, leads=True), job)
     return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
@@ -165,8 +178,7 @@ async def list_slots(node: Node, since: float) -> Snapshot | Unknown | None:
 async def name(node: Node, holder: Holder, patience: float) -> Attempt | Unknown:
     began = since = node.now
     while True:
-        while not (told := attempt_of(node, node.task, holder, since)):
-            await pause()
+        told = await attempt_of(node, holder, since)
         if isinstance(told, Attempt) or (seconds := _pause_to_name(node, holder, node.now - began, patience)) is None:
             return told
         since = node.now + seconds
@@ -231,18 +243,6 @@ def _main_exited(node: Node, run: Run, pid: Pid, seen: bool) -> None:
     run.exited.add(pid)
     if run.exited.issuperset(run.mains):
         _end(node, run, "exited" if seen else "unobserved")
-
-
-def _starter_exited(node: Node, starter: Pid, seen: bool) -> None:
-    latest = node.latest.pop(starter)
-    node.finish(starter)
-    _end(node, latest, "unobserved" if not seen else "starter-died" if latest.mains else "starter-exited")
-    for run in [run for run in node.runs.values() if run.starter == starter]:
-        run.starter_gone = True
-        node.save(run)
-    if not latest.attempt:  # no attempt's end will ask for a sweep
-        node.sweep_at = min(node.sweep_at, node.swept_at + SWEEP_AFTER_SHORT_RUNS)
-        node.touch(node)
 
 
 def _end(node: Node, run: Run, reason: str) -> None:

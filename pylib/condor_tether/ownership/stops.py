@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-from . import evictions, fences
+from . import evictions
+from .attempts import KILL_SECONDS
 from .events import Stopping
 from .node import Node
 from .records import AnnexState, Attempt
@@ -15,28 +14,23 @@ NEWS_SECONDS = 2
 WATCHERS_SECONDS = 8
 
 
-@dataclass(eq=False)
-class Stop:
-    asked: Stopping
-    since: float
+async def finish_what_has_ended(node: Node, asked: Stopping) -> None:
+    since = node.now
+
+    def is_done() -> bool:
+        # Not on a graceful stop, which we cannot tell from a peaceful one. That must harm no job.
+        if asked.fast and asked.startd_gone:
+            evictions.lose_all(node, "stopped")
+        return not any(node.before(_stays_until(node, attempt, since), node.task) for attempt in node.attempts.values())
+
+    if asked.startd_gone:
+        await node.watch(lambda: not node.latest, since + NEWS_SECONDS)
+    await node.watch(is_done)
 
 
-def advance(node: Node, stop: Stop) -> None:
-    if stop.asked.startd_gone and node.latest and node.before(stop.since + NEWS_SECONDS, stop):
-        node.wait(stop)
-        return
-    # Not on a graceful stop, which we cannot tell from a peaceful one. That must harm no job.
-    if stop.asked.fast and stop.asked.startd_gone:
-        evictions.lose_all(node, "stopped")
-    if any(_keeps_us(node, stop, attempt) for attempt in node.attempts.values()):
-        node.wait(stop)
-    else:
-        node.reply(stop.asked.ticket)
-
-
-def _keeps_us(node: Node, stop: Stop, attempt: Attempt) -> bool:
+def _stays_until(node: Node, attempt: Attempt, since: float) -> float:
     evicting = any(annex.evicted and annex.state is not AnnexState.UNKILLABLE for annex in node.annexes_of(attempt))
     if evicting or (attempt.ended and not attempt.settled):
-        return node.before(stop.since + node.policy.grace(attempt.job) + 2 * fences.KILL_SECONDS, stop)
-    untold = attempt.ended and node.leads(attempt) and not fences.is_clean_everywhere(attempt)
-    return bool(untold) and node.before(attempt.ended_at + WATCHERS_SECONDS, stop)
+        return since + node.policy.grace(attempt.job) + 2 * KILL_SECONDS
+    untold = attempt.ended and node.leads(attempt) and not attempt.is_clean_everywhere
+    return attempt.ended_at + WATCHERS_SECONDS if untold else since

@@ -10,7 +10,7 @@ from . import annexes, confinement, runs, suspects
 from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
 from .facts import Outcome, Sighting, SlotContents, Unknown
 from .node import Node
-from .records import APART, Annex, Holder, Run
+from .records import APART, Attempt, Holder, Run
 from .resources import Limits
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
@@ -26,9 +26,6 @@ class Claim:
     proof: bool = True  # without it, they only become a suspect
     movable: bool = True
     pids: list[Pid] = field(default_factory=list)
-    since: float = 0
-    annex: Annex | None = None
-    noted: bool = False
 
 
 def evidence_for(node: Node, seen: Sighting) -> Claim | None:
@@ -121,57 +118,47 @@ def _add(node: Node, claim: Claim) -> None:
     taken.update(pid for annex in node.annexes.values() for pid in annex.holding.family)
     suspected = [it for it in node.suspects.values() if it.id.startswith(APART) or not claim.proof]
     taken.update(pid for it in suspected for pid in it.holding.family)
-    claim.pids, claim.since = [pid for pid in claim.pids if pid not in taken], node.now
+    claim.pids = [pid for pid in claim.pids if pid not in taken]
     if claim.pids:
         node.claims[claim] = None
-        node.touch(claim)
+        node.start(_settle(node, claim))
 
 
-def advance(node: Node, claim: Claim) -> None:
-    if claim.annex:
-        _take_in(node, claim, claim.annex)
-        return
-    account = node.account(claim, claim.uid)  # the process's own, which need not be the job's
-    if isinstance(exemption := node.policy.exemption(account), Unknown):
-        return
-    attempt = Unknown(exemption) if exemption else runs.attempt_of(node, claim, claim.holder, claim.since)
-    if isinstance(attempt, Unknown) and not exemption and claim.holder in node.latest.values():
-        claim.since = node.now + STARTDS_TURN  # the startd may yet name the run
-        node.before(claim.since, claim)
-    elif isinstance(attempt, Unknown):
-        _finish(node, claim)
-    elif attempt and not claim.proof:
-        named = replace(account, name=account.name or attempt.job.owner)
-        suspects.add_family(node, named, [attempt], claim.evidence, Holding().following(claim.pids), "")
-        _finish(node, claim)
-    elif attempt:
-        claim.annex = annexes.enter(node, attempt, claim.uid, [node.name], Limits())
-        node.touch(claim)
+async def _settle(node: Node, claim: Claim) -> None:
+    try:
+        since = node.now
+        # By the process's own user, who need not be the job's.
+        while isinstance(exemption := node.policy.exemption(account := await node.look_up(claim.uid)), Unknown):
+            pass
+        if exemption:
+            return
+        while isinstance(attempt := await runs.attempt_of(node, claim.holder, since), Unknown):
+            if claim.holder not in node.latest.values():
+                return
+            since = node.now + STARTDS_TURN  # the startd may yet name the run
+        if claim.proof:
+            await _take_in(node, claim, attempt)
+        else:
+            named = replace(account, name=account.name or attempt.job.owner)
+            suspects.add_family(node, named, [attempt], claim.evidence, Holding().following(claim.pids), "")
+    finally:
+        del node.claims[claim]
+        if claimed := node.attempts.get(claim.holder.attempt):
+            node.touch(claimed)
 
 
-def _take_in(node: Node, claim: Claim, annex: Annex) -> None:
-    attempt, strays, before = node.attempts[annex.attempt], Holding().following(claim.pids), annex.holding
-
-    def taken(outcome: Outcome) -> None:
-        node.retrace(annex, before, outcome.holding)
-        annexes.entered(node, annex, strays)
-        _finish(node, claim)
-
-    if not claim.noted:
-        line = Note("stray", attempt, {"evidence": claim.evidence})
-        node.ask(claim, ListProcesses(strays, line), lambda _: setattr(claim, "noted", True))
-    elif annexes.is_ready(node, claim, annex) and not node.is_out(claim, Admit):
-        proof = node.proof(claim, claim.uid, attempt)
+async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
+    annex, strays = annexes.enter(node, attempt, claim.uid, [node.name], Limits()), Holding().following(claim.pids)
+    await node.insist(lambda: ListProcesses(strays, Note("stray", attempt, {"evidence": claim.evidence})))
+    outcome = None
+    while not isinstance(outcome, Outcome):
+        await annexes.until_ready(node, annex)
+        before, proof = annex.holding, node.proof(node.task, claim.uid, attempt)
         # To take a process out of the cgroup that it chose would change its limits.
         if claim.movable and not node.policy.objection(proof):
             pinning = confinement.pinning(annex.confinement, proof)
-            node.ask(claim, Admit(before, claim.pids, proof=proof, pinning=pinning), taken)
+            outcome = await node.answer(Admit(before, claim.pids, proof=proof, pinning=pinning))
         else:
-            taken(Outcome(before.following(claim.pids)))
-
-
-def _finish(node: Node, claim: Claim) -> None:
-    del node.claims[claim]
-    node.finish(claim)
-    if attempt := node.attempts.get(claim.holder.attempt):
-        node.touch(attempt)
+            outcome = Outcome(before.following(claim.pids))
+    node.retrace(annex, before, outcome.holding)
+    annexes.entered(node, annex, strays)

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import replace
 
 from ..handles import Account, Holding, Pid
-from .actions import AwaitQuiet, Drop, FindHeld, Kill, LookUpAccount, RemoveCgroup, Signal
+from .actions import AwaitQuiet, Drop, FindHeld, Kill, RemoveCgroup, Signal
 from .events import EndSuspect
 from .facts import Outcome, Unknown
 from .node import Node
@@ -79,10 +79,7 @@ async def end(node: Node, order: EndSuspect) -> str:
     """Root's `condor-tether end`. Returns "" once it is carried out, or else why it was not."""
     if not (suspect := order.unowned or node.suspects.get(order.suspect)):
         return "it is no longer a suspect"
-    account: Account | Unknown = node.accounts.get(suspect.account.uid) or Account("", suspect.account.uid)
-    if isinstance(account, Account) and isinstance(node.policy.exemption(account), Unknown):
-        account = await node.answer(LookUpAccount(account.uid, node.policy.settings.exempt_groups))
-    if isinstance(account, Unknown):
+    if isinstance(node.policy.exemption(account := await node.look_up(suspect.account.uid)), Unknown):
         return "its user cannot be looked up"
     proof, grace = Proof(account, by_root=True), node.policy.settings.kill_grace
 

@@ -8,8 +8,9 @@ from functools import partial
 from typing import TypeVar
 
 from ..handles import Account, Holding
-from . import annexes, fences, logins, runs, strays, suspects
+from . import annexes, logins, runs, strays, suspects
 from .actions import Drop, RemoveCgroup, SignOff, Sweep
+from .attempts import KILL_SECONDS
 from .facts import Outcome, Survey, Unknown
 from .node import Node
 from .records import Annex, AnnexState, Attempt, Run, Suspect
@@ -27,10 +28,10 @@ _AT_REST = (AnnexState.LEFT, AnnexState.UNKILLABLE, AnnexState.CLOSED)
 Ended = TypeVar("Ended", Run, Attempt)
 
 
-def advance(node: Node, _: Node) -> None:
-    if sweep(node, node, node.sweep_at):
+async def keep_sweeping(node: Node) -> None:
+    while True:
+        await node.until(lambda: sweep(node, node.task, node.sweep_at))
         node.sweep_at = node.now + (1 if node.is_failing(Sweep) else node.policy.settings.sweep_interval)
-        node.before(node.sweep_at, node)
 
 
 def sweep(node: Node, subject: object, since: float) -> Survey | Unknown | None:
@@ -78,7 +79,7 @@ def settle(node: Node, attempt: Attempt) -> None:
         return
     for name in attempt.namespaces:
         node.note("namespace", attempt, name=name)
-    attempt.settled, attempt.report_by = True, node.now + node.policy.grace(attempt.job) + fences.KILL_SECONDS
+    attempt.settled, attempt.report_by = True, node.now + node.policy.grace(attempt.job) + KILL_SECONDS
     node.alarm("lead-silent", attempt.id)
     node.save(attempt)
 
@@ -88,7 +89,7 @@ def _report(node: Node, attempt: Attempt) -> None:
         return
     if not node.leads(attempt):
         node.ask(attempt, SignOff(attempt), lambda _: None)
-    elif (complete := fences.is_clean_everywhere(attempt)) or not node.before(attempt.report_by, attempt):
+    elif (complete := attempt.is_clean_everywhere) or not node.before(attempt.report_by, attempt):
         figures = asdict(node.usage_everywhere(attempt))
         figures["by_node"] = [{"node": name, **asdict(it)} for name, it in node.usage_by_node(attempt).items()]
         complete = complete and not (figures["cut_short"] or any(run.out_of_sight for run in node.runs_of(attempt)))
@@ -108,7 +109,7 @@ def _swept(node: Node, asked: float, survey: Survey) -> None:
     node.new_starters = node.new_starters or survey.new_starters
     if asked >= node.sweep_at and (node.new_starters or any(map(runs.may_have_more, node.live_runs()))):
         node.new_starters = False
-        node.touch(runs.Discovery(node.now))
+        runs.discover_at(node, node.now)
     for seen in survey.logins:
         logins.found(node, seen)
     for holder_id, namespace in survey.namespaces:

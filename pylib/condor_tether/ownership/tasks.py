@@ -70,11 +70,24 @@ class Scheduler(Agenda):
             await pause()
         return value
 
+    async def watch(self, condition: Callable[[], T | None], deadline: float = NEVER) -> T | None:
+        """Like `until`, and the condition is also tried whenever any record has changed."""
+
+        def is_met() -> T | None:
+            self.wake_on_change(self.task)
+            return condition()
+
+        return await self.until(is_met, deadline)
+
     async def join(self, task: Task[T], deadline: float = NEVER) -> T | None:
         """Its result, or None at the deadline. It goes on running then."""
-        task.joined_by.append(self.task)
-        await self.until(lambda: task.done, deadline)
+        await self.first_of([task], deadline)
         return task.result
+
+    async def first_of(self, tasks: list[Task[Any]], deadline: float = NEVER) -> None:
+        for task in tasks:
+            task.joined_by.append(self.task)
+        await self.until(lambda: any(task.done for task in tasks), deadline)
 
     async def answer(self, request: Request[T]) -> T | Unknown:
         return await self._send(lambda: request)

@@ -71,10 +71,6 @@ def advance(node: Node, annex: Annex) -> None:
 
 
 async def set_apart(node: Node, annex: Annex, strangers: Holding) -> None:
-    def has_left() -> bool:
-        node.wait(node.task)
-        return annex.state is AnnexState.CLOSED or not annex.strangers.by_lineage
-
     annex.strangers = annex.strangers.following(strangers.family)
     node.save(annex)
-    await node.until(has_left)
+    await node.watch(lambda: annex.state is AnnexState.CLOSED or not annex.strangers.by_lineage)

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field, replace
 
 from ...condor import attributes, chirp, summary
 from ...linux.sockets import plain
-from ...ownership.fences import is_clean_everywhere
 from ...ownership.node import Node
 from ...ownership.records import Attempt, Run
 from ...tasks import Notifier, Supervisor, within
@@ -103,7 +102,7 @@ class JobAds:
         job, cpu_seconds = attempt.job, self._node.usage_here(attempt).cpu_seconds
         if not (attempt.ended or self._in_step.get(attempt.id)):
             figures = {name: value for name, value in figures.items() if name not in attributes.CPU}
-        if attempt.ended and not (is_clean_everywhere(attempt) or (last and figures["TetherEnded"])):
+        if attempt.ended and not (attempt.is_clean_everywhere or (last and figures["TetherEnded"])):
             figures = {name: value for name, value in figures.items() if name not in attributes.ENDED}
         # The ad may have figures of an earlier attempt, or of a time when this one's were in step.
         outdated = (*attributes.CPU, *attributes.ENDED) if job.previous_slot or job.checkpoints else ()

@@ -46,7 +46,7 @@ def test_b1_b2_the_users_other_job_and_own_logins_are_untouched(tethered, bystan
     assert [process.cgroup for process in sleepers(pool.n2, own)] == ["/init", "/init"]
     why = report(pool.n2, f"why {sleepers(pool.n2, bystander)[0].pid}")
     assert (why["verdict"], why["job"]) == ("nobody", None)
-    assert "its socket on n1.pool.test is outside every job" in why["evidence"]
+    assert "its client on n1.pool.test is outside every job" in why["evidence"]
     tell(jobs[1])
     assert jobs[1].wait_done()["ExitCode"] == 0
 

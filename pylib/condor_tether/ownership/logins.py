@@ -57,10 +57,12 @@ async def attribute(node: Node, login: Login, source_silent: bool) -> None:
         await unheard.watch(node, login, finding)
     elif finding.origin:
         await placing.take_in(node, login, finding, finding.origin)
-    elif finding.certain and not finding.of_starter:
-        await adopt_or_leave(node, login, finding)
-    else:
+    elif not finding.certain:  # the journal has said already that it was left alone
+        placing.settle(node, login, Place.UNTOUCHED, finding.evidence)
+    elif finding.of_starter:
         placing.leave(node, login, finding.evidence)
+    else:
+        await adopt_or_leave(node, login, finding)
 
 
 async def may_be_touched(node: Node, login: Login) -> bool:

@@ -163,7 +163,8 @@ class Oracle:
             require(is_guest, f"{what}, though it has a slot")
         else:
             escaped = login.owner and (login.by_head or self.began_outside(login) or login.owner in self.excused)
-            escaped = escaped or (login.through and settings.guests == "deny")  # as a guest it would be refused too
+            # Nobody can tell who is behind a tunnel or a jump host's master, and as a guest it would be refused too.
+            escaped = escaped or ((login.through or login.hop) and settings.guests == "deny")
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")

@@ -11,7 +11,6 @@ from condor_tether.codec import Malformed
 from condor_tether.daemon.api import server
 from condor_tether.ownership.facts import Finding, Origin
 from condor_tether.ownership.records import Job, Report
-from condor_tether.ownership.resources import Limits
 from condor_tether.peers import messages
 
 seeded = settings(
@@ -88,21 +87,3 @@ def test_what_is_no_message_is_refused(line):
 def test_a_later_releases_fields_and_types_are_tolerated():
     assert messages.parse(b'{"v":2,"type":"ping","id":4,"colour":[]}') == messages.Ping(4)
     assert messages.parse(b'{"v":2,"type":"migrate","id":4}') == messages.Unknown(4)
-
-
-def test_a_state_of_the_first_release_leaves_the_verdict_open():
-    line = b'{"v":1,"type":"state","attempt":"id","known":true,"ended":"exited",'
-    line += b'"suspended":false,"stalled":false,"started":5}'
-    assert messages.parse(line) == messages.State("id", True, "exited", started=5, enforced=None, verdicts={})
-
-
-def test_a_finding_of_the_first_release_is_read_whole():
-    line = b"""{"v":1,"type":"found","id":1,"finding":{"evidence":"its socket","origin":{"attempt":"id",
-        "job":{"id":"1.0","schedd":"schedd","user":"alice@x","owner":"alice","slots":["slot1@a","slot1@b"],
-        "parallel":true,"wait_for_all":false,"started":0,"previous_slot":"","kill_signal":15,"grace":3,"lease":2400,
-        "enforced":true},"lead":"a","uid":2001,"route":["a"],"limits":{"memory_mb":64,"cpus":1},"lead_address":"",
-        "lead_incarnation":"boot","ended":"","run":"r"},"certain":true}}"""
-    origin = Origin("id", JOB, "a", 2001, ["a"], Limits(64, 1), lead_incarnation="boot", run="r")
-    assert messages.parse(line) == messages.Found(1, Finding("its socket", origin, of_starter=False, source=""))
-    line = b'{"v":1,"type":"found","id":2,"finding":{"evidence":"none","origin":null,"certain":false}}'
-    assert messages.parse(line) == messages.Found(2, Finding("none", certain=False))

@@ -1,6 +1,7 @@
 """Who can speak for a worker: case T1, invented names, containers, and a collector that is down."""
 
 import json
+import time
 
 import pytest
 
@@ -80,11 +81,14 @@ def test_t1_a_host_that_is_no_worker_is_not_asked_and_one_that_is_listed_cannot_
     pool.head.start(f"exec python3 /run/liar.py '{json.dumps(saved.get('record', saved))}'").stdout.readline()
 
     def bob_logs_in():
+        began = time.time()
         assert pool.head.run("ssh n2 whoami", user="bob").stdout == "bob\n"
         assert (journal(pool.n2, job, "attempt-ended"), census(pool, tag)) == ([], {"n2": 1})
-        return journal(pool.n2, event="login-left")[-1]["evidence"], set(pool.head.read("/run/liar-heard").split())
+        lines = [it for it in journal(pool.n2, event="login-left") if it["user"] == "bob" and it["time"] > began]
+        return "\n".join(it["evidence"] for it in lines), set(pool.head.read("/run/liar-heard").split())
 
-    assert bob_logs_in() == (f"its source {pool.head.address} is not a worker", set())
+    evidence, heard = bob_logs_in()
+    assert (f"its source {pool.head.address} is not a worker" in evidence, heard) == (True, set())
     configure([pool.n2], "TETHER_PEERS = 10.77.0.0/24")
     evidence, heard = bob_logs_in()
     assert (f"it calls itself '{pool.n1.fqdn}'" in evidence, heard) == (True, {"hello"})

@@ -5,7 +5,7 @@ A stage has one job on n1, which is the only holding and is called "job". Its lo
 
 from dataclasses import replace
 
-from condor_tether.ownership.facts import About, Party, Program, Question
+from condor_tether.ownership.model.facts import About, Party, Program, Question
 
 CLIENTS, RELAYED = Question(About.CLIENTS), Question(relayed=True)
 SSH, PROXY = Party(Program.SSH, "job"), Party(Program.OTHER, "job")

@@ -12,7 +12,7 @@ import sys
 import time
 from dataclasses import replace
 
-from condor_tether.ownership.records import Report, Usage
+from condor_tether.ownership.model.records import Report, Usage
 from condor_tether.peers.links import Links
 from condor_tether.peers.messages import Done, Watch
 from condor_tether.peers.wire import Identity, Wire

@@ -96,7 +96,7 @@ PYTHONPATH=%{buildroot}%{python3_sitearch} %{python3} -B %{buildroot}%{_bindir}/
 
 %preun
 if [ "$1" -eq 0 ]; then
-    %{python3} -I -m condor_tether.install.scriptlets removing || :
+    %{python3} -I -m condor_tether.cli.scriptlets removing || :
 fi
 
 %postun
@@ -106,7 +106,7 @@ if [ "$1" -eq 0 ] && [ -d %{tether_libexec}.kept ]; then
 fi
 
 %posttrans
-%{python3} -I -m condor_tether.install.scriptlets upgraded || :
+%{python3} -I -m condor_tether.cli.scriptlets upgraded || :
 
 %pre selinux
 %selinux_relabel_pre -s %{selinuxtype}

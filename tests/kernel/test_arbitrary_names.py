@@ -28,7 +28,7 @@ from condor_tether.linux import (
     terminal_servers,
     unix_sockets,
 )
-from condor_tether.ownership.facts import Program
+from condor_tether.ownership.model.facts import Program
 from condor_tether.text import printable
 
 BOB = 2002

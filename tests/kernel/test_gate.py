@@ -14,10 +14,10 @@ from condor_tether.daemon.enforcer import Declined, Enforcer
 from condor_tether.handles import Account, Holding
 from condor_tether.knobs import Settings
 from condor_tether.linux import cgroups, harm, leftovers, listing, processes
-from condor_tether.ownership.actions import Kill, Note, Signal
-from condor_tether.ownership.policy import Policy, Proof
-from condor_tether.ownership.records import Job
-from condor_tether.ownership.resources import Confinement
+from condor_tether.ownership.model.actions import Kill, Note, Signal
+from condor_tether.ownership.model.policy import Policy, Proof
+from condor_tether.ownership.model.records import Job
+from condor_tether.ownership.model.resources import Confinement
 from harness import wait_for
 
 ALICE, BOB = 2001, 2002

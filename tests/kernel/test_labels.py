@@ -8,10 +8,10 @@ from condor_tether.daemon.store import Store
 from condor_tether.handles import Holding
 from condor_tether.knobs import Settings
 from condor_tether.linux import cgroups, harm
-from condor_tether.ownership import annexes
-from condor_tether.ownership.node import Node
-from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.records import Annex, Attempt, Job
+from condor_tether.ownership.ending import annexes
+from condor_tether.ownership.model.node import Node
+from condor_tether.ownership.model.policy import Policy
+from condor_tether.ownership.model.records import Annex, Attempt, Job
 
 JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"], grace=3, verdicts={"true": True})
 

@@ -7,8 +7,8 @@ from base64 import b64decode, b64encode
 import pytest
 
 from condor_tether.handles import Cgroup, Holding, Pid
-from condor_tether.ownership.actions import FindConnected, FindJoinable, FindOpener, FindSocket
-from condor_tether.ownership.facts import Question
+from condor_tether.ownership.model.actions import FindConnected, FindJoinable, FindOpener, FindSocket
+from condor_tether.ownership.model.facts import Question
 from harness import USERS, wait_for
 from scenes import add_ssh_tools, new_tag, script_of, sleepers
 from sensor_contract import *  # noqa: F403

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from condor_tether.daemon import enforcer, store
 from condor_tether.handles import Account
-from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
-from condor_tether.ownership.facts import (
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import (
     Finding,
     NewLogin,
     Origin,
@@ -20,8 +20,8 @@ from condor_tether.ownership.facts import (
     Survey,
     Unknown,
 )
-from condor_tether.ownership.records import Report
-from condor_tether.ownership.resources import Controls, Grant
+from condor_tether.ownership.model.records import Report
+from condor_tether.ownership.model.resources import Controls, Grant
 
 from .ssh_sensors import FAILED, LATER, SshSensors
 

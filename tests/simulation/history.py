@@ -7,8 +7,8 @@ from collections import Counter
 
 from condor_tether.handles import Account, Holding
 from condor_tether.knobs import CONFINEMENTS
-from condor_tether.ownership import events
-from condor_tether.ownership.records import Suspect
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.records import Suspect
 from condor_tether.ownership.sweeps import LINGER
 
 from .daemon import ADOPTED, ONLY_ALICE, USERS, is_aside, replace_the_kernel

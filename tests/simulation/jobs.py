@@ -1,8 +1,8 @@
 """Made-up HTCondor and sshd: jobs, their executions, and logins."""
 
-from condor_tether.ownership import events
-from condor_tether.ownership.facts import Queue
-from condor_tether.ownership.records import Job as JobAd
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.facts import Queue
+from condor_tether.ownership.model.records import Job as JobAd
 
 from .daemon import CONDOR, CONTAINERS, USERS
 from .ssh import Login

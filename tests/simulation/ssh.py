@@ -1,7 +1,7 @@
 """Made-up OpenSSH: connections with their masters, proxies and forwards, and the sessions on them."""
 
-from condor_tether.ownership import events
-from condor_tether.ownership.facts import NewLogin
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.facts import NewLogin
 
 LOST_PACKET = (0.2, 0.2, 1.5)  # how long it takes to be sent again
 

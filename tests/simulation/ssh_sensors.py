@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from condor_tether.daemon.sensors.logins import SPEAKS_WITHIN
-from condor_tether.ownership import events
-from condor_tether.ownership.facts import About, Finding, Joinable, Party, Program, Socket, Unknown
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.facts import About, Finding, Joinable, Party, Program, Socket, Unknown
 
 FAILED = Unknown("it failed")
 LATER = object()

@@ -6,9 +6,9 @@ from condor_tether.condor.collector import Worker
 from condor_tether.daemon.sensors.logins import checked
 from condor_tether.daemon.sensors.workers import Workers
 from condor_tether.linux.network import Network
-from condor_tether.ownership import events
-from condor_tether.ownership.facts import Finding, Origin
-from condor_tether.ownership.records import Report, Usage
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.facts import Finding, Origin
+from condor_tether.ownership.model.records import Report, Usage
 
 from .daemon import USERS
 from .oracle import require

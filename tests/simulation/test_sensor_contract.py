@@ -3,8 +3,8 @@
 import pytest
 
 from condor_tether.handles import Holding
-from condor_tether.ownership.actions import FindConnected, FindJoinable, FindOpener, FindSocket
-from condor_tether.ownership.facts import Question
+from condor_tether.ownership.model.actions import FindConnected, FindJoinable, FindOpener, FindSocket
+from condor_tether.ownership.model.facts import Question
 from sensor_contract import *  # noqa: F403
 from simulation.daemon import USERS, Daemon
 from simulation.history import History

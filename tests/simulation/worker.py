@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from condor_tether.knobs import Settings
-from condor_tether.ownership import events
-from condor_tether.ownership.facts import Slot
-from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.resources import Gpus, Limits, SiteHabits
+from condor_tether.ownership.model import events
+from condor_tether.ownership.model.facts import Slot
+from condor_tether.ownership.model.policy import Policy
+from condor_tether.ownership.model.resources import Gpus, Limits, SlotRules
 
 from .daemon import Daemon
 from .kernel import Kernel
@@ -14,13 +14,13 @@ from .kernel import Kernel
 SLOTS = ("slot1", "slot2")
 SLOT_MB = 100
 CLIENT_DEADLINE = 5
-HABITS = SiteHabits(True, True, True, True, True, ("/tmp",))
+SLOT_RULES = SlotRules(True, True, True, True, True, ("/tmp",))
 
 
 class Worker:
     def __init__(self, world, name, has_cgroups):
         self.world, self.name, self.has_cgroups = world, name, has_cgroups
-        self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), habits=HABITS)
+        self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), slot_rules=SLOT_RULES)
         self.daemon = None
         self.cut_until = self.blocked_until = self.short_until = self.no_names_until = self.cut_seconds = 0
         self.failure_rate, self.drained, self.stopped = 0, False, False

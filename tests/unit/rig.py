@@ -4,16 +4,26 @@ import itertools
 
 from condor_tether.handles import Account, Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
-from condor_tether.ownership.facts import Finding, Joinable, NewLogin, Origin, Outcome, Slot, Snapshot, State, Survey
-from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.records import Attempt, Job, Run
-from condor_tether.ownership.resources import Controls, Limits, SiteHabits
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import (
+    AttemptState,
+    Finding,
+    Joinable,
+    NewLogin,
+    Origin,
+    Outcome,
+    Slot,
+    Snapshot,
+    Survey,
+)
+from condor_tether.ownership.model.policy import Policy
+from condor_tether.ownership.model.records import Attempt, Job, Run
+from condor_tether.ownership.model.resources import Controls, Limits, SlotRules
 
 ALICE = Account("alice", 2001)
 JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"], started=100)
-ENFORCE = Policy(Settings(mode="enforce"), habits=SiteHabits(limits_cpu=True, limits_memory=True))
+ENFORCE = Policy(Settings(mode="enforce"), slot_rules=SlotRules(limits_cpu=True, limits_memory=True))
 
 
 def from_job(job=JOB, attempt="id", uid=ALICE.uid, source="a", **more):
@@ -78,7 +88,7 @@ class Rig:
         return self.node.logins[login.root]
 
     def end_at_lead(self):
-        self.feed(events.LeadSaid("a", "boot", State("id", True, "exited")))
+        self.feed(events.LeadSaid("a", "boot", AttemptState("id", True, "exited")))
 
     def seen(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]

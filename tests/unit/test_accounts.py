@@ -9,7 +9,7 @@ import pytest
 from condor_tether.daemon.sensors import logins
 from condor_tether.handles import Account
 from condor_tether.linux import accounts
-from condor_tether.ownership.actions import LookUpAccount
+from condor_tether.ownership.model.actions import LookUpAccount
 
 
 def test_the_last_answer_stands_while_the_lookup_hangs(monkeypatch, tmp_path):

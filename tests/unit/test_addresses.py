@@ -9,9 +9,9 @@ from condor_tether.condor import collector, schedd, tools
 from condor_tether.condor.addresses import Address
 from condor_tether.daemon.sensors import schedds
 from condor_tether.errors import TetherError
-from condor_tether.ownership.actions import AskSchedd
-from condor_tether.ownership.facts import Queue
-from condor_tether.ownership.records import Job
+from condor_tether.ownership.model.actions import AskSchedd
+from condor_tether.ownership.model.facts import Queue
+from condor_tether.ownership.model.records import Job
 
 BROKER = "CCBID=10.0.0.1:9618%3faddrs%3d10.0.0.1-9618%26alias%3dhead%26noUDP%26sock%3dcollector#1"
 PRIVATE = "PrivAddr=%3c192.168.0.5:9618%3faddrs%3d192.168.0.5-9618+[fd00--5]-9618%26sock%3dstartd_1%3e&PrivNet=rack"

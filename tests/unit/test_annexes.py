@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from condor_tether.handles import Holding, IpcObject
-from condor_tether.ownership import actions, agenda, annexes, events
-from condor_tether.ownership.facts import Outcome, Unknown
-from condor_tether.ownership.logins import Place
-from condor_tether.ownership.records import AnnexState
-from condor_tether.ownership.resources import Limits
+from condor_tether.ownership.attribution.logins import Place
+from condor_tether.ownership.ending import annexes
+from condor_tether.ownership.model import actions, agenda, events
+from condor_tether.ownership.model.facts import Outcome, Unknown
+from condor_tether.ownership.model.records import AnnexState
+from condor_tether.ownership.model.resources import Limits
 from unit.rig import ENFORCE, Rig, from_job
 
 

@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from condor_tether.ownership import actions
+from condor_tether.ownership.model import actions
 
 ROOT = Path(__file__).parents[2]
 NAMED = set(re.findall(r"`([a-z_]+\.(?!py`|toml`)[a-z_]+)`", (ROOT / "docs/architecture.md").read_text()))
@@ -19,7 +19,7 @@ def functions():
         f"{path.stem}.{function.name}": {
             ast.unparse(call.func) for call in ast.walk(function) if isinstance(call, ast.Call)
         }
-        for path in (ROOT / "pylib/condor_tether/ownership").glob("*.py")
+        for path in (ROOT / "pylib/condor_tether/ownership").rglob("*.py")
         for function in ast.parse(path.read_text()).body
         if isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef))
     }

@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from condor_tether.handles import Cgroup, Pid
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import Queue, Starter, State
-from condor_tether.ownership.records import Report
-from condor_tether.ownership.resources import Grant
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import AttemptState, Queue, Starter
+from condor_tether.ownership.model.records import Report
+from condor_tether.ownership.model.resources import Grant
 from unit.rig import ALICE, JOB, Rig, from_job, in_slot
 
 
@@ -50,7 +50,7 @@ def test_a_login_does_not_bring_back_an_attempt_from_before_its_leads_reboot():
 def test_a_lead_does_not_vouch_for_an_attempt_that_it_only_heard_of_from_a_login(job, incarnation):
     rig = Rig("a")
     login = rig.log_in(from_job(job, source="b", lead_incarnation=incarnation))
-    assert watch(rig) == State("id", known=False)
+    assert watch(rig) == AttemptState("id", known=False)
     rig.answer(actions.AskSchedd, Queue.RUNNING)
     assert (watch(rig).known, rig.seen(actions.Tell), login.attempt.ended) == (False, [], "")
 

@@ -14,8 +14,8 @@ from condor_tether.daemon.telemetry.health import _may_work_unseen
 from condor_tether.daemon.telemetry.job_ads import figures_of
 from condor_tether.handles import Cgroup, Holding, Pid
 from condor_tether.linux import processes
-from condor_tether.ownership import actions
-from condor_tether.ownership.facts import Starter
+from condor_tether.ownership.model import actions
+from condor_tether.ownership.model.facts import Starter
 from unit.rig import ALICE, Rig, in_slot
 
 OURS = processes.look(os.getpid()).pid  # stands for the container's first process

@@ -9,8 +9,8 @@ import pytest
 from condor_tether.daemon import enforcer
 from condor_tether.handles import Cgroup, Holding, IpcObject, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions
-from condor_tether.ownership.policy import Policy, Proof
+from condor_tether.ownership.model import actions
+from condor_tether.ownership.model.policy import Policy, Proof
 from unit.rig import ALICE, JOB
 
 POLICY = Policy(Settings(mode="enforce", remove_ipc=True, guests="deny"))

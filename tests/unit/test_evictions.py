@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from condor_tether.handles import Holding, Pid
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import NoStartd, Outcome, Slot, Snapshot, Unknown
-from condor_tether.ownership.records import AnnexState, Attempt, Run
-from condor_tether.ownership.resources import Gpus, Limits
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import NoStartd, Outcome, Slot, Snapshot, Unknown
+from condor_tether.ownership.model.records import AnnexState, Attempt, Run
+from condor_tether.ownership.model.resources import Gpus, Limits
 from unit.rig import ALICE, ENFORCE, JOB, Rig, from_job
 
 PARALLEL = replace(JOB, slots=["slot1@a", "slot1_1@b"], parallel=True)

@@ -9,7 +9,7 @@ from condor_tether import codec
 from condor_tether.condor import queries, startd
 from condor_tether.condor.bindings import classad
 from condor_tether.condor.literals import Ad
-from condor_tether.ownership.records import Job
+from condor_tether.ownership.model.records import Job
 
 READ = """MyAddress AllRemoteHosts JobCurrentStartDate LastRemoteHost ParallelShutdownPolicy KillSig JobMaxVacateTime
 JobLeaseDuration CumulativeRemoteUserCpu ChirpTetherEarlierCpu SuccessCheckpointExitCode JobUniverse Name""".split()  # noqa: SIM905

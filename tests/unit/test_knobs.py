@@ -10,7 +10,7 @@ from condor_tether.daemon import settings
 from condor_tether.handles import Account
 from condor_tether.knobs import Settings
 from condor_tether.linux import accounts
-from condor_tether.ownership.policy import Policy
+from condor_tether.ownership.model.policy import Policy
 
 GOOD = Settings(mode="enforce", exempt_users=("backup",))
 

@@ -6,11 +6,11 @@ import pytest
 
 from condor_tether.handles import Account, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
-from condor_tether.ownership.placing import Place
-from condor_tether.ownership.policy import Policy
-from condor_tether.ownership.resources import Limits
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.arrivals import Place
+from condor_tether.ownership.model.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
+from condor_tether.ownership.model.policy import Policy
+from condor_tether.ownership.model.resources import Limits
 from unit.rig import JOB, Rig, from_job, in_slot
 
 ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from condor_tether.codec import Malformed
 from condor_tether.daemon.api import server
-from condor_tether.ownership.facts import Finding, Origin
-from condor_tether.ownership.records import Job, Report
+from condor_tether.ownership.model.facts import Finding, Origin
+from condor_tether.ownership.model.records import Job, Report
 from condor_tether.peers import messages
 
 seeded = settings(
@@ -22,7 +22,7 @@ SAMPLES = [
     messages.Whose(1, "10.0.0.1 40000 10.0.0.2 22"),
     messages.Found(1, Finding("evidence", Origin("id", JOB, "a", 2001, ["a"]))),
     messages.Watch("id", Report()),
-    messages.State("id", True, "exited"),
+    messages.AttemptState("id", True, "exited"),
     messages.AwaitClean(2, JOB.key, 5),
 ]
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5)
@@ -86,4 +86,4 @@ def test_what_is_no_message_is_refused(line):
 
 def test_a_later_releases_fields_and_types_are_tolerated():
     assert messages.parse(b'{"v":2,"type":"ping","id":4,"colour":[]}') == messages.Ping(4)
-    assert messages.parse(b'{"v":2,"type":"migrate","id":4}') == messages.Unknown(4)
+    assert messages.parse(b'{"v":2,"type":"migrate","id":4}') == messages.CannotAnswer(4)

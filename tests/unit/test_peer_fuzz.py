@@ -13,9 +13,9 @@ from condor_tether.daemon import store
 from condor_tether.daemon.api.peers import PeerRequests
 from condor_tether.daemon.sensors.logins import checked
 from condor_tether.handles import Account
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import State
-from condor_tether.ownership.records import Report
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import AttemptState
+from condor_tether.ownership.model.records import Report
 from condor_tether.peers import messages
 from peer_fuzz import ROUNDS, Fuzzer
 from unit.rig import JOB, Rig, from_job, in_slot
@@ -54,7 +54,7 @@ def requests_to(rig):
 def test_no_message_breaks_the_core_or_harms_another_leads_job(name):
     bobs = from_job(BOBS, "bobs", BOB.uid)
     lies = [from_job(ended="exited"), replace(bobs, origin=replace(bobs.origin, lead="m"))]
-    usual = [*(messages.Found(1, lie) for lie in lies), State("id", True, "exited"), State("bobs", True)]
+    usual = [*(messages.Found(1, lie) for lie in lies), AttemptState("id", True, "exited"), AttemptState("bobs", True)]
     usual += [messages.Watch("id", Report()), None, None, None]
 
     async def history(fuzzer):
@@ -65,7 +65,7 @@ def test_no_message_breaks_the_core_or_harms_another_leads_job(name):
                 message = messages.parse(fuzzer.line(fuzzer.random.choice(usual)))
                 if isinstance(message, messages.Found):
                     rig.log_in(checked(message.finding, "m", Wire.address), BOB)
-                elif isinstance(message, State):
+                elif isinstance(message, AttemptState):
                     rig.feed(events.LeadSaid("m", "boot", message))
                 await requests.answer(Wire(), message)
             rig.wait(fuzzer.random.choice([0, 0, 1]))

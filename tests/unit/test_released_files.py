@@ -10,10 +10,10 @@ import pytest
 from condor_tether.daemon import store
 from condor_tether.daemon.store import Store
 from condor_tether.handles import Cgroup, Holding, Pid
-from condor_tether.ownership import actions, events
 from condor_tether.ownership.core import Core
-from condor_tether.ownership.facts import Outcome
-from condor_tether.ownership.records import AnnexState
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import Outcome
+from condor_tether.ownership.model.records import AnnexState
 from condor_tether.reports import journal, narration
 from condor_tether.reports.leaks import Leak, Leaks
 from unit.rig import ENFORCE, Rig
@@ -142,6 +142,6 @@ def test_a_shared_connection_of_format_2_leaves_its_annex_before_anything_is_end
     rig.end_at_lead()
     rig.wait(60)
     [act] = rig.seen((actions.SetApart, actions.Signal, actions.Kill))
-    assert act.strangers == Holding().following([Pid(200, 1)], 7)
+    assert act.spared == Holding().following([Pid(200, 1)], 7)
     rig.answer(actions.SetApart, Outcome(act.holding))
     assert rig.seen(actions.Signal)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from condor_tether.cli import tree
 from condor_tether.condor import packing, summary
 from condor_tether.condor.bindings import classad
-from condor_tether.ownership.records import MOST_PROGRAMS, MOST_SEEN_PROGRAMS, Report, Usage
+from condor_tether.ownership.model.records import MOST_PROGRAMS, MOST_SEEN_PROGRAMS, Report, Usage
 from condor_tether.peers import messages
 from condor_tether.reports import journal, leaks, stories
 from condor_tether.reports.narration import sentence

@@ -6,10 +6,10 @@ import pytest
 
 from condor_tether.handles import Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
-from condor_tether.ownership.placing import Place
-from condor_tether.ownership.policy import Policy
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.arrivals import Place
+from condor_tether.ownership.model.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
+from condor_tether.ownership.model.policy import Policy
 from unit.rig import ALICE, ENFORCE, JOB, Rig, from_job
 
 CONNECTION = "10.0.0.1 1 10.0.0.2 22"

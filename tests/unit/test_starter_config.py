@@ -6,8 +6,8 @@ import pytest
 
 from condor_tether.condor import attributes, summary
 from condor_tether.condor.starter_config import StarterConfig, variables
-from condor_tether.ownership.records import Attempt, Usage
-from condor_tether.ownership.resources import Gpus
+from condor_tether.ownership.model.records import Attempt, Usage
+from condor_tether.ownership.model.resources import Gpus
 from unit.rig import JOB
 
 CUDA, NVIDIA, ASSIGNED = "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES", "_CONDOR_AssignedGPUs"

@@ -4,9 +4,9 @@ import pytest
 
 from condor_tether.handles import Account, Pid
 from condor_tether.knobs import Settings
-from condor_tether.ownership import actions
-from condor_tether.ownership.facts import Sighting, Survey
-from condor_tether.ownership.policy import Policy
+from condor_tether.ownership.model import actions
+from condor_tether.ownership.model.facts import Sighting, Survey
+from condor_tether.ownership.model.policy import Policy
 from unit.rig import ALICE, Rig, in_slot
 
 SETTINGS = Settings(mode="enforce", exempt_users=("backup",), exempt_groups=("staff",))

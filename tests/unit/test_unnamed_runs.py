@@ -3,9 +3,9 @@
 import pytest
 
 from condor_tether.handles import Cgroup, Pid
-from condor_tether.ownership import actions, events
-from condor_tether.ownership.facts import Party, Program, Socket, Starter, Unknown
-from condor_tether.ownership.records import NAMELESS
+from condor_tether.ownership.model import actions, events
+from condor_tether.ownership.model.facts import Party, Program, Socket, Starter, Unknown
+from condor_tether.ownership.model.records import NAMELESS
 from unit.rig import ALICE, Rig
 
 STARTER, MAIN, SLOT = Pid(10, 1), Pid(11, 1), Cgroup("/jobs/slot1", 1)

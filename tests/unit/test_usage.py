@@ -7,7 +7,7 @@ import pytest
 from condor_tether.condor import attributes
 from condor_tether.condor.literals import Ad
 from condor_tether.condor.startd import _earlier_cpu
-from condor_tether.ownership.records import Attempt, Usage
+from condor_tether.ownership.model.records import Attempt, Usage
 from condor_tether.reports import endings, journal
 from unit.rig import JOB
 

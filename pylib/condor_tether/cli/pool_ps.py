@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from ..condor import summary
-from ..ownership.records import PERSON
+from ..ownership.model.records import PERSON
 from ..reports import survey
 from ..reports.narration import may_belong_to, short, size
 from ..text import count

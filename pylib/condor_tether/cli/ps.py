@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ..errors import TetherError
-from ..ownership.records import PERSON
+from ..ownership.model.records import PERSON
 from ..reports.narration import confinement, may_belong_to, short, size
 from ..text import count
 from . import pool_ps, tree, unowned

@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from ..errors import TetherError
-from ..ownership.records import PERSON
+from ..ownership.model.records import PERSON
 from ..reports.narration import confinement, may_belong_to, route, signal_name
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Union
 
-from ..ownership.records import Attempt, Job, Usage, host_of
+from ..ownership.model.records import Attempt, Job, Usage, host_of
 from ..text import ad_literal, count
 
 Attributes = Mapping[str, Union[str, float, bool]]

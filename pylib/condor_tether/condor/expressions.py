@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..ownership.records import Job
+from ..ownership.model.records import Job
 from . import tools
 
 

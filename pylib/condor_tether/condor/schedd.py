@@ -6,8 +6,8 @@ import sys
 
 from .. import codec
 from ..errors import TetherError
-from ..ownership.facts import Queue
-from ..ownership.records import Job
+from ..ownership.model.facts import Queue
+from ..ownership.model.records import Job
 from . import literals, tools
 
 _RUNNING, _TRANSFERRING, _SUSPENDED = 2, 6, 7

@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import TetherError
-from ..ownership.facts import Slot
-from ..ownership.records import Job, host_of
-from ..ownership.resources import Gpus, Limits
+from ..ownership.model.facts import Slot
+from ..ownership.model.records import Job, host_of
+from ..ownership.model.resources import Gpus, Limits
 from . import literals, tools
 from .attributes import EARLIER
 from .literals import Ad

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from ..knobs import read_boolean
-from ..ownership.resources import Gpus, SiteHabits
+from ..ownership.model.resources import Gpus, SlotRules
 
 # NAME, or NAME=/pattern/replacement/ with any character for the slash.
 _RULE = re.compile(r"[\s,]*(\w+)(?:=\s*(\S)(.*?)\2(.*?)\2|\s*$)")
@@ -17,7 +17,7 @@ _CUDA, _NVIDIA = "CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"
 @dataclass
 class StarterConfig:
     base_cgroup: str = ""
-    habits: SiteHabits = field(default_factory=SiteHabits)
+    slot_rules: SlotRules = field(default_factory=SlotRules)
     thread_variables: list[str] = field(default_factory=list)
     gpu_rules: str = ""
     no_gpu: str = ""  # stands for the ids in a slot that has none
@@ -41,7 +41,7 @@ def load() -> StarterConfig:
         *re.findall(r"/[\w/]+", value("MOUNT_UNDER_SCRATCH")),
         *["/dev/shm"] * is_true("MOUNT_PRIVATE_DEV_SHM", True),
     ]
-    habits = SiteHabits(
+    slot_rules = SlotRules(
         limits_cpu=bool(base),
         limits_memory=bool(base) and (value("CGROUP_MEMORY_LIMIT_POLICY") or "hard") == "hard",
         limits_swap=is_true("DISABLE_SWAP_FOR_JOB"),
@@ -52,7 +52,7 @@ def load() -> StarterConfig:
     by_uuid = [_NVIDIA, _CUDA] if _sets_cuda_by_uuid(version) else [_NVIDIA]
     return StarterConfig(
         base_cgroup=base,
-        habits=habits,
+        slot_rules=slot_rules,
         thread_variables=re.findall(r"\w+", value("STARTER_NUM_THREADS_ENV_VARS")),
         gpu_rules=value("ENVIRONMENT_FOR_AssignedGPUs"),
         no_gpu=value("ENVIRONMENT_VALUE_FOR_UnAssignedGPUs"),

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping
 from itertools import chain
 
 from .. import codec
-from ..ownership.records import Usage
+from ..ownership.model.records import Usage
 from . import job_lookup, packing
 
 ATTRIBUTE = "TetherByNode"

@@ -12,8 +12,8 @@ from ..client.channel import RUN_DIR, SOCKET_PATH, STATE_DIR
 from ..condor.config import Config
 from ..errors import TetherError
 from ..linux import libc
-from ..ownership import actions, events
-from ..ownership.records import LONG_AGO, Record
+from ..ownership.model import actions, events
+from ..ownership.model.records import LONG_AGO, Record
 from ..peers.keys import read_keys
 from ..peers.links import Links
 from ..peers.server import PeerServer

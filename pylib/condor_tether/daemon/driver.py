@@ -10,10 +10,10 @@ from collections.abc import Awaitable
 from typing import Any, Callable
 
 from ..errors import TetherError
-from ..ownership import actions, events
 from ..ownership.core import Core
-from ..ownership.facts import State, Unknown
-from ..ownership.records import Record
+from ..ownership.model import actions, events
+from ..ownership.model.facts import AttemptState, Unknown
+from ..ownership.model.records import Record
 from ..tasks import Patience, Supervisor, lacks_descriptors, offload
 from .alarms import Alarms
 from .enforcer import Enforcer
@@ -53,7 +53,7 @@ class Driver:
     def connect(
         self,
         sensors: dict[type, Callable[[Any], Awaitable[Any]]],
-        tell: Callable[[State], None],
+        tell: Callable[[AttemptState], None],
         changed: Callable[[Record], None],
         dropped: Callable[[Record], None],
     ) -> None:

@@ -20,11 +20,11 @@ from ..handles import Holding, Pid
 from ..linux import harm, holdings, leftovers, listing, processes, sshd
 from ..linux.asides import Aside
 from ..linux.processes import Process
-from ..ownership import actions
-from ..ownership.actions import Note
-from ..ownership.facts import Outcome, Unknown
-from ..ownership.policy import Policy, Proof
-from ..ownership.resources import Confinement
+from ..ownership.model import actions
+from ..ownership.model.actions import Note
+from ..ownership.model.facts import Outcome, Unknown
+from ..ownership.model.policy import Policy, Proof
+from ..ownership.model.resources import Confinement
 
 SSHD_SECONDS = 0.5
 UNKILLABLE_AFTER = 3
@@ -152,11 +152,11 @@ class Enforcer:
 
     def _set_apart(self, act: actions.SetApart) -> Outcome:
         """Like lifting a limit, it is always allowed."""
-        holding, strangers, apart = holdings.trace(act.holding), holdings.trace(act.strangers), Holding()
+        holding, spared, apart = holdings.trace(act.holding), holdings.trace(act.spared), Holding()
         moved: set[Pid] = set()
-        sessions = {processes.audit_session(pid.number) for pid in strangers.family}
+        sessions = {processes.audit_session(pid.number) for pid in spared.family}
         # Each round can miss what was forked during it.
-        while found := [it.pid for it in holdings.members(holding) if it.pid in {*strangers.family} - moved]:
+        while found := [it.pid for it in holdings.members(holding) if it.pid in {*spared.family} - moved]:
             inside = set(holdings.numbers(Holding(holding.cgroup)))
             if movable := [pid for pid in found if pid.number in inside]:
                 apart = replace(apart, cgroup=(place := harm.make_cgroup(self._apart_parent, act.name)))
@@ -165,7 +165,7 @@ class Enforcer:
             apart = apart.following(pid for pid in found if pid.number not in inside)
             moved.update(found)
             release(Holding(family=tuple(found)), act.former, act.thaw)
-            holding, strangers = holdings.trace(holding), holdings.trace(strangers)
+            holding, spared = holdings.trace(holding), holdings.trace(spared)
         followed = holding.cpu_by_member
         holding = holding.with_family({pid: cpu for pid, cpu in followed.items() if pid not in moved})
         holding = replace(holding, sessions=tuple(set(holding.sessions) - sessions))

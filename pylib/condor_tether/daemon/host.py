@@ -13,7 +13,7 @@ from ..knobs import Settings
 from ..linux import processes
 from ..linux.cgroups import Tree, slot_above, within
 from ..linux.network import Changes, Network, survey
-from ..ownership.policy import Policy
+from ..ownership.model.policy import Policy
 from ..peers.wire import Identity
 from ..tasks import Notifier, offload
 
@@ -74,4 +74,4 @@ def take_lock() -> None:
 
 
 def policy_of(config: Config, off: bool) -> Policy:
-    return Policy(config.settings, off, bool(config.errors), config.starter.habits)
+    return Policy(config.settings, off, bool(config.errors), config.starter.slot_rules)

@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any, Callable
 
 from ..knobs import Settings
-from ..ownership.records import MOST_PROGRAMS, Attempt
+from ..ownership.model.records import MOST_PROGRAMS, Attempt
 from ..reports import endings, journal, metrics
 from ..reports.journal import Event
 from ..tasks import Notifier, offload

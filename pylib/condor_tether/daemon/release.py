@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from ..client.channel import STATE_DIR
-from ..ownership.records import Annex, AnnexState
+from ..ownership.model.records import Annex, AnnexState
 from . import enforcer
 from .store import Store
 

@@ -18,8 +18,8 @@ from typing import Any, Optional
 from .. import codec
 from ..handles import CGROUP_PREFIX, Cgroup, Holding, Pid
 from ..linux import cgroups, processes
-from ..ownership.node import Node
-from ..ownership.records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
+from ..ownership.model.node import Node
+from ..ownership.model.records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
 from ..tasks import log
 
 FORMAT = 3
@@ -99,7 +99,7 @@ class Store:
         gist = (
             cgroup,
             [*holder.mains] if isinstance(holder, Run) else attempt and (attempt.job, attempt.lead_incarnation),
-            holder.strangers if isinstance(holder, Annex) else None,
+            holder.spared if isinstance(holder, Annex) else None,
         )
         if self._labelled.get(holder.id) != gist:
             with contextlib.suppress(OSError):
@@ -116,15 +116,15 @@ def decode(kind: str, fields: dict[str, Any]) -> Record:
         fields = {"state": _FATES.get(fate, fate), **fields}
     record = codec.decode(_KINDS[kind], fields)
     if isinstance(record, Annex):
-        _add_strangers(record, fields)
+        _spare_shared_logins(record, fields)
     return record
 
 
-def _add_strangers(annex: Annex, fields: dict[str, Any]) -> None:
+def _spare_shared_logins(annex: Annex, fields: dict[str, Any]) -> None:
     """Format 2 let connections that others can use into an annex, and listed them as shared."""
     listed = [codec.decode(_SharedLogin, login) for login in fields.get("shared", [])]
     for login in listed:
-        annex.strangers = annex.strangers.following([login.root], login.session)
+        annex.spared = annex.spared.following([login.root], login.session)
 
 
 def label_for(holder: Holder, attempt: Attempt | None) -> bytes:
@@ -136,7 +136,7 @@ def label_for(holder: Holder, attempt: Attempt | None) -> bytes:
         assert attempt
         known = Attempt(attempt.id, attempt.job, attempt.lead, attempt.lead_address, attempt.since)
         label = {"attempt": replace(known, lead_incarnation=attempt.lead_incarnation), "route": holder.route}
-        label["strangers"] = holder.strangers
+        label["spared"] = holder.spared
     return zlib.compress(codec.dumps({"v": FORMAT, **label}).encode(), 1)
 
 
@@ -152,9 +152,9 @@ def restore(found: dict[str, Record], cgroup: Cgroup) -> None:
                 isinstance(annex, Annex) and annex.holding.cgroup == cgroup and annex.state is not AnnexState.CLOSED
             ):
                 annex = found[name] = Annex(named[1], int(named[2]), Holding(cgroup), label.get("route", []))
-            if not annex.strangers.by_lineage:
-                annex.strangers = codec.decode(Holding, label.get("strangers", {}))
-            _add_strangers(annex, label)
+            if not annex.spared.by_lineage:
+                annex.spared = codec.decode(Holding, label.get("spared", {}))
+            _spare_shared_logins(annex, label)
             attempt = codec.decode(Attempt, label.get("attempt"))
             known = found.setdefault(_name(attempt), attempt)
             if isinstance(known, Attempt) and not attempt.job.enforced:

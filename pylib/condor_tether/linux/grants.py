@@ -7,7 +7,7 @@ import os
 import posixpath
 
 from ..handles import Cgroup, Pid
-from ..ownership.resources import Controls, Grant
+from ..ownership.model.resources import Controls, Grant
 from . import cgroups, devices, processes
 
 

@@ -22,7 +22,7 @@ from dataclasses import replace
 from typing import Callable
 
 from ..handles import CGROUP_PREFIX, Cgroup, Holding, IpcObject, Pid
-from ..ownership.resources import Confinement, Controls
+from ..ownership.model.resources import Confinement, Controls
 from . import cgroups, devices, holdings, libc, placeholder, processes
 
 FOLDER_PREFIX = "condor-tether-"

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..ownership.facts import Socket
+from ..ownership.model.facts import Socket
 from . import processes, sock_diag
 
 _INET_DIAG_INFO = 2

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from ..ownership.facts import Program
+from ..ownership.model.facts import Program
 from . import descriptors, peeking, processes, sockets, sshd, unix_sockets
 from .processes import Process
 

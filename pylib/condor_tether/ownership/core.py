@@ -7,30 +7,16 @@ from dataclasses import replace
 from typing import Any, Callable
 
 from ..handles import Account
-from . import (
-    adoption,
-    annexes,
-    attempts,
-    events,
-    evictions,
-    failed_starts,
-    fences,
-    leases,
-    logins,
-    origins,
-    runs,
-    sessions,
-    stops,
-    strays,
-    suspects,
-    sweeps,
-    terminals,
-)
-from .actions import Action, Save
-from .node import Node
-from .policy import Policy
-from .records import APART, Annex, Attempt, Run, Suspect
-from .tasks import Task
+from . import sweeps
+from .attribution import adoption, logins, origins, sessions, strays
+from .ending import annexes, evictions, fences, stops, suspects, terminals
+from .lifetime import attempts, failed_starts, leases, runs
+from .model import events
+from .model.actions import Action, Save
+from .model.node import Node
+from .model.policy import Policy
+from .model.records import APART, Annex, Attempt, Run, Suspect
+from .model.tasks import Task
 
 
 class Core:

@@ -8,12 +8,14 @@ from functools import partial
 from typing import TypeVar
 
 from ..handles import Account, Holding
-from . import annexes, logins, runs, strays, suspects
-from .actions import Drop, RemoveCgroup, SignOff, Sweep
-from .attempts import KILL_SECONDS
-from .facts import Outcome, Survey, Unknown
-from .node import Node
-from .records import Annex, AnnexState, Attempt, Run, Suspect
+from .attribution import logins, strays
+from .ending import annexes, suspects
+from .lifetime import runs
+from .lifetime.attempts import KILL_SECONDS
+from .model.actions import Drop, RemoveCgroup, SignOff, Sweep
+from .model.facts import Outcome, Survey, Unknown
+from .model.node import Node
+from .model.records import Annex, AnnexState, Attempt, Run, Suspect
 
 # An ended run's marker still claims strays for this long, and an ended attempt is still known.
 LINGER = 600

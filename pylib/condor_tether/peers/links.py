@@ -12,7 +12,7 @@ import time
 from typing import Callable
 
 from ..tasks import Notifier, Supervisor, within
-from .messages import LONGEST_ANSWER, Disowned, Done, Found, Message, Ping, State, Unknown
+from .messages import LONGEST_ANSWER, AttemptState, CannotAnswer, Disowned, Done, Found, Message, Ping
 from .wire import Identity, IsCalled, Wire
 
 # Privileged, so that the other end knows that it talks to root. IANA has assigned none of them.
@@ -60,14 +60,14 @@ class Link:
         self._awaited = awaited
         self._timer = asyncio.get_running_loop().call_later(seconds, self.wire.close)
 
-    async def listen(self, on_state: Callable[[Link, State], None]) -> None:
+    async def listen(self, on_state: Callable[[Link, AttemptState], None]) -> None:
         try:
             while True:
                 message = await self.wire.receive()
                 self._close_in(IDLE, awaited=False)
-                if isinstance(message, State):
+                if isinstance(message, AttemptState):
                     on_state(self, message)
-                elif isinstance(message, (Done, Disowned, Found, Unknown)):
+                elif isinstance(message, (Done, Disowned, Found, CannotAnswer)):
                     self._answer(message.id, message)
         except OSError as error:
             if not self.wire.closed:
@@ -91,7 +91,7 @@ class Links:
         self._identity, self._port, self._is_called, self._supervisor = identity, port, is_called, supervisor
         self._open: list[Link] = []
         self._opening: dict[tuple[str, str], tuple[float, asyncio.Task[Link]]] = {}
-        self.on_state: Callable[[Link, State], None] = lambda link, state: None
+        self.on_state: Callable[[Link, AttemptState], None] = lambda link, state: None
 
     async def to(self, address: str, local_address: str = "") -> Link:
         """Raises OSError."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Union
 
 from .. import codec
-from ..ownership.facts import Finding, Question
-from ..ownership.facts import State as State
-from ..ownership.records import Report
+from ..ownership.model.facts import AttemptState as AttemptState
+from ..ownership.model.facts import Finding, Question
+from ..ownership.model.records import Report
 
 VERSION = 1
 LONGEST_REQUEST = 4096
@@ -52,7 +52,7 @@ class WhichJob:
 
 @dataclass
 class Watch:
-    """Here is my share of the attempt. Answered by State, and again whenever that changes."""
+    """Here is my share of the attempt. Answered by AttemptState, and again whenever that changes."""
 
     attempt: str
     report: Report
@@ -68,7 +68,7 @@ class Confirm:
 
 @dataclass
 class AwaitExit:
-    """Answered by Done when all of the attempt's runs on the node are over, and by Unknown if it cannot tell."""
+    """Answered by Done when all of the attempt's runs on the node are over, and by CannotAnswer if it cannot tell."""
 
     id: int
     attempt: str
@@ -100,14 +100,26 @@ class Found:
 
 
 @dataclass
-class Unknown:
+class CannotAnswer:
     """Stands for a message of a later release, and is also the answer to one."""
 
     id: int = 0
 
 
 Message = Union[
-    Hello, Ping, Whose, WhichJob, Watch, Confirm, AwaitExit, AwaitClean, Done, Disowned, Found, State, Unknown
+    Hello,
+    Ping,
+    Whose,
+    WhichJob,
+    Watch,
+    Confirm,
+    AwaitExit,
+    AwaitClean,
+    Done,
+    Disowned,
+    Found,
+    AttemptState,
+    CannotAnswer,
 ]
 _TYPES: dict[str, type[Message]] = {
     "hello": Hello,
@@ -121,8 +133,8 @@ _TYPES: dict[str, type[Message]] = {
     "await-clean": AwaitClean,
     "done": Done,
     "found": Found,
-    "state": State,
-    "unknown": Unknown,
+    "state": AttemptState,
+    "unknown": CannotAnswer,
 }
 _NAMES = {kind: name for name, kind in _TYPES.items()}
 
@@ -136,4 +148,4 @@ def parse(line: bytes) -> Message:
     fields = codec.loads(line)
     if type(fields.get("v")) is not int or fields["v"] < 1 or not isinstance(fields.get("type"), str):
         raise codec.Malformed("the message has no version or no type")
-    return codec.decode(_TYPES.get(fields["type"], Unknown), fields)
+    return codec.decode(_TYPES.get(fields["type"], CannotAnswer), fields)

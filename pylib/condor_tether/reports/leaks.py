@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Optional
 
-from ..ownership.records import PERSON
+from ..ownership.model.records import PERSON
 from .journal import Event
 from .shares import greediest
 

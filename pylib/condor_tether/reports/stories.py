@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Callable
 
 from .. import codec
-from ..ownership.records import NAMELESS, PERSON
+from ..ownership.model.records import NAMELESS, PERSON
 from .journal import Event
 from .shares import greediest
 

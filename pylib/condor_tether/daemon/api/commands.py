@@ -15,11 +15,12 @@ from ...errors import TetherError
 from ...handles import Account, Holding
 from ...linux import devices, holdings, listing, processes
 from ...linux.processes import Process
-from ...ownership import events, suspects
-from ...ownership.actions import FindHeld, Judge, LookUpAccount
-from ...ownership.node import Node
-from ...ownership.policy import Policy, Proof
-from ...ownership.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
+from ...ownership.ending import suspects
+from ...ownership.model import events
+from ...ownership.model.actions import FindHeld, Judge, LookUpAccount
+from ...ownership.model.node import Node
+from ...ownership.model.policy import Policy, Proof
+from ...ownership.model.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
 from ...peers.messages import Ping
 from ...reports import endings, journal
 from ...tasks import offload

@@ -9,9 +9,9 @@ from typing import Any
 from ...condor import chirp, holds
 from ...linux import peeking, processes
 from ...linux.processes import Process
-from ...ownership import events
-from ...ownership.facts import Starter
-from ...ownership.records import Run
+from ...ownership.model import events
+from ...ownership.model.facts import Starter
+from ...ownership.model.records import Run
 from ...tasks import offload
 from ...text import printable
 from ..driver import Driver

@@ -13,8 +13,8 @@ from ...errors import TetherError
 from ...linux import cgroups, holdings, processes, sockets, sshd
 from ...linux.processes import Process
 from ...linux.sockets import Connection
-from ...ownership import events
-from ...ownership.facts import Admission, NewLogin
+from ...ownership.model import events
+from ...ownership.model.facts import Admission, NewLogin
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host

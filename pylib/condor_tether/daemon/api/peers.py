@@ -5,19 +5,19 @@ from __future__ import annotations
 import contextlib
 
 from ...linux.sockets import Connection
-from ...ownership import events
-from ...ownership.facts import Finding, State
-from ...ownership.records import Report
+from ...ownership.model import events
+from ...ownership.model.facts import AttemptState, Finding
+from ...ownership.model.records import Report
 from ...peers.links import Links
 from ...peers.messages import (
     AwaitClean,
     AwaitExit,
+    CannotAnswer,
     Confirm,
     Disowned,
     Done,
     Found,
     Message,
-    Unknown,
     Watch,
     WhichJob,
     Whose,
@@ -45,14 +45,14 @@ class PeerRequests:
             wire.send(Found(request.id, await call(lambda ticket: events.WhoseMarker(ticket, request.marker))))
         elif isinstance(request, AwaitExit):
             over = await call(lambda ticket: events.AwaitingRuns(ticket, request.attempt))
-            wire.send(Done(request.id) if over else Unknown(request.id))
+            wire.send(Done(request.id) if over else CannotAnswer(request.id))
         elif isinstance(request, AwaitClean):
             await call(lambda ticket: events.AwaitingClean(ticket, request.job_key, request.started))
             wire.send(Done(request.id))
         else:
-            wire.send(Unknown(getattr(request, "id", 0)))
+            wire.send(CannotAnswer(getattr(request, "id", 0)))
 
-    def tell(self, state: State) -> None:
+    def tell(self, state: AttemptState) -> None:
         for wire in self._watchers.get(state.attempt, ()):
             wire.send(state)
 

@@ -34,7 +34,7 @@ MOST_OF_ALL_USERS = 4096
 A_SECOND, BURST = 100, 1000
 UNREAD_BYTES = 4 << 20  # of one user's answers, which stay in our memory until they are read
 # Their callers ask only once, and to begin one again does no harm.
-REPEATABLE = ("start", "session", "login", "sshrc")
+REPEATABLE = ("start", "session", "sshrc")
 _UNREAD = {"error": "refused", "text": "your other commands have yet to read their answers."}
 _CREDENTIALS = struct.Struct("3i")
 

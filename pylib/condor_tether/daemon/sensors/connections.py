@@ -25,8 +25,8 @@ from ...linux import (
 )
 from ...linux.processes import Process
 from ...linux.sockets import Connection
-from ...ownership.actions import FindJoinable, FindOpener, FindSocket
-from ...ownership.facts import About, Joinable, Party, Program, Socket
+from ...ownership.model.actions import FindJoinable, FindOpener, FindSocket
+from ...ownership.model.facts import About, Joinable, Party, Program, Socket
 from ...tasks import offload
 from ..host import Host
 from .runs import RunFinder

@@ -6,8 +6,8 @@ from typing import Any
 
 from ...handles import Holding
 from ...linux import holdings, listing
-from ...ownership.actions import AwaitQuiet, ListProcesses
-from ...ownership.facts import Outcome
+from ...ownership.model.actions import AwaitQuiet, ListProcesses
+from ...ownership.model.facts import Outcome
 from ...tasks import offload
 from ..journal import Journal
 

@@ -7,10 +7,10 @@ import contextlib
 import time
 from dataclasses import replace
 
-from ...ownership.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
-from ...ownership.events import LeadSaid
-from ...ownership.facts import State
-from ...ownership.records import Attempt, Report
+from ...ownership.model.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
+from ...ownership.model.events import LeadSaid
+from ...ownership.model.facts import AttemptState
+from ...ownership.model.records import Attempt, Report
 from ...peers.links import Link, Links
 from ...peers.messages import AwaitClean, AwaitExit, Confirm, Disowned, Done, Ping, Watch
 from ...peers.wire import Wire
@@ -107,6 +107,6 @@ class LeadWatch:
         if attempt.id in self._driver.node.attempts:
             self._sent[attempt.id] = report
 
-    def _heard(self, link: Link, state: State) -> None:
+    def _heard(self, link: Link, state: AttemptState) -> None:
         if self._by_name.get(link.wire.peer.node) is link:
             self._driver.feed(LeadSaid(link.wire.peer.node, link.wire.peer.incarnation, state))

@@ -14,9 +14,9 @@ from ...condor import collector
 from ...handles import Account
 from ...linux import accounts, processes, sockets, sshd
 from ...linux.sockets import Connection
-from ...ownership.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
-from ...ownership.events import WhoseConnection
-from ...ownership.facts import Finding, Origin, Question, Unknown
+from ...ownership.model.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
+from ...ownership.model.events import WhoseConnection
+from ...ownership.model.facts import Finding, Origin, Question, Unknown
 from ...peers.links import Links
 from ...peers.messages import Found, Ping, Whose
 from ...tasks import Lookups, Supervisor, offload

@@ -15,8 +15,8 @@ from ...errors import TetherError
 from ...handles import Cgroup, Holding, Pid
 from ...linux import cgroups, grants, holdings, processes
 from ...linux.processes import Process
-from ...ownership.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory, WatchProcess
-from ...ownership.facts import NoStartd, SlotContents, Snapshot, Starter
+from ...ownership.model.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory, WatchProcess
+from ...ownership.model.facts import NoStartd, SlotContents, Snapshot, Starter
 from ...tasks import offload
 from ..host import Host
 

@@ -16,9 +16,9 @@ from ...client.channel import RUN_DIR
 from ...condor import collector, expressions, schedd
 from ...condor.addresses import Address
 from ...errors import TetherError
-from ...ownership.actions import AskSchedd, Judge
-from ...ownership.facts import Queue
-from ...ownership.records import Job
+from ...ownership.model.actions import AskSchedd, Judge
+from ...ownership.model.facts import Queue
+from ...ownership.model.records import Job
 from ...tasks import Supervisor, offload, within
 
 T = TypeVar("T")

@@ -7,9 +7,9 @@ import time
 from ...handles import Pid
 from ...linux import holdings, processes, sockets, sshd
 from ...linux.sockets import Connection
-from ...ownership.actions import AskMarker, FindConnected, FindLoose
-from ...ownership.events import WhoseMarker
-from ...ownership.facts import Finding, Unknown
+from ...ownership.model.actions import AskMarker, FindConnected, FindLoose
+from ...ownership.model.events import WhoseMarker
+from ...ownership.model.facts import Finding, Unknown
 from ...peers.messages import Found, WhichJob
 from ...tasks import Patience, offload
 from ..driver import Driver

@@ -15,8 +15,8 @@ from ...handles import Holding, Pid
 from ...linux import cgroups, holdings, namespaces, peeking, processes, sshd
 from ...linux.new_processes import NewProcesses
 from ...linux.processes import Process
-from ...ownership.actions import Sweep
-from ...ownership.facts import NewLogin, Sighting, Survey
+from ...ownership.model.actions import Sweep
+from ...ownership.model.facts import NewLogin, Sighting, Survey
 from ...tasks import offload
 from ..host import Host
 

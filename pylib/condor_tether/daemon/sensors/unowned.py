@@ -10,7 +10,7 @@ from ...condor import starters
 from ...handles import Holding
 from ...linux import cgroups, holdings, listing, peeking, processes, sshd
 from ...linux.processes import Process
-from ...ownership.actions import FindHeld
+from ...ownership.model.actions import FindHeld
 from ...tasks import offload
 from ..host import Host
 

@@ -11,10 +11,10 @@ from ...errors import TetherError
 from ...handles import Pid
 from ...linux import holdings, listing, processes, sockets, ssh_clients, sshd
 from ...linux.processes import Process
-from ...ownership.actions import AskSchedd
-from ...ownership.events import Measured
-from ...ownership.facts import Program, Queue
-from ...ownership.records import Annex, Attempt, Run
+from ...ownership.model.actions import AskSchedd
+from ...ownership.model.events import Measured
+from ...ownership.model.facts import Program, Queue
+from ...ownership.model.records import Annex, Attempt, Run
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 
 from ...condor import attributes, chirp, summary
 from ...linux.sockets import plain
-from ...ownership.node import Node
-from ...ownership.records import Attempt, Run
+from ...ownership.model.node import Node
+from ...ownership.model.records import Attempt, Run
 from ...tasks import Notifier, Supervisor, within
 from ...text import ad_literal
 from ..host import Host

@@ -13,8 +13,8 @@ from ...condor import attributes, packing
 from ...handles import Holding
 from ...linux import holdings, load, sshd
 from ...linux.processes import Process
-from ...ownership.node import Node
-from ...ownership.records import Annex, Attempt, Holder, Run, Suspect
+from ...ownership.model.node import Node
+from ...ownership.model.records import Annex, Attempt, Holder, Run, Suspect
 from ...reports.shares import in_turns
 from ...tasks import offload
 from ..host import Host

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...ownership.records import Report
+from ...ownership.model.records import Report
 
 # A deadlocked MPI job's timers and keep-alives stay below this share of one core.
 IDLE_SHARE = 0.002

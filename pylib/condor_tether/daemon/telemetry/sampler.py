@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 
 from ...handles import Holding
 from ...linux import cgroups, holdings, processes
-from ...ownership import confinement
-from ...ownership.events import Measured, Observed
-from ...ownership.leases import HEARTBEAT
-from ...ownership.records import (
+from ...ownership.ending import confinement
+from ...ownership.lifetime.leases import HEARTBEAT
+from ...ownership.model.events import Measured, Observed
+from ...ownership.model.records import (
     MOST_SEEN_PROGRAMS,
     Annex,
     AnnexState,

@@ -11,8 +11,8 @@ from ... import __version__, codec
 from ...client.channel import switched_off
 from ...condor import attributes
 from ...condor.collector import FIRST_SLOT
-from ...ownership.node import Node
-from ...ownership.records import Annex, AnnexState
+from ...ownership.model.node import Node
+from ...ownership.model.records import Annex, AnnexState
 from ...peers.server import PeerServer
 from ...reports import metrics
 from ...tasks import log, offload

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from .actions import Judge
-from .facts import Origin, State
-from .node import Node
-from .records import NAMELESS, REASONS, Attempt, Job, Lease
-from .tasks import NEVER
+from ..model.actions import Judge
+from ..model.facts import AttemptState, Origin
+from ..model.node import Node
+from ..model.records import NAMELESS, REASONS, Attempt, Job, Lease
+from ..model.tasks import NEVER
 
 VERDICTS_KEPT = 4
 # From the end of the grace period until the last process is gone, or known to be unkillable.
@@ -107,7 +107,9 @@ def for_peers(node: Node, attempt: Attempt) -> tuple[Job, str]:
     return attempt.job, attempt.ended
 
 
-def state_of(node: Node, attempt: Attempt) -> State:
+def state_of(node: Node, attempt: Attempt) -> AttemptState:
     job, ended = for_peers(node, attempt)
     enforced = job.enforced if ended or job is attempt.job else None
-    return State(attempt.id, True, ended, attempt.suspended, attempt.stalled, job.started, enforced, job.verdicts)
+    return AttemptState(
+        attempt.id, True, ended, attempt.suspended, attempt.stalled, job.started, enforced, job.verdicts
+    )

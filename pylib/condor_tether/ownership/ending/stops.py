@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from ..lifetime.attempts import KILL_SECONDS
+from ..model.events import Stopping
+from ..model.node import Node
+from ..model.records import AnnexState, Attempt
 from . import evictions
-from .attempts import KILL_SECONDS
-from .events import Stopping
-from .node import Node
-from .records import AnnexState, Attempt
 
 # For the news of the last starters' exits, which the startd's has overtaken.
 NEWS_SECONDS = 2

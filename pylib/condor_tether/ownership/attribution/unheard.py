@@ -5,13 +5,14 @@ That is so for a user with a `~/.ssh/rc`, after `setup --no-sessions`, and while
 
 from __future__ import annotations
 
-from ..handles import Holding
-from . import placing, suspects
-from .actions import AskSource, FindLoose
-from .facts import About, Finding, Question, Unknown
-from .node import Node
-from .placing import Login
-from .records import LONG_AGO
+from ...handles import Holding
+from ..ending import suspects
+from ..model.actions import AskSource, FindLoose
+from ..model.arrivals import Login
+from ..model.facts import About, Finding, Question, Unknown
+from ..model.node import Node
+from ..model.records import LONG_AGO
+from . import placing
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 10
 # A session can begin a little after its job has ended.

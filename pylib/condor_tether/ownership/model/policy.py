@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Optional
 
-from ..handles import CGROUP_PREFIX, Account, Cgroup, Pid
-from ..knobs import Settings
+from ...handles import CGROUP_PREFIX, Account, Cgroup, Pid
+from ...knobs import Settings
 from .facts import Unknown
 from .records import Job
-from .resources import SiteHabits
+from .resources import SlotRules
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Policy:
     settings: Settings
     off: bool = False
     broken: bool = False  # some knob is wrong, and these are the last good settings
-    habits: SiteHabits = SiteHabits()
+    slot_rules: SlotRules = SlotRules()
 
     @property
     def enforcing(self) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from . import runs
-from .actions import MakeFolders, MeasureMemory, Pinning, RemoveFolders
-from .facts import Admission, Outcome, Snapshot
-from .node import Node
-from .policy import Policy, Proof
-from .records import APART, Annex, AnnexState, Attempt, Run
-from .resources import Confinement, Controls, Gpus, Limits, Share
+from ..lifetime import runs
+from ..model.actions import MakeFolders, MeasureMemory, Pinning, RemoveFolders
+from ..model.facts import Admission, Outcome, Snapshot
+from ..model.node import Node
+from ..model.policy import Policy, Proof
+from ..model.records import APART, Annex, AnnexState, Attempt, Run
+from ..model.resources import Confinement, Controls, Gpus, Limits, Share
 
 ASK_AGAIN_AFTER = 5
 MEASURE_EVERY = 1
@@ -59,19 +59,19 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: 
     """What takes a question or an act before it can be part of the confinement."""
     policy, active = node.policy, enforced and annex.state is AnnexState.OPEN and annex.made
     # Only a run shows which CPUs are its slot's, and on a partitionable slot which slot is the job's at all.
-    needs_runs = policy.habits.pins_cpus and "cpus" in policy.settings.confine
+    needs_runs = policy.slot_rules.pins_cpus and "cpus" in policy.settings.confine
     unseen = annex.shares is None or (needs_runs and not all(share.grant for share in annex.shares))
     annex.awaits_starter = active and unseen and node.before(annex.limited_by, annex)
     if active and annex.shares is None and not (annex.awaits_starter or annex.said_unconfined):
         annex.said_unconfined = True
         node.note("unconfined", attempt, evidence=f"the job's slots on {node.name} cannot be found")
     if active and annex.entering and wants_folders(policy) and not (annex.folders or attempt.job.is_person):
-        node.ask(annex, MakeFolders(policy.habits.private_folders, proof), lambda made: _keep(node, annex, made))
+        node.ask(annex, MakeFolders(policy.slot_rules.private_folders, proof), lambda made: _keep(node, annex, made))
     _share_memory(node, annex, attempt, active and "memory" in policy.settings.confine)
 
 
 def wants_folders(policy: Policy) -> bool:
-    return "tmp" in policy.settings.confine and bool(policy.habits.private_folders)
+    return "tmp" in policy.settings.confine and bool(policy.slot_rules.private_folders)
 
 
 def _keep(node: Node, annex: Annex, made: Outcome) -> None:
@@ -127,7 +127,7 @@ def whole(policy: Policy, annex: Annex) -> Confinement:
 def of_shares(policy: Policy, shares: list[Share]) -> Confinement:
     words, grants = policy.settings.confine, [share.grant for share in shares if share.grant]
     # HTCondor sets no filter on a slot that has every GPU, and then there is none to hide from the job's logins either.
-    hidden = all(grant.hides_devices for grant in grants) if grants else policy.habits.hides_gpus
+    hidden = all(grant.hides_devices for grant in grants) if grants else policy.slot_rules.hides_gpus
     gpus = (_gpus(shares) or Gpus()).uuids if "gpus" in words and hidden else None
     if "cpus" not in words or not shares:
         return Confinement(_controls(policy, shares), gpus)
@@ -170,10 +170,10 @@ def _controls(policy: Policy, shares: list[Share]) -> Controls:
 
 
 def _foreseen(policy: Policy, size: Limits) -> Controls:
-    habits = policy.habits
-    memory_max = size.memory_mb << 20 if habits.limits_memory and size.memory_mb else None
-    swap_max = 0 if memory_max and habits.limits_swap else None
-    return Controls(memory_max, 0, swap_max, min(100 * size.cpus, HEAVIEST) * habits.limits_cpu)
+    slot_rules = policy.slot_rules
+    memory_max = size.memory_mb << 20 if slot_rules.limits_memory and size.memory_mb else None
+    swap_max = 0 if memory_max and slot_rules.limits_swap else None
+    return Controls(memory_max, 0, swap_max, min(100 * size.cpus, HEAVIEST) * slot_rules.limits_cpu)
 
 
 def _total(limits: Iterable[int | None]) -> int | None:

@@ -5,11 +5,12 @@ They are held like a job's, in the annex of an attempt that stands for her and i
 
 from __future__ import annotations
 
-from ..handles import Account, Pid
-from . import attempts, confinement, runs
-from .facts import NoStartd, Origin, Snapshot
-from .node import Node
-from .records import PERSON, Attempt, Job
+from ...handles import Account, Pid
+from ..ending import confinement
+from ..lifetime import attempts, runs
+from ..model.facts import NoStartd, Origin, Snapshot
+from ..model.node import Node
+from ..model.records import PERSON, Attempt, Job
 
 ASK_AGAIN_AFTER = 2
 

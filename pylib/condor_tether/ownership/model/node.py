@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..handles import Account, Holding, Pid
+from ...handles import Account, Holding, Pid
 from .actions import Alarm, LookUpAccount, Note, Reply, Save
+from .arrivals import Claim, Login, Look
 from .facts import Unknown
 from .policy import Policy, Proof
 from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
 from .tasks import Scheduler, Task
-
-if TYPE_CHECKING:
-    from .placing import Login
-    from .sessions import Look
-    from .strays import Claim
 
 
 class Node(Scheduler):

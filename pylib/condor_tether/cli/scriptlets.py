@@ -1,4 +1,4 @@
-"""What the packages' scripts run: `python3 -m condor_tether.install.scriptlets upgraded|removing`."""
+"""What the packages' scripts run: `python3 -m condor_tether.cli.scriptlets upgraded|removing`."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import contextlib
 import shutil
 import sys
 
-from ..cli.main import main as command
 from ..condor import site_programs
 from ..errors import TetherError
-from . import condor_config, include, libexec, running, set_up
+from ..install import condor_config, include, libexec, running, set_up
+from .main import main as command
 
 KEPT = libexec.PACKAGED.with_suffix(".kept")
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Coroutine
 
-from ..handles import Account
-from . import adoption, placing, runs, suspects, unheard
-from .actions import AskSource, IsSubmitHost, LookUpAccount, Refuse, Reply, WatchProcess, WhichHost
-from .events import LoginOpened
-from .facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
-from .node import Node
-from .placing import LONGEST_WAIT, Login, Place
-from .policy import Proof
-from .tasks import NEVER, Task
+from ...handles import Account
+from ..ending import suspects
+from ..lifetime import runs
+from ..model.actions import AskSource, IsSubmitHost, LookUpAccount, Refuse, Reply, WatchProcess, WhichHost
+from ..model.arrivals import Login, Place
+from ..model.events import LoginOpened
+from ..model.facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.tasks import NEVER, Task
+from . import adoption, placing, unheard
+from .placing import LONGEST_WAIT
 
 # For a source that failed lately: time enough to answer if it is back, and too little to notice if it is not.
 BRIEF_WAIT = 0.02

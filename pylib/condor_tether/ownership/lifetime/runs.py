@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 
-from ..handles import Holding, Pid
+from ...handles import Holding, Pid
+from ..model.actions import FindStarters, ListSlots, WatchProcess
+from ..model.facts import Slot, Snapshot, Starter, Unknown
+from ..model.node import Node
+from ..model.records import NAMELESS, Attempt, Holder, Job, Run, host_of
+from ..model.tasks import pause
 from . import attempts
-from .actions import FindStarters, ListSlots, WatchProcess
-from .facts import Slot, Snapshot, Starter, Unknown
-from .node import Node
-from .records import NAMELESS, Attempt, Holder, Job, Run, host_of
-from .tasks import pause
 
 # Most short jobs are gone by then, and have cost the startd no query.
 NAME_AFTER = 1.0

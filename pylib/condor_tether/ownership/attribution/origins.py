@@ -9,13 +9,15 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from . import attempts, runs, strays, terminals
-from .actions import AskSource, FindConnected, FindOpener, FindSocket
-from .events import WhoseConnection, WhoseMarker
-from .facts import About, Finding, Origin, Party, Program, Question, Sender, Sighting, Socket, Unknown
-from .node import Node
-from .records import Annex, Attempt, Holder, Run, Suspect
-from .resources import Limits
+from ..ending import terminals
+from ..lifetime import attempts, runs
+from ..model.actions import AskSource, FindConnected, FindOpener, FindSocket
+from ..model.events import WhoseConnection, WhoseMarker
+from ..model.facts import About, Finding, Origin, Party, Program, Question, Sender, Sighting, Socket, Unknown
+from ..model.node import Node
+from ..model.records import Annex, Attempt, Holder, Run, Suspect
+from ..model.resources import Limits
+from . import strays
 
 # A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
 STARTD_PATIENCE = 300

@@ -1,4 +1,4 @@
-"""A job's tmux or screen server is spared if others can reach it, and its user has had anything else on the node.
+"""A job's tmux or screen server is joinable if others can reach it, and its user has had anything else on the node.
 
 People attach to such a server without knowing whose it is. So before an annex is signalled, the server leaves it with
 all that may have been started through it.
@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from functools import partial
 
-from ..handles import Account, Holding
+from ...handles import Account, Holding
+from ..model.actions import FindJoinable, SetApart
+from ..model.facts import Joinable, Outcome
+from ..model.node import Node
+from ..model.records import APART, LONG_AGO, Annex, AnnexState, Holder, Suspect
 from . import suspects
-from .actions import FindJoinable, SetApart
-from .facts import Joinable, Outcome
-from .node import Node
-from .records import APART, LONG_AGO, Annex, AnnexState, Holder, Suspect
 
 EVIDENCE = "others than the job may have started it, through a tmux or screen server or a shared connection"
 
@@ -37,10 +37,10 @@ def is_the_jobs_alone(node: Node, annex: Annex) -> bool:
 
     def looked(asked: float, found: Joinable) -> None:
         used = node.now if found.user_is_elsewhere else last_other_use(node, annex)
-        spared = [pid for pid, since in found.servers_since.items() if since <= used]
+        joinable = [pid for pid, since in found.servers_since.items() if since <= used]
         # Without a cgroup, a sweep that was under way can have brought some back that had left.
         earlier = node.suspects.get(APART + annex.id) if annex.holding.by_lineage else None
-        annex.strangers = annex.strangers.following([*spared, *(earlier.holding.family if earlier else ())])
+        annex.spared = annex.spared.following([*joinable, *(earlier.holding.family if earlier else ())])
         annex.searched_at = asked
 
     # An adopted person's own tmux is just what has to end with her jobs.
@@ -48,14 +48,14 @@ def is_the_jobs_alone(node: Node, annex: Annex) -> bool:
         everything = [holder.holding for holder in node.holders()]
         node.ask(annex, FindJoinable(annex.holding, annex.uid, everything), partial(looked, node.now))
         return False
-    return not annex.strangers.by_lineage
+    return not annex.spared.by_lineage
 
 
 def advance(node: Node, annex: Annex) -> None:
     def moved(outcome: Outcome) -> None:
         node.retrace(annex, act.holding, outcome.holding)
-        if annex.strangers == act.strangers:
-            annex.strangers = Holding()
+        if annex.spared == act.spared:
+            annex.spared = Holding()
         node.save(annex)
         if outcome.apart != Holding():
             annex.unsignalled = Holding()  # it goes by audit session, and would find them still
@@ -63,14 +63,14 @@ def advance(node: Node, annex: Annex) -> None:
             account = node.accounts.get(annex.uid) or Account(attempt.job.owner, annex.uid)
             node.note("set-apart", attempt, user=account.name, count=outcome.count, connection="", evidence=EVIDENCE)
             suspect = Suspect(act.name, account, "", [attempt.id], EVIDENCE, outcome.apart)
-            suspects.add(node, suspect, act.strangers.family[0].number)
+            suspects.add(node, suspect, act.spared.family[0].number)
 
-    if annex.strangers.by_lineage:
-        act = SetApart(annex.holding, annex.strangers, APART + annex.id, annex.confinement, annex.frozen)
+    if annex.spared.by_lineage:
+        act = SetApart(annex.holding, annex.spared, APART + annex.id, annex.confinement, annex.frozen)
         node.ask(annex, act, moved)
 
 
-async def set_apart(node: Node, annex: Annex, strangers: Holding) -> None:
-    annex.strangers = annex.strangers.following(strangers.family)
+async def set_apart(node: Node, annex: Annex, spared: Holding) -> None:
+    annex.spared = annex.spared.following(spared.family)
     node.save(annex)
-    await node.watch(lambda: annex.state is AnnexState.CLOSED or not annex.strangers.by_lineage)
+    await node.watch(lambda: annex.state is AnnexState.CLOSED or not annex.spared.by_lineage)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from ..model.actions import AskSchedd, AwaitRunsOn, KeepWatch, Reply, Save, Tell
+from ..model.events import LeadSaid, Observed, Watched
+from ..model.facts import AttemptState, Queue, Snapshot
+from ..model.node import Node
+from ..model.records import NAMELESS, Attempt, Lease, Report
 from . import attempts, runs
-from .actions import AskSchedd, AwaitRunsOn, KeepWatch, Reply, Save, Tell
-from .events import LeadSaid, Observed, Watched
-from .facts import Queue, Snapshot, State
-from .node import Node
-from .records import NAMELESS, Attempt, Lease, Report
 
 HEARTBEAT = 15
 # Between questions to the schedd: about a silent lead, and where nobody but the schedd can tell.
@@ -50,7 +50,7 @@ def tell(node: Node, attempt: Attempt) -> None:
 def watched(node: Node, event: Watched) -> None:
     attempt = node.attempts.get(event.attempt)
     if not (attempt and _vouches_for(node, attempt)):
-        node.actions.append(Reply(event.ticket, State(event.attempt, known=False)))
+        node.actions.append(Reply(event.ticket, AttemptState(event.attempt, known=False)))
         # Its run may not have been announced. All who ask within those seconds share one search.
         runs.discover_at(node, (node.now // SEARCH_EVERY + 1) * SEARCH_EVERY)
         return

@@ -2,74 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from enum import Enum
-
-from ..handles import Account, Holding
-from . import annexes, attempts, confinement
-from .actions import Admit, MoveToSlot, Note, Reply
-from .facts import Admission, Finding, NewLogin, Origin, Outcome
-from .node import Node
-from .policy import Proof
-from .records import Annex, AnnexLogin, Attempt
-from .tasks import Task
+from ...handles import Account
+from ..ending import annexes, confinement
+from ..lifetime import attempts
+from ..model.actions import Admit, MoveToSlot, Note, Reply
+from ..model.arrivals import Login, Place
+from ..model.facts import Admission, Finding, Origin, Outcome
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.records import AnnexLogin, Attempt
 
 LONGEST_WAIT = 15
 LOGINS_KEPT = 32
 LONGEST_ROUTE = 16
-
-
-class Place(Enum):
-    UNTOUCHED = "untouched"
-    DENIED = "denied"
-    SLOT = "slot"
-    ANNEX = "annex"
-
-
-@dataclass(eq=False)
-class Login:
-    """A connection, or one session of a connection that is nobody's."""
-
-    seen: NewLogin
-    since: float
-    # While sshd waits for the reply to this, it has started nothing yet.
-    ticket: int | None = None
-    found: bool = False  # among the processes, and not announced
-    carrier: Login | None = None  # of a session
-    marker: str = ""  # that a session has brought
-    held_by: str = ""  # the annex of her adopted logins, if a session has come in that
-    heard: bool = False  # one of its sessions has been announced
-    task: Task[None] | None = None
-    account: Account | None = None
-    finding: Finding | None = None
-    evidence: str = "it is being traced"
-    attempt: Attempt | None = None
-    annex: Annex | None = None
-    place: Place | None = None  # once all is done
-    closed: bool = False
-
-    @property
-    def user(self) -> Account:
-        assert self.account
-        return self.account
-
-    @property
-    def address(self) -> str:
-        return self.seen.connection.partition(" ")[0]
-
-    @property
-    def lineage(self) -> Holding:
-        return Holding().following([self.seen.root], self.seen.session)
-
-    @property
-    def is_loose(self) -> bool:
-        """What it starts is, so far, no job's."""
-        return not self.attempt or self.attempt.job.is_person or self.place is Place.UNTOUCHED
-
-    @property
-    def presumed_user(self) -> str | int | None:
-        """None once it is settled. Until a user has authenticated, sshd's child runs as an account of sshd's own."""
-        return self.seen.user if self.found and not self.attempt else None
 
 
 def is_its_user(account: Account, origin: Origin) -> bool:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Callable
 
-from ..handles import Holding, Pid
-from . import attempts, evictions, runs
-from .actions import Admit, AwaitCleanAt, MakeCgroup, Note, Refuse
-from .attempts import KILL_SECONDS
-from .events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
-from .facts import Outcome
-from .node import Node
-from .policy import Proof
-from .records import Annex, AnnexState, Attempt, Run, host_of
+from ...handles import Holding, Pid
+from ..lifetime import attempts, runs
+from ..lifetime.attempts import KILL_SECONDS
+from ..model.actions import Admit, AwaitCleanAt, MakeCgroup, Note, Refuse
+from ..model.events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
+from ..model.facts import Outcome
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.records import Annex, AnnexState, Attempt, Run, host_of
+from . import evictions
 
 NAMING_SECONDS = 5
 

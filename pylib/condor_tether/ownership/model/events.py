@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Optional
 
-from ..handles import Holding, Pid
+from ...handles import Holding, Pid
 from .actions import Request
-from .facts import NewLogin, Question, Starter, State
+from .facts import AttemptState, NewLogin, Question, Starter
 from .policy import Policy
 from .records import LONG_AGO, Record, Report, Suspect
 
@@ -111,7 +111,7 @@ class Watched(Event):
 class LeadSaid(Event):
     node: str
     incarnation: str
-    state: State
+    state: AttemptState
 
 
 @dataclass(frozen=True)

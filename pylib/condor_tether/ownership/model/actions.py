@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Generic, Optional, TypeVar, Union
 
-from ..handles import Account, Cgroup, Holding, IpcObject, Pid
+from ...handles import Account, Cgroup, Holding, IpcObject, Pid
 from .facts import (
+    AttemptState,
     Finding,
     Joinable,
     Outcome,
@@ -17,7 +18,6 @@ from .facts import (
     Snapshot,
     Socket,
     Starter,
-    State,
     Survey,
 )
 from .policy import Proof
@@ -63,7 +63,7 @@ class Reply:
 class Tell:
     """To the nodes that watch the attempt."""
 
-    state: State
+    state: AttemptState
 
 
 @dataclass(frozen=True)
@@ -354,7 +354,7 @@ class SetApart(Act):
     """Move them to a cgroup that has no limits and is never ended, and lift what the annex had put on them."""
 
     holding: Holding
-    strangers: Holding
+    spared: Holding
     name: str
     former: Confinement
     thaw: bool

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
-from ..handles import Holding, Pid
-from . import annexes, confinement, runs, suspects
-from .actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
-from .facts import Outcome, Sighting, SlotContents, Unknown
-from .node import Node
-from .records import APART, Attempt, Holder, Run
-from .resources import Limits
+from ...handles import Holding
+from ..ending import annexes, confinement, suspects
+from ..lifetime import runs
+from ..model.actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
+from ..model.arrivals import Claim
+from ..model.facts import Outcome, Sighting, SlotContents, Unknown
+from ..model.node import Node
+from ..model.records import APART, Attempt, Run
+from ..model.resources import Limits
 
 # When a starter dies, the startd ends its family. What outlasts that is ours to end.
 STARTDS_TURN = 1.0
 LONGEST_PAUSE = 30
-
-
-@dataclass(eq=False)
-class Claim:
-    holder: Holder
-    uid: int
-    evidence: str
-    proof: bool = True  # without it, they only become a suspect
-    movable: bool = True
-    pids: list[Pid] = field(default_factory=list)
 
 
 def evidence_for(node: Node, seen: Sighting) -> Claim | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Optional, Union
 
-from ..handles import Account, Holding, IpcObject, Pid
+from ...handles import Account, Holding, IpcObject, Pid
 from .resources import Confinement, Gpus, Grant, Limits, Share
 
 REASONS = {
@@ -248,7 +248,7 @@ class Annex:
     deadline: float = 0  # of the grace period
     cpu_at_end: float = 0
     cpu_leaked: float = 0
-    strangers: Holding = field(default_factory=Holding)  # others may have started them, so they are to leave
+    spared: Holding = field(default_factory=Holding)  # others may have started them, so they are to leave
     search_since: float = unsaved(0.0)  # a search for tmux and screen servers must be no older than this
     searched_at: float = unsaved(-LONG_AGO)
     closed_at: float = unsaved(-LONG_AGO)

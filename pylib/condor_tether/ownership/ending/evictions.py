@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from . import annexes, runs
-from .events import EndJob
-from .facts import Slot, Snapshot, Unknown
-from .node import Node
-from .records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
+from ..lifetime import runs
+from ..model.events import EndJob
+from ..model.facts import Slot, Snapshot, Unknown
+from ..model.node import Node
+from ..model.records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
+from . import annexes
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 10
 

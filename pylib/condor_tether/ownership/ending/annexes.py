@@ -7,10 +7,9 @@ from enum import Enum, auto
 from functools import partial
 from typing import Callable
 
-from ..handles import Holding
-from ..text import count
-from . import confinement, suspects, terminals
-from .actions import (
+from ...handles import Holding
+from ...text import count
+from ..model.actions import (
     AwaitQuiet,
     ClearIpc,
     Kill,
@@ -22,12 +21,13 @@ from .actions import (
     RemoveCgroup,
     Signal,
 )
-from .facts import Outcome, Unknown
-from .node import Node
-from .policy import Proof
-from .records import BY_ROOT, EVICTIONS, LONG_AGO, Annex, Attempt
-from .records import AnnexState as State
-from .resources import Confinement, Limits
+from ..model.facts import Outcome, Unknown
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.records import BY_ROOT, EVICTIONS, LONG_AGO, Annex, Attempt
+from ..model.records import AnnexState as State
+from ..model.resources import Confinement, Limits
+from . import confinement, suspects, terminals
 
 LOOK_SECONDS = 1
 LIMITS_PATIENCE = 5

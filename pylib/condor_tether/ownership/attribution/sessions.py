@@ -6,30 +6,21 @@ its source cannot be seen, it is a job's if it brings a ticket, which only an ss
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from ..handles import Holding
-from . import logins, placing, suspects, terminals
-from .actions import AskMarker, AskSource, Enclose, FindConnected, Refuse, Reply
-from .events import SessionOpened
-from .facts import About, Finding, Origin, Outcome, Question, Sender, Unknown
-from .node import Node
-from .placing import Login, Place
-from .policy import Proof
-from .records import Annex, Attempt, Suspect
+from ...handles import Holding
+from ..ending import suspects, terminals
+from ..model.actions import AskMarker, AskSource, Enclose, FindConnected, Refuse, Reply
+from ..model.arrivals import Login, Look, Place
+from ..model.events import SessionOpened
+from ..model.facts import About, Finding, Origin, Outcome, Question, Sender, Unknown
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.records import Annex, Attempt, Suspect
+from . import logins, placing
 
 # Less than a login's longest wait, so that there is time left to make the session a suspect.
 LONGEST_WAIT = 12
-
-
-@dataclass(eq=False)
-class Look:
-    """One at a connection's clients. All the sessions that came before it share it, however many they are."""
-
-    sessions: list[Login]
-    finding: Finding | None = None  # None if the source could not tell
-    connected: list[Login] | None = None  # those that still had their client afterwards
-    done: bool = False
 
 
 def opened(node: Node, event: SessionOpened) -> None:

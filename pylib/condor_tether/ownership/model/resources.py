@@ -61,7 +61,7 @@ class Confinement:
 
 
 @dataclass(frozen=True)
-class SiteHabits:
+class SlotRules:
     """What HTCondor's config says that it does to slots. It counts until a slot's run shows what was done."""
 
     limits_cpu: bool = False

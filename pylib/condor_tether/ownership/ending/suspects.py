@@ -5,13 +5,13 @@ from __future__ import annotations
 import hashlib
 from dataclasses import replace
 
-from ..handles import Account, Holding, Pid
-from .actions import AwaitQuiet, Drop, FindHeld, Kill, RemoveCgroup, Signal
-from .events import EndSuspect
-from .facts import Outcome, Unknown
-from .node import Node
-from .policy import Proof
-from .records import Attempt, Suspect
+from ...handles import Account, Holding, Pid
+from ..model.actions import AwaitQuiet, Drop, FindHeld, Kill, RemoveCgroup, Signal
+from ..model.events import EndSuspect
+from ..model.facts import Outcome, Unknown
+from ..model.node import Node
+from ..model.policy import Proof
+from ..model.records import Attempt, Suspect
 
 MOST_OF_ONE_USER = 200
 SIGTERM = 15

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from .actions import HoldJob
-from .events import StartFailed
-from .facts import Unknown
-from .node import Node
+from ..model.actions import HoldJob
+from ..model.events import StartFailed
+from ..model.facts import Unknown
+from ..model.node import Node
 
 
 async def hold_job(node: Node, asked: StartFailed) -> bool:

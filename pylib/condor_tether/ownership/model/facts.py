@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Optional
 
-from ..handles import Cgroup, Holding, IpcObject, Pid
+from ...handles import Cgroup, Holding, IpcObject, Pid
 from .records import LONG_AGO, Job
 from .resources import Gpus, Grant, Limits
 
@@ -69,7 +69,7 @@ class Queue(Enum):
 
 
 @dataclass(frozen=True)
-class State:
+class AttemptState:
     """What a lead says of an attempt."""
 
     attempt: str

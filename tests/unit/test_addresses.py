@@ -10,7 +10,7 @@ from condor_tether.condor.addresses import Address
 from condor_tether.daemon.sensors import schedds
 from condor_tether.errors import TetherError
 from condor_tether.ownership.model.actions import AskSchedd
-from condor_tether.ownership.model.facts import Queue
+from condor_tether.ownership.model.facts import QueueEntry, Silence
 from condor_tether.ownership.model.records import Job
 
 BROKER = "CCBID=10.0.0.1:9618%3faddrs%3d10.0.0.1-9618%26alias%3dhead%26noUDP%26sock%3dcollector#1"
@@ -91,10 +91,10 @@ def test_a_collector_knows_every_worker_only_once_each_has_had_time_to_report(ad
 @pytest.mark.parametrize(
     ("address", "answering", "answer", "expected"),
     [
-        ("<10.0.0.1:9618>", [], Queue.RUNNING, Queue.UNREACHABLE),
-        ("<10.0.0.1:9618?addrs=10.0.0.1-9618+[fd00--1]-9618>", ["fd00::1"], Queue.RUNNING, Queue.RUNNING),
-        (f"<10.0.0.9:9618?{BROKER}>", [], Queue.RUNNING, Queue.RUNNING),
-        (f"<10.0.0.9:9618?{BROKER}>", ["10.0.0.1"], None, Queue.UNREACHABLE),
+        ("<10.0.0.1:9618>", [], QueueEntry(2), Silence(True)),
+        ("<10.0.0.1:9618?addrs=10.0.0.1-9618+[fd00--1]-9618>", ["fd00::1"], QueueEntry(2), QueueEntry(2)),
+        (f"<10.0.0.9:9618?{BROKER}>", [], QueueEntry(2), QueueEntry(2)),
+        (f"<10.0.0.9:9618?{BROKER}>", ["10.0.0.1"], None, Silence(True)),
     ],
 )
 def test_a_schedd_is_out_of_reach_only_if_every_way_to_it_is(
@@ -117,4 +117,4 @@ def test_a_schedd_is_out_of_reach_only_if_every_way_to_it_is(
     schedds.SAVED.write_text(json.dumps({"addresses": {"head": address}, "reached": [address]}))
     monkeypatch.setattr(schedds, "_answers", answers)
     monkeypatch.setattr(schedd, "ask", ask)
-    assert asyncio.run(outcome()) is expected
+    assert asyncio.run(outcome()) == expected

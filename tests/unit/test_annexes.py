@@ -46,17 +46,17 @@ def test_a_limit_that_cannot_be_written_is_not_recorded_but_tried_again_and_alar
     rig, limits = Rig(answers={actions.Regulate: lambda _: Unknown("read-only")}), Limits(64, 1)
     login = rig.log_in(from_job(limits=limits))
     rig.wait(agenda.ALARM_AFTER - 1)
-    assert (login.place, login.annex.limited) == (Place.ANNEX, False)
+    assert (login.place, login.annex.bounds.limited) == (Place.ANNEX, False)
     assert [act.wanted.controls.memory_max for act in rig.seen(actions.Regulate)][:3] == [64 << 20] * 3
     assert [alarm for alarm in rig.seen(actions.Alarm) if alarm.text] == []
     rig.wait(10)
-    assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (
+    assert (rig.seen(actions.Alarm)[-1], login.annex.bounds.limited) == (
         actions.Alarm("act-failed", "Regulate", "read-only"),
         False,
     )
     rig.answers[actions.Regulate] = lambda act: Outcome(act.holding)
     rig.wait(10)
-    assert (rig.seen(actions.Alarm)[-1], login.annex.limited) == (actions.Alarm("act-failed", "Regulate"), True)
+    assert (rig.seen(actions.Alarm)[-1], login.annex.bounds.limited) == (actions.Alarm("act-failed", "Regulate"), True)
 
 
 def test_a_switch_to_enforcing_during_a_look_at_what_was_left_still_ends_it():

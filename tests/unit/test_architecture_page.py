@@ -33,3 +33,17 @@ def test_every_function_that_can_lead_to_harm_is_listed():
 
 def test_every_function_that_is_listed_exists():
     assert NAMED - functions().keys() == set()
+
+
+# What a variable of that name holds, and the one module that may write to it.
+WRITERS = {"run": "runs", "attempt": "attempts", "annex": "annexes", "bounds": "confinement"}
+
+
+def test_one_module_writes_each_kind_of_record():
+    written = {
+        (ast.unparse(target.value).rpartition(".")[2], path.stem)
+        for path in (ROOT / "pylib/condor_tether").rglob("*.py")
+        for target in ast.walk(ast.parse(path.read_text()))
+        if isinstance(target, ast.Attribute) and isinstance(target.ctx, ast.Store) and path.stem != "store"
+    }
+    assert {pair for pair in written if pair[0] in WRITERS} == set(WRITERS.items())

@@ -6,17 +6,19 @@ import pytest
 
 from condor_tether.handles import Cgroup, Pid
 from condor_tether.ownership.model import actions, events
-from condor_tether.ownership.model.facts import AttemptState, Queue, Starter
+from condor_tether.ownership.model.facts import AttemptState, QueueEntry, Silence, Starter
 from condor_tether.ownership.model.records import Report
 from condor_tether.ownership.model.resources import Grant
 from unit.rig import ALICE, JOB, Rig, from_job, in_slot
+
+RUNNING = QueueEntry(2, JOB.started)
 
 
 def watch(rig):
     return rig.call(lambda ticket: events.Watched(ticket, "id", "b", Report()))
 
 
-@pytest.mark.parametrize(("queue", "ended"), [(Queue.RESTARTED, "restarted"), (Queue.RUNNING, "")])
+@pytest.mark.parametrize(("queue", "ended"), [(QueueEntry(2, JOB.started + 1), "restarted"), (RUNNING, "")])
 def test_a_peers_later_attempt_ends_nothing_until_the_schedd_agrees(queue, ended):
     rig = Rig()
     first = rig.log_in(from_job())
@@ -51,7 +53,7 @@ def test_a_lead_does_not_vouch_for_an_attempt_that_it_only_heard_of_from_a_login
     rig = Rig("a")
     login = rig.log_in(from_job(job, source="b", lead_incarnation=incarnation))
     assert watch(rig) == AttemptState("id", known=False)
-    rig.answer(actions.AskSchedd, Queue.RUNNING)
+    rig.answer(actions.AskSchedd, RUNNING)
     assert (watch(rig).known, rig.seen(actions.Tell), login.attempt.ended) == (False, [], "")
 
 
@@ -61,7 +63,7 @@ def test_a_lead_vouches_for_an_attempt_that_it_runs():
 
 
 def test_a_node_that_is_cut_off_for_a_lease_ends_the_attempt():
-    rig = Rig(answers={actions.AskSchedd: lambda _: Queue.UNREACHABLE})
+    rig = Rig(answers={actions.AskSchedd: lambda _: Silence(True)})
     attempt = rig.log_in(from_job()).attempt
     rig.wait(JOB.lease)
     assert attempt.ended == ""
@@ -69,12 +71,19 @@ def test_a_node_that_is_cut_off_for_a_lease_ends_the_attempt():
     assert attempt.ended == "lease-expired"
 
 
+def test_silence_from_a_schedd_that_has_never_answered_ends_nothing():
+    rig = Rig(answers={actions.AskSchedd: lambda _: Silence(False)})
+    attempt = rig.log_in(from_job()).attempt
+    rig.wait(3 * JOB.lease)
+    assert (attempt.ended, bool(rig.seen(actions.AskSchedd))) == ("", True)
+
+
 def test_time_in_which_the_daemon_stood_still_does_not_count_as_being_cut_off():
     rig = Rig()
     attempt = rig.log_in(from_job()).attempt
     rig.wait(60)
     rig.now += 2 * JOB.lease
-    rig.answer(actions.AskSchedd, Queue.UNREACHABLE)
+    rig.answer(actions.AskSchedd, Silence(True))
     assert attempt.ended == ""
 
 

@@ -57,7 +57,7 @@ def test_a_job_that_has_lost_its_slots_comes_back_as_a_guest():
     rig, annex = after_the_scripts_exit([replace(PARENT, draining=True)])
     assert rig.log_in(from_job(PARALLEL)).annex is annex
     rig.wait(20)
-    assert (annex.state, annex.shares, len(rig.seen(actions.Signal))) == (AnnexState.OPEN, [], 1)
+    assert (annex.state, annex.bounds.shares, len(rig.seen(actions.Signal))) == (AnnexState.OPEN, [], 1)
 
 
 def test_audit_mode_notes_the_loss_and_ends_nothing():

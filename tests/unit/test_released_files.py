@@ -43,7 +43,9 @@ def records_of(node):
 
 
 def by_file(records):
-    return {f"{type(record).__name__.lower()}-{record.id}.json": json.loads(store.encode(record)) for record in records}
+    """With the fields of an annex's bounds also among its own, as formats 1 and 2 have them."""
+    found = {f"{type(it).__name__.lower()}-{it.id}.json": json.loads(store.encode(it)) for it in records}
+    return {name: {**fields, **fields.get("bounds", {})} for name, fields in found.items()}
 
 
 def only_keys_of(old, new):
@@ -54,12 +56,10 @@ def test_every_saved_field_keeps_its_value(state):
     saved = {path.name: {**json.loads(path.read_text()), "v": store.FORMAT} for path in state.iterdir()}
     for fields in saved.values():
         fields.pop("draining", None)  # it follows from the runs
+        fields.pop("heard", None)  # a lease starts afresh, since no lead could be heard while the daemon was down
         if "fate" in fields:
             fields["state"] = fields.pop("fate") or "open"
     assert only_keys_of(saved, by_file(Store(str(state)).load(""))) == saved
-    for fields in saved.values():
-        if "heard" in fields:
-            fields["heard"] = NOW  # no lead could be heard while the daemon was down
     restored = by_file(records_of(restore(state)))
     assert (len(restored), only_keys_of(saved, restored)) == (16, saved)
 
@@ -129,6 +129,7 @@ def test_every_field_of_format_2_keeps_its_value(tmp_path):
     folder = shutil.copytree(RELEASED / "state-2", tmp_path / "state")
     saved = {path.name: {**json.loads(path.read_text()), "v": store.FORMAT} for path in folder.glob("*.json")}
     del saved["annex-id_2001.json"]["shared"]  # the next test has what becomes of that
+    del saved["attempt-id.json"]["heard"]
     assert only_keys_of(saved, by_file(Store(str(folder)).load(""))) == saved
 
 

@@ -6,20 +6,16 @@ import sys
 
 from .. import codec
 from ..errors import TetherError
-from ..ownership.model.facts import Queue
+from ..ownership.model.facts import QueueEntry
 from ..ownership.model.records import Job
 from . import literals, tools
 
-_RUNNING, _TRANSFERRING, _SUSPENDED = 2, 6, 7
 
-
-def ask(job: Job, address: str) -> Queue:
+def ask(job: Job, address: str) -> QueueEntry:
     """Raises TetherError."""
     # Unlike the shadow's birthday and the count of its starts, this date stays the same across a reconnect.
     ad = _job_ad(job, address) or literals.Ad("")
-    if 0 < job.started < (ad.number("JobCurrentStartDate") or 0):
-        return Queue.RESTARTED
-    return Queue.RUNNING if ad.number("JobStatus") in (_RUNNING, _TRANSFERRING, _SUSPENDED) else Queue.NOT_RUNNING
+    return QueueEntry(int(ad.number("JobStatus") or 0), int(ad.number("JobCurrentStartDate") or 0))
 
 
 def matches(job: Job, address: str, expression: str) -> bool:

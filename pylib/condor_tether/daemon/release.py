@@ -19,5 +19,5 @@ def release_all() -> int:
     annexes = open_annexes()
     for annex in annexes:
         with contextlib.suppress(OSError):
-            enforcer.release(annex.holding, annex.confinement, annex.frozen)
+            enforcer.release(annex.holding, annex.bounds.confinement, annex.bounds.frozen)
     return len(annexes)

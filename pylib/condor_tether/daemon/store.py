@@ -114,7 +114,8 @@ def encode(record: Record) -> bytes:
 def decode(kind: str, fields: dict[str, Any]) -> Record:
     if isinstance(fate := fields.get("fate"), str):
         fields = {"state": _FATES.get(fate, fate), **fields}
-    record = codec.decode(_KINDS[kind], fields)
+    # Formats 1 and 2 had the fields of an annex's bounds among its own.
+    record = codec.decode(_KINDS[kind], {"bounds": fields, **fields})
     if isinstance(record, Annex):
         _spare_shared_logins(record, fields)
     return record

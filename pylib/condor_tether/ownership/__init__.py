@@ -7,6 +7,6 @@ if it lasts.
 A run, an attempt and an annex are saved, so each has an `advance` that looks at it as it is now and takes the next
 step. A restart then needs no path of its own. Everything else is a coroutine on the scheduler in `model.tasks`.
 
-From the lowest floor up: `model`, `lifetime`, `ending`, `attribution`, `sweeps` and `core`. Each imports only those
+From the lowest floor up: `model`, `lifetime`, `ending`, `attribution`, `upkeep` and `core`. Each imports only those
 below it. docs/architecture.md follows one login through them.
 """

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from dataclasses import replace
 from typing import Any, Callable
 
-from ..handles import Account
-from . import sweeps
 from .attribution import adoption, logins, origins, sessions, strays
-from .ending import annexes, evictions, fences, stops, suspects, terminals
+from .ending import annexes, confinement, evictions, fences, stops, suspects
 from .lifetime import attempts, failed_starts, leases, runs
 from .model import events
 from .model.actions import Action, Save
 from .model.node import Node
 from .model.policy import Policy
-from .model.records import APART, Annex, Attempt, Run, Suspect
+from .model.records import Annex, Attempt, Run, Suspect
 from .model.tasks import Task
+from .upkeep import settling, sweeps
 
 
 class Core:
@@ -28,7 +26,13 @@ class Core:
         node.now, node.wall_clock = now, wall_clock
         _RULES[type(event)](node, event)
         for subject in node.due():
-            _ADVANCES[type(subject)](node, subject)
+            if isinstance(subject, Task):
+                node.resume(subject)
+            elif isinstance(subject, type):  # a kind of request that several subjects share
+                node.wake_sharers(subject)
+            else:
+                _ADVANCES[type(subject)](node, subject)
+                node.wake_waiters(subject)
         return node.take_actions()
 
 
@@ -37,50 +41,29 @@ def _restored(node: Node, event: events.Restored) -> None:
     node.started_at = node.deaf_until = node.now
     node.deaf_since = node.now - event.deaf_seconds
     node.suspects = {record.id: record for record in event.records if isinstance(record, Suspect)}
-    for attempt in event.records:
-        if isinstance(attempt, Attempt):
-            attempt.heard = node.now  # the lead has had no chance to be heard while we were down
-            node.attempts[attempt.id] = attempt
+    for attempt in [record for record in event.records if isinstance(record, Attempt)]:
+        attempts.restore(node, attempt)
     for run in sorted((record for record in event.records if isinstance(record, Run)), key=lambda run: run.since):
-        node.runs[run.id], run.name_since = run, node.now
-        run.attempt = run.attempt if run.attempt in node.attempts else ""  # the startd is asked again
-        if run.attempt:
-            node.parts.setdefault(run.attempt, []).append(run)
-        if not run.starter_gone:
-            node.latest[run.starter] = run
-    for starter in node.latest:
-        node.start(runs.watch_starter(node, starter))
-    for annex in event.records:
-        if isinstance(annex, Annex) and annex.attempt in node.attempts:
-            annexes.adopt(node, annex)
-            if annex.ending and not annex.deadline:  # format 1 had none
-                attempt = node.attempts[annex.attempt]
-                annex.deadline = attempt.ended_at + node.policy.grace(attempt.job)
-        elif isinstance(annex, Annex) and annex.attempt.startswith(APART):
-            named = [annex.attempt.removeprefix(APART)]
-            suspect = Suspect(annex.id, Account("", annex.uid), "", named, terminals.EVIDENCE, annex.holding)
-            node.suspects.setdefault(annex.id, suspect)
-        elif isinstance(annex, Annex):
-            node.unclaimed[annex.id] = annex
+        runs.restore(node, run)
+    for annex in [record for record in event.records if isinstance(record, Annex)]:
+        annexes.restore(node, annex)
     _configured(node, events.Configured(event.policy))
 
 
 def _configured(node: Node, event: events.Configured) -> None:
-    """Annexes may also have been released behind our back, by `off`."""
     if event.policy.off or node.policy.off:
         node.note_visit()  # PAM does not call while we are off
         node.deaf_since, node.deaf_until = node.deaf_since if node.policy.off else node.now, node.now
-    for run in node.runs.values():
-        run.name_since = node.now if run.attempt else run.name_since
-    for annex in node.annexes.values():
-        annex.applied = None
     node.policy, node.accounts = event.policy, {}
     if not node.sweeper or node.sweeper.done:
         node.sweeper = node.start(sweeps.keep_sweeping(node))
     node.sweep_within(event.policy.settings.sweep_interval)
-    for record in (*node.runs.values(), *node.attempts.values(), *node.annexes.values()):
-        node.touch(record)
-    node.changed()
+    for run in node.runs.values():
+        runs.reconsider(node, run)
+    for annex in node.annexes.values():
+        confinement.apply_again(annex)
+    for attempt in node.attempts.values():
+        node.changed(attempt)
 
 
 def _login_missed(node: Node, event: events.LoginMissed) -> None:
@@ -91,7 +74,7 @@ def _login_missed(node: Node, event: events.LoginMissed) -> None:
 
 def _measured(node: Node, event: events.Measured) -> None:
     if holder := node.holder(event.holder):
-        holder.usage = replace(holder.usage, **event.figures)
+        node.measured(holder, event.figures)
         if event.traced:
             node.retrace(holder, *event.traced)
         if event.save:
@@ -100,24 +83,21 @@ def _measured(node: Node, event: events.Measured) -> None:
 
 def _advance_run(node: Node, run: Run) -> None:
     runs.advance(node, run)
-    strays.look_in_slot(node, run)
+    if strays.is_abandoned(node, run) and not run.emptied:
+        node.keep_going(run, strays.look_in_slot)
 
 
 def _advance_attempt(node: Node, attempt: Attempt) -> None:
     attempts.judge(node, attempt)
-    if attempt.job.is_person:
-        adoption.advance(node, attempt)
-    else:
+    if not attempt.job.is_person:
         leases.advance(node, attempt)
         leases.tell(node, attempt)
-        evictions.watch_slots(node, attempt)
-    if attempt.ended:
-        sweeps.settle(node, attempt)
-
-
-def _advance_annex(node: Node, annex: Annex) -> None:
-    if node.annexes.get(annex.id) is annex:
-        annexes.advance(node, annex)
+    elif not attempt.ended:
+        node.keep_going(attempt, adoption.end_with_her_jobs)
+    if evictions.vacated(node, attempt):
+        node.keep_going(attempt, evictions.watch_slots)
+    if attempt.ended and not attempt.settled:
+        node.keep_going(attempt, settling.settle)
 
 
 def _reply_with(work: Callable[[Node, Any], Coroutine[None, None, object]]) -> Callable[[Node, Any], None]:
@@ -148,11 +128,8 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.CallerLeft: lambda node, event: node.finish(node.callers.pop(event.ticket, None)),
     events.Measured: _measured,
 }
-_ADVANCES: dict[type, Callable[[Node, Any], object]] = {
+_ADVANCES: dict[type, Callable[[Node, Any], None]] = {
     Run: _advance_run,
     Attempt: _advance_attempt,
-    Annex: _advance_annex,
-    Suspect: lambda node, suspect: None,  # each sweep reviews it
-    Task: Node.resume,
-    type: Node.wake_sharers,  # a kind of request that several subjects share
+    Annex: annexes.advance,
 }

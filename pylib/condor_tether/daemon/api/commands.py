@@ -318,15 +318,15 @@ def _may_see(request: Request, name: str | None, holder: Holder, attempt: Attemp
 
 def _confinement(annex: Annex) -> dict[str, Any]:
     """What is in force. The kernel may lack the means for a limit or a filter."""
-    now, limited = annex.confinement, annex.limited
+    now, limited = annex.bounds.confinement, annex.bounds.limited
     filtered = annex.holding.cgroup and now.gpus is not None and devices.all_but(now.gpus)
     return {
-        "slots_found": annex.shares is not None,
+        "slots_found": annex.bounds.shares is not None,
         "gpus": now.gpus if filtered else None,
         "cpus": now.affinity or None,
         "oom_score": now.oom_score or None,
         "memory": now.controls.memory_max if limited else None,
-        "folders": sorted(annex.folders),
+        "folders": sorted(annex.bounds.folders),
     }
 
 

@@ -16,7 +16,7 @@ from ...linux import accounts, processes, sockets, sshd
 from ...linux.sockets import Connection
 from ...ownership.model.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
 from ...ownership.model.events import WhoseConnection
-from ...ownership.model.facts import Finding, Origin, Question, Unknown
+from ...ownership.model.facts import Finding, NoWorker, Origin, Question, Unknown
 from ...peers.links import Links
 from ...peers.messages import Found, Ping, Whose
 from ...tasks import Lookups, Supervisor, offload
@@ -70,13 +70,11 @@ class LoginTracer:
         unknowable = directory.failing and not (self._host.settings.peers or self._may_be_a_worker(address))
         return unknowable or self._was_silent(address)
 
-    async def ask_source(self, asked: AskSource) -> Finding | Unknown:
-        if asked.closed:
-            return Finding("its connection closed before it could be traced", certain=False)
+    async def ask_source(self, asked: AskSource) -> Finding | NoWorker | Unknown:
         connection = Connection.parse(asked.connection)
         self._prepare_for_a_move(connection.client)
         finding = await self._trace(connection, asked)
-        return finding if finding.certain else Unknown(finding.evidence)
+        return finding if isinstance(finding, NoWorker) or finding.certain else Unknown(finding.evidence)
 
     def _prepare_for_a_move(self, source: str) -> None:
         """So that the kernel's wait and the source's answer come side by side."""
@@ -88,11 +86,11 @@ class LoginTracer:
         known = address in self._answered or self._workers.directory.known(address)
         return bool(known) or self._host.network.is_local(address)
 
-    async def _trace(self, connection: Connection, asked: AskSource) -> Finding:
+    async def _trace(self, connection: Connection, asked: AskSource) -> Finding | NoWorker:
         source, network = connection.client, await self._host.refresh_network()
         if network.is_local(source):
             return await self._ask_ourselves(await _question(asked), connection, None)
-        finding = Finding(f"its source {source} is not a worker")
+        finding: Finding | NoWorker = NoWorker(source)
         # A job in a routed namespace has an address of its own, behind its worker's.
         for sender in filter(None, [network.gateway_to(source), source]):
             address = await self._workers.to_ask_about(sender, connection.server)
@@ -103,7 +101,8 @@ class LoginTracer:
             elif address and sender == source:
                 finding = told
         here = await self._ask_ourselves(asked.question, connection, asked.uid)
-        return here if here.origin else finding
+        # Only the client of a job's own is worth the wait for its first bytes.
+        return await self._ask_ourselves(await _question(asked), connection, asked.uid) if here.origin else finding
 
     async def _ask_ourselves(self, question: Question, connection: Connection, uid: int | None) -> Finding:
         finding: Finding = await self._driver.call(lambda it: WhoseConnection(it, str(connection), question, uid))

@@ -17,7 +17,7 @@ from ...condor import collector, expressions, schedd
 from ...condor.addresses import Address
 from ...errors import TetherError
 from ...ownership.model.actions import AskSchedd, Judge
-from ...ownership.model.facts import Queue
+from ...ownership.model.facts import QueueEntry, Silence
 from ...ownership.model.records import Job
 from ...tasks import Supervisor, offload, within
 
@@ -32,8 +32,7 @@ MOST_QUERIES_AT_ONCE = 4
 @dataclass
 class _Directory:
     addresses: dict[str, str] = field(default_factory=dict)
-    # Those that this node has reached. Silence from any other may be a firewall's or a broker's, and means nothing.
-    reached: list[str] = field(default_factory=list)
+    reached: list[str] = field(default_factory=list)  # the addresses whose hosts have ever answered
 
 
 class Schedds:
@@ -52,18 +51,20 @@ class Schedds:
             self._next_lookup[name] = time.monotonic() + RETRY
             self._supervisor.start(self._look_up(name), expected=(OSError, TetherError))
 
-    async def ask(self, asked: AskSchedd) -> Queue:
+    async def ask(self, asked: AskSchedd) -> QueueEntry | Silence:
         address = self._known.addresses.get(asked.job.schedd)
-        if address in self._known.reached and not await _host_answers(address):
-            with contextlib.suppress(TetherError):  # it may have moved
-                if await self._look_up(asked.job.schedd) != address:
-                    return await self._query(asked.job, schedd.ask)
-            if Address.parse(address).indirect:
-                with contextlib.suppress(TetherError):  # HTCondor may have a way to it that we have not tried
-                    async with self._turns:
-                        return await offload(schedd.ask, asked.job, address)
-            return Queue.UNREACHABLE
-        return await self._query(asked.job, schedd.ask)
+        if not address or await _host_answers(address):
+            return await self._query(asked.job, schedd.ask)
+        reached, has_moved = address in self._known.reached, False
+        with contextlib.suppress(TetherError):
+            has_moved = await self._look_up(asked.job.schedd) != address
+        if has_moved:
+            return await self._query(asked.job, schedd.ask)
+        if not reached or Address.parse(address).indirect:
+            with contextlib.suppress(TetherError):  # HTCondor may have a way to it that we have not tried
+                async with self._turns:
+                    return await offload(schedd.ask, asked.job, address)
+        return Silence(reached)
 
     async def judge(self, asked: Judge) -> bool:
         """A new expression is asked of all jobs at once, and one process evaluates it for them all."""

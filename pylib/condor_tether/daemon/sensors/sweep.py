@@ -38,7 +38,6 @@ class _Outsider:
 def sighting_of(host: Host, process: Process) -> Sighting:
     number, above = process.pid.number, list(processes.ancestors(process))
     session, uid, login = processes.audit_session(number), processes.real_uid(number) or 0, sshd.root_above(process)
-    parts = cgroups.name_of(number).split("/")
     return Sighting(
         process.pid,
         uid,
@@ -48,9 +47,9 @@ def sighting_of(host: Host, process: Process) -> Sighting:
         login=login.pid if login else None,
         terminal=process.terminal,
         session=None if session == processes.audit_session(os.getpid()) else session,
-        under_atd=any(p.name == "atd" and processes.real_uid(p.pid.number) != uid for p in above),
-        in_user_scope=f"user@{uid}.service" in parts and parts[-1].endswith(".scope"),
-        orphan=process.parent == 1,
+        parent=process.parent,
+        others_above=tuple(p.name for p in above if processes.real_uid(p.pid.number) != uid),
+        cgroup=cgroups.name_of(number),
     )
 
 

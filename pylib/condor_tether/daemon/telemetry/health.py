@@ -11,9 +11,10 @@ from ...errors import TetherError
 from ...handles import Pid
 from ...linux import holdings, listing, processes, sockets, ssh_clients, sshd
 from ...linux.processes import Process
+from ...ownership.lifetime.leases import why_not_running
 from ...ownership.model.actions import AskSchedd
 from ...ownership.model.events import Measured
-from ...ownership.model.facts import Program, Queue
+from ...ownership.model.facts import Program
 from ...ownership.model.records import Annex, Attempt, Run
 from ...tasks import offload
 from ..driver import Driver
@@ -119,7 +120,7 @@ class Health:
         # A starter keeps a connection to its shadow, so the schedd is spared the question while all is well.
         if attempt and (attempt.stalled or connected.isdisjoint(processes.open_files(starter))):
             with contextlib.suppress(TetherError):
-                if await self._schedds.ask(AskSchedd(attempt.job)) in (Queue.NOT_RUNNING, Queue.RESTARTED):
+                if why_not_running(attempt.job, await self._schedds.ask(AskSchedd(attempt.job))):
                     return "the schedd no longer counts this run as running"
         return ""
 

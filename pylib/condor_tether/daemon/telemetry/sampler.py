@@ -243,7 +243,7 @@ class UsageSampler:
 
     def _count_oom_kills(self, annex: Annex) -> None:
         cgroup = annex.holding.cgroup
-        kills = cgroups.figures(cgroup, "memory.events").get("oom_kill", 0) if cgroup and annex.limited else 0
+        kills = cgroups.figures(cgroup, "memory.events").get("oom_kill", 0) if cgroup and annex.bounds.limited else 0
         if kills > annex.usage.oom_kills:
             limit = (confinement.whole(self._node.policy, annex).controls.memory_max or 0) >> 20
             notice = f"a process was killed on {self._host.name} for exceeding the job's {limit} MB there"

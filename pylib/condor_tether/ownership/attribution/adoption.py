@@ -5,6 +5,8 @@ They are held like a job's, in the annex of an attempt that stands for her and i
 
 from __future__ import annotations
 
+from functools import partial
+
 from ...handles import Account, Pid
 from ..ending import confinement
 from ..lifetime import attempts, runs
@@ -25,30 +27,31 @@ def origin_for(node: Node, account: Account, root: Pid) -> Origin | None:
     return Origin(live or f"{PERSON}{root.number}x{root.start}", job, node.name, account.uid, [])
 
 
-def advance(node: Node, attempt: Attempt) -> None:
-    if attempt.ended:
-        return
-    node.wake_on_change(attempt)
+async def end_with_her_jobs(node: Node, attempt: Attempt) -> None:
     account = Account(attempt.job.owner, int(attempt.job.user))
-    jobs = [job for job in node.jobs_of(account) if node.has_slots(job)]
+
+    def has_jobs() -> bool:
+        jobs = [job for job in node.jobs_of(account) if node.has_slots(job)]
+        _take_after(node, attempt, jobs)
+        # A starter outlives its job's run, and may run it again.
+        return bool(jobs) or any(run.uid == account.uid for run in node.latest.values())
+
+    while True:
+        await node.until(lambda: not has_jobs())
+        # If a job comes while the startd is being asked, its answer is outdated.
+        told = await node.until(partial(lambda since: has_jobs() or runs.slots(node, node.task, since), node.now))
+        owners = {slot.job.owner for slot in told.slots if slot.job} if isinstance(told, Snapshot) else None
+        if isinstance(told, NoStartd) or (owners is not None and account.name not in owners):
+            attempts.end(node, attempt, "last-job-ended")
+            return
+        await node.until(has_jobs, node.now + ASK_AGAIN_AFTER)
+
+
+def _take_after(node: Node, attempt: Attempt, jobs: list[Attempt]) -> None:
+    """Her logins are enforced if one of her jobs is, and get what the slots of those have."""
     verdicts = {node.policy.covers(job.job) for job in jobs if node.policy.verdict(job.job) is not None}
     if verdicts:
         attempts.amend(node, attempt, {node.policy.settings.enforce_if: True in verdicts})
     slots = {run.starter: run for job in jobs for run in node.runs_of(job) if not run.slot_lost}
-    shares = [confinement.share_of(run) for run in slots.values()]
-    for annex in node.annexes_of(attempt):
-        if shares and shares != annex.shares:
-            annex.shares = shares
-            node.touch(annex)
-    # A starter outlives its job's run, and may run it again.
-    if jobs or any(run.uid == account.uid for run in node.latest.values()):
-        attempt.slots_since = 0
-        return
-    attempt.slots_since = attempt.slots_since or node.now
-    told = runs.slots(node, attempt, attempt.slots_since)
-    owners = {slot.job.owner for slot in told.slots if slot.job} if isinstance(told, Snapshot) else None
-    if isinstance(told, NoStartd) or (owners is not None and account.name not in owners):
-        attempts.end(node, attempt, "last-job-ended")
-    elif told:
-        attempt.slots_since = node.now + ASK_AGAIN_AFTER
-        node.before(attempt.slots_since, attempt)
+    for annex in node.annexes_of(attempt) if slots else ():
+        confinement.give_shares(node, annex, [confinement.share_of(run) for run in slots.values()])

@@ -14,7 +14,7 @@ from ..model.facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcom
 from ..model.node import Node
 from ..model.policy import Proof
 from ..model.tasks import NEVER, Task
-from . import adoption, placing, unheard
+from . import adoption, origins, placing, unheard
 from .placing import LONGEST_WAIT
 
 # For a source that failed lately: time enough to answer if it is back, and too little to notice if it is not.
@@ -97,10 +97,12 @@ async def adopt_or_leave(node: Node, login: Login, finding: Finding) -> None:
 async def _trace(node: Node, login: Login, source_silent: bool) -> Finding:
     """Ask the connection's source. If it does not answer, the login goes on, and is asked about while it lasts."""
 
-    def question() -> AskSource:
-        return AskSource(login.seen.connection, login.user.uid, Question(), login.seen.root, login.closed)
+    async def ask() -> Finding | Unknown:
+        if login.closed:
+            return Finding("its connection closed before it could be traced", certain=False)
+        return await origins.ask(node, AskSource(login.seen.connection, login.user.uid, Question(), login.seen.root))
 
-    asking = node.start(node.answer(question()))
+    asking = node.start(ask())
     finding = await node.join(asking, node.now + BRIEF_WAIT if source_silent else NEVER)
     if isinstance(finding, Finding):
         return finding
@@ -114,7 +116,9 @@ async def _trace(node: Node, login: Login, source_silent: bool) -> Finding:
     login.evidence = finding.why if finding else "its source could not be asked"
     placing.note_left_alone(node, login)
     node.start(_suspect_by_source(node, login))
-    return await node.insist(question)
+    while isinstance(finding := await ask(), Unknown):
+        pass
+    return finding
 
 
 async def _suspect_by_source(node: Node, login: Login) -> None:
@@ -192,8 +196,7 @@ async def _accompany(node: Node, login: Login, deciding: Task[None]) -> None:
     await node.first_of([watch, deciding], login.since + LONGEST_WAIT)
     placing.release(node, login)
     await node.join(watch)
-    login.closed = True
-    node.touch(deciding)
+    node.finish(login.end)
     await node.join(deciding)
     if node.logins.get(login.seen.root) is login:
         del node.logins[login.seen.root]

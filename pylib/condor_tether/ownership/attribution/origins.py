@@ -13,7 +13,7 @@ from ..ending import terminals
 from ..lifetime import attempts, runs
 from ..model.actions import AskSource, FindConnected, FindOpener, FindSocket
 from ..model.events import WhoseConnection, WhoseMarker
-from ..model.facts import About, Finding, Origin, Party, Program, Question, Sender, Sighting, Socket, Unknown
+from ..model.facts import About, Finding, NoWorker, Origin, Party, Program, Question, Sender, Sighting, Socket, Unknown
 from ..model.node import Node
 from ..model.records import Annex, Attempt, Holder, Run, Suspect
 from ..model.resources import Limits
@@ -22,6 +22,12 @@ from . import strays
 # A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
 STARTD_PATIENCE = 300
 MOST_SENDERS = 500
+
+
+async def ask(node: Node, asked: AskSource) -> Finding | Unknown:
+    """The source answers with `whose_connection`. Only a worker can run a job, so no other host is asked."""
+    told = await node.answer(asked)
+    return Finding(f"its source {told.address} is not a worker") if isinstance(told, NoWorker) else told
 
 
 async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
@@ -90,7 +96,7 @@ def _passes_on(opener: Party, question: Question) -> Party | None:
 async def _ask_upstream(node: Node, local: Finding, relay: Party, socket: Socket, question: Question) -> Finding:
     """The real client is where that login came from."""
     onward = replace(question, relayed=True, is_transport=False)
-    upstream = await node.answer(AskSource(relay.inbound, socket.uid, onward))
+    upstream = await ask(node, AskSource(relay.inbound, socket.uid, onward))
     if isinstance(upstream, Unknown):
         return Finding(upstream.why, certain=False)
     # What the source has sent until its look must have passed through here, before we say how much we have sent.
@@ -213,7 +219,7 @@ def origin_of(node: Node, holder: Holder, attempt: Attempt) -> Origin:
         lead=attempt.lead,
         uid=holder.uid,
         route=holder.route if isinstance(holder, Annex) else [node.name],
-        limits=holder.limits or Limits(),
+        limits=holder.limits if isinstance(holder, Run) else holder.bounds.limits or Limits(),
         lead_address=attempt.lead_address,
         lead_incarnation=attempt.lead_incarnation,
         ended=ended,

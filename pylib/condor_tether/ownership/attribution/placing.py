@@ -13,7 +13,6 @@ from ..model.policy import Proof
 from ..model.records import AnnexLogin, Attempt
 
 LONGEST_WAIT = 15
-LOGINS_KEPT = 32
 LONGEST_ROUTE = 16
 
 
@@ -76,10 +75,9 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
         outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope))
     node.retrace(annex, before, outcome.holding)
     entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)
-    annex.logins = [*annex.logins, entry][-LOGINS_KEPT:]
-    annexes.entered(node, annex, None if after_end else login.lineage)
+    annexes.entered(node, annex, None if after_end else login.lineage, entry)
     marker = "" if attempt.job.is_person else annexes.mark(node, annex, origin.markers, origin.marker_age)
-    given = confinement.admission(node.policy, marker, annex.shares or [], annex.folders)
+    given = confinement.admission(node.policy, marker, annex.bounds.shares or [], annex.bounds.folders)
     _arrived(node, login, Place.ANNEX, origin, Admission() if node.policy.objection(proof) else given)
 
 
@@ -111,8 +109,7 @@ def release(node: Node, login: Login, admission: Admission = Admission()) -> Non
 
 def forget(node: Node, login: Login) -> None:
     if (annex := login.annex) and node.annexes.get(annex.id) is annex:
-        annex.logins = [kept for kept in annex.logins if kept.root != login.seen.root or kept.after_end]
-        node.save(annex)
+        annexes.forget_login(node, annex, login.seen.root)
     if login.is_loose and login.place is not Place.DENIED:
         node.note_visit(login.account.uid if login.account else 0)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...handles import Holding
-from ..ending import suspects, terminals
+from ..ending import annexes, suspects
 from ..model.actions import AskMarker, AskSource, Enclose, FindConnected, Refuse, Reply
 from ..model.arrivals import Login, Look, Place
 from ..model.events import SessionOpened
@@ -17,7 +17,7 @@ from ..model.facts import About, Finding, Origin, Outcome, Question, Sender, Unk
 from ..model.node import Node
 from ..model.policy import Proof
 from ..model.records import Annex, Attempt, Suspect
-from . import logins, placing
+from . import logins, origins, placing
 
 # Less than a login's longest wait, so that there is time left to make the session a suspect.
 LONGEST_WAIT = 12
@@ -78,13 +78,13 @@ async def _go_by_its_variables(
             await _take_in(node, session, replace(named, evidence="it brings the job's ticket"), origin)
             return
     finding = look.finding or (session.carrier and session.carrier.finding) or Finding("")
-    why, origins = finding.doubt or "its ssh client cannot be seen", [finding.origin]
+    why, candidates = finding.doubt or "its ssh client cannot be seen", [finding.origin]
     if senders:
         why = "the ssh clients that can have sent it are not all one job's"
-        origins = [sender.origin for sender in senders if _is_unaccounted_for(node, session, sender)]
+        candidates = [sender.origin for sender in senders if _is_unaccounted_for(node, session, sender)]
     elif isinstance(named, Finding) and origin:
-        finding, origins = named, [origin]
-    jobs = placing.attempts_of(node, session, finding, origins)
+        finding, candidates = named, [origin]
+    jobs = placing.attempts_of(node, session, finding, candidates)
     if jobs or not isinstance(named, Finding):
         await _suspect(node, session, jobs, why, name if not jobs else "")
     else:
@@ -101,7 +101,8 @@ async def _look_at_clients(node: Node, session: Login, carrier: Login, deadline:
         node.next_looks[carrier] = Look([])
         node.start(_keep_looking(node, carrier, session.user.uid))
     (look := node.next_looks[carrier]).sessions.append(session)
-    return look if await node.until(lambda: look.done, deadline) else Look([session])
+    await node.join(look.end, deadline)
+    return look if look.end.done else Look([session])
 
 
 async def _keep_looking(node: Node, carrier: Login, uid: int) -> None:
@@ -111,13 +112,12 @@ async def _keep_looking(node: Node, carrier: Login, uid: int) -> None:
             node.next_looks[carrier] = Look([])
             question = Question(About.CLIENTS, is_transport=bool(carrier.finding and carrier.finding.shared))
             # In a task of its own, so that a failure does not delay the next sessions' look.
-            finding = await node.join(node.start(node.answer(AskSource(connection, uid, question))))
+            finding = await node.join(node.start(origins.ask(node, AskSource(connection, uid, question))))
             look.finding = finding if isinstance(finding, Finding) else None
             waiting = {it.seen.root: it for it in look.sessions if it.ticket is not None}
             found = await node.answer(FindConnected(connection, look.finding.sent if look.finding else 0, [*waiting]))
-            look.connected, look.done = None if isinstance(found, Unknown) else [waiting[it] for it in found], True
-            for session in look.sessions:
-                node.touch(session.task)
+            look.connected = None if isinstance(found, Unknown) else [waiting[it] for it in found]
+            node.finish(look.end)
     finally:
         del node.next_looks[carrier]
 
@@ -131,7 +131,7 @@ async def _undo_adoption(node: Node, session: Login) -> None:
     """A connection whose source cannot be seen was taken for a person's. It must not end with her logins now."""
     holder = node.holder(session.held_by)
     if isinstance(holder, Annex):
-        await terminals.set_apart(node, holder, Holding().following([(session.carrier or session).seen.root]))
+        await annexes.spare(node, holder, (session.carrier or session).seen.root)
 
 
 async def _is_stopped(node: Node, session: Login, origin: Origin) -> bool:

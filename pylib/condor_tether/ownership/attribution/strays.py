@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from ...handles import Holding
 from ..ending import annexes, confinement, suspects
@@ -48,12 +47,14 @@ def _by_signs(node: Node, seen: Sighting) -> Claim | None:
         return None
     # A marker is proof only on one of the ways by which a job can leave its slot, and only if no person took it too.
     people = [login for login in node.logins.values() if login.is_loose]
-    visited = holder.visited or any(not login.account or login.account.uid == holder.uid for login in people)
-    if seen.under_atd:
+    visited = holder not in node.unvisited or any(not it.account or it.account.uid == holder.uid for it in people)
+    if "atd" in seen.others_above:
         proof = not visited
     else:
         loose = isinstance(holder, Run) and not holder.holding.cgroup
-        proof = not in_some_login and (seen.in_user_scope or (seen.orphan and loose and not visited))
+        # `systemd-run --user --scope` makes such a cgroup.
+        in_user_scope = f"/user@{seen.uid}.service/" in seen.cgroup and seen.cgroup.endswith(".scope")
+        proof = not in_some_login and (in_user_scope or (seen.parent == 1 and loose and not visited))
     doubt = "" if proof else ", which a person may have copied"
     return Claim(holder, seen.uid, f"it carries the run's marker{doubt}", proof)
 
@@ -67,42 +68,36 @@ def claim_all(node: Node, outsiders: list[Sighting]) -> None:
         _add(node, claim)
 
 
-def look_in_slot(node: Node, run: Run) -> None:
-    """What stays in a slot after its starter, or after the job has been started again elsewhere."""
-    if not is_abandoned(node, run) or run.emptied or node.before(run.next_look, run):
-        return
-    if run.holding.cgroup or run.holding.by_lineage:
-        node.ask(run, LookInSlot(run.holding, run.slot, run.starter), partial(_looked, node, run))
-    else:
-        _looked(node, run, SlotContents({}))
-
-
 def is_abandoned(node: Node, run: Run) -> bool:
     attempt = node.attempts.get(run.attempt)
     return run.starter_gone or bool(attempt and attempt.ended == "restarted" and not run.ended)
 
 
-def _looked(node: Node, run: Run, contents: SlotContents) -> None:
-    cgroup, waited = run.holding.cgroup, node.now - run.ended_at
-    htcondors = bool(cgroup and not cgroup.ours)
-    # The slot's next job may have been given this very cgroup.
-    reused = htcondors and any(
-        other.holding.cgroup == cgroup and other.since > run.since for other in node.runs.values()
-    )
-    if contents.members and not reused and run.starter_gone and waited < STARTDS_TURN:
-        run.next_look = node.now + STARTDS_TURN / 10
-        return
-    run.looked, run.next_look = True, node.now + min(max(waited, STARTDS_TURN), LONGEST_PAUSE)
-    if reused or not contents.members:
-        run.emptied = run.starter_gone and not (cgroup and cgroup.ours)
-        if cgroup and cgroup.ours and run.starter_gone:
-            node.ask(run, RemoveCgroup(run.holding), lambda outcome: setattr(run, "emptied", outcome.done))
-    elif not (htcondors and contents.other_starter):
-        why = "it stayed in the slot after its starter" if run.starter_gone else "the job has been started again"
-        pids = [pid for pid, uid in contents.members.items() if uid == run.uid]
-        _add(node, Claim(run, run.uid, why, movable=not htcondors, pids=pids))
-    if run.attempt:
-        node.touch(node.attempts[run.attempt])
+async def look_in_slot(node: Node, run: Run) -> None:
+    """What stays in a slot after its starter, or after the job has been started again elsewhere."""
+    while is_abandoned(node, run):
+        contents = SlotContents({})
+        if run.holding.cgroup or run.holding.by_lineage:
+            contents = await node.insist(lambda: LookInSlot(run.holding, run.slot, run.starter))
+        cgroup, waited = run.holding.cgroup, node.now - run.ended_at
+        htcondors = bool(cgroup and not cgroup.ours)
+        # The slot's next job may have been given this very cgroup.
+        reused = htcondors and any(it.holding.cgroup == cgroup and it.since > run.since for it in node.runs.values())
+        is_empty = reused or not contents.members
+        if not is_empty and run.starter_gone and waited < STARTDS_TURN:
+            await node.sleep(STARTDS_TURN / 10)
+            continue
+        if not is_empty and not (htcondors and contents.other_starter):
+            why = "it stayed in the slot after its starter" if run.starter_gone else "the job has been started again"
+            pids = [pid for pid, uid in contents.members.items() if uid == run.uid]
+            _add(node, Claim(run, run.uid, why, movable=not htcondors, pids=pids))
+        emptied = is_empty and run.starter_gone
+        if emptied and cgroup and cgroup.ours:
+            emptied = isinstance(removed := await node.answer(RemoveCgroup(run.holding)), Outcome) and removed.done
+        runs.note_look(node, run, emptied)
+        if emptied:
+            return
+        await node.sleep(min(max(waited, STARTDS_TURN), LONGEST_PAUSE))
 
 
 def _add(node: Node, claim: Claim) -> None:
@@ -112,8 +107,7 @@ def _add(node: Node, claim: Claim) -> None:
     taken.update(pid for it in suspected for pid in it.holding.family)
     claim.pids = [pid for pid in claim.pids if pid not in taken]
     if claim.pids:
-        node.claims[claim] = None
-        node.start(_settle(node, claim))
+        node.claims[claim] = node.start(_settle(node, claim))
 
 
 async def _settle(node: Node, claim: Claim) -> None:
@@ -135,8 +129,6 @@ async def _settle(node: Node, claim: Claim) -> None:
             suspects.add_family(node, named, [attempt], claim.evidence, Holding().following(claim.pids), "")
     finally:
         del node.claims[claim]
-        if claimed := node.attempts.get(claim.holder.attempt):
-            node.touch(claimed)
 
 
 async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
@@ -148,7 +140,7 @@ async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
         before, proof = annex.holding, node.proof(node.task, claim.uid, attempt)
         # To take a process out of the cgroup that it chose would change its limits.
         if claim.movable and not node.policy.objection(proof):
-            pinning = confinement.pinning(annex.confinement, proof)
+            pinning = confinement.pinning(annex.bounds.confinement, proof)
             outcome = await node.answer(Admit(before, claim.pids, proof=proof, pinning=pinning))
         else:
             outcome = Outcome(before.following(claim.pids))

@@ -12,7 +12,7 @@ from ..model.arrivals import Login
 from ..model.facts import About, Finding, Question, Unknown
 from ..model.node import Node
 from ..model.records import LONG_AGO
-from . import placing
+from . import origins, placing
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 10
 # A session can begin a little after its job has ended.
@@ -21,9 +21,9 @@ SLACK = 2
 
 async def watch(node: Node, login: Login, finding: Finding) -> None:
     since, looked_at = node.deaf_since if login.seen.predates_us else -LONG_AGO, -LONG_AGO if login.found else node.now
-    origins, was_closed = [finding.origin], False
+    candidates, was_closed = [finding.origin], False
     while not was_closed:
-        await node.until(lambda: login.closed, node.now + min(max(node.now - login.since, FIRST_PAUSE), LONGEST_PAUSE))
+        await node.join(login.end, node.now + min(max(node.now - login.since, FIRST_PAUSE), LONGEST_PAUSE))
         was_closed, was_deaf, began = login.closed, node.deaf_until > looked_at, node.now
         if login.heard and not was_deaf:
             continue
@@ -34,10 +34,14 @@ async def watch(node: Node, login: Login, finding: Finding) -> None:
         if not loose or (login.heard and not was_deaf):
             continue
         question = Question(About.JOBS, is_transport=finding.shared, seconds=node.now - min(loose.values()) + SLACK)
-        told = await node.answer(AskSource(login.seen.connection, login.user.uid, question, closed=login.closed))
+        told = (
+            None
+            if login.closed
+            else await origins.ask(node, AskSource(login.seen.connection, login.user.uid, question))
+        )
         if isinstance(told, Finding) and told.senders:
-            origins = [sender.origin for sender in told.senders]
-        if jobs := placing.attempts_of(node, login, finding, origins):
+            candidates = [sender.origin for sender in told.senders]
+        if jobs := placing.attempts_of(node, login, finding, candidates):
             why = f"{login.evidence}, and its sessions were not announced"
             suspects.add_family(node, login.user, jobs, why, Holding().following(loose), login.seen.connection)
 

@@ -1,4 +1,4 @@
-"""An annex's life: taking processes in, its limits and its freezer, and the ending sequence."""
+"""An annex's life: taking processes in, and the ending sequence. Only this module writes an annex."""
 
 from __future__ import annotations
 
@@ -7,31 +7,33 @@ from enum import Enum, auto
 from functools import partial
 from typing import Callable
 
-from ...handles import Holding
+from ...handles import Account, Holding, Pid
 from ...text import count
+from ..lifetime import attempts
 from ..model.actions import (
     AwaitQuiet,
     ClearIpc,
+    FindJoinable,
     Kill,
     ListProcesses,
     MakeCgroup,
-    MakeFolders,
     Note,
-    Regulate,
     RemoveCgroup,
+    SetApart,
     Signal,
 )
-from ..model.facts import Outcome, Unknown
+from ..model.facts import Joinable, Outcome, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
-from ..model.records import BY_ROOT, EVICTIONS, LONG_AGO, Annex, Attempt
+from ..model.records import APART, BY_ROOT, EVICTIONS, LONG_AGO, Annex, AnnexLogin, Attempt, Bounds, Suspect
 from ..model.records import AnnexState as State
-from ..model.resources import Confinement, Limits
+from ..model.resources import Limits
 from . import confinement, suspects, terminals
 
 LOOK_SECONDS = 1
 LIMITS_PATIENCE = 5
 MOST_MARKERS = 16
+LOGINS_KEPT = 32
 LAST_JOB_ENDED = "condor-tether: your last job on {} has ended. This login, and all that it started, ends within {} s."
 # A sweep would slow down the exit of a crowd.
 CROWD, CROWD_SECONDS = 500, 2
@@ -71,13 +73,14 @@ TRANSITIONS = {
 
 def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
     """The attempt's annex for that user. It is not closed before `entered` has been called."""
-    new = Annex(attempt.id, uid, route=route, limits=None if node.has_slots(attempt) else of_source)
-    new.visited, new.marked_since = False, node.now
+    new = Annex(attempt.id, uid, route=route, bounds=Bounds(None if node.has_slots(attempt) else of_source))
+    new.marked_since = node.now
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
+    node.unvisited.update([new] if annex is new else [])
     annex.entering += 1
     annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
     _reopen(node, annex, late)
-    node.touch(annex)
+    node.changed(annex)
     return annex
 
 
@@ -87,24 +90,61 @@ def adopt(node: Node, annex: Annex) -> Annex:
         node.alarm("annex-unknown", annex.id)
     node.annexes[annex.id] = annex
     node.parts.setdefault(annex.attempt, []).append(annex)
-    node.touch(annex)
+    node.changed(annex)
     return annex
+
+
+def restore(node: Node, annex: Annex) -> None:
+    if attempt := node.attempts.get(annex.attempt):
+        adopt(node, annex)
+        if annex.ending and not annex.deadline:  # format 1 had none
+            annex.deadline = attempt.ended_at + node.policy.grace(attempt.job)
+    elif annex.attempt.startswith(APART):
+        named = [annex.attempt.removeprefix(APART)]
+        suspect = Suspect(annex.id, Account("", annex.uid), "", named, terminals.EVIDENCE, annex.holding)
+        node.suspects.setdefault(annex.id, suspect)
+    else:
+        node.unclaimed[annex.id] = annex
+
+
+def review(node: Node, annex: Annex) -> None:
+    """After a sweep. One with neither a record nor a label is left alone, until its attempt shows itself."""
+
+    def looked(outcome: Outcome) -> None:
+        if annex.id not in node.unclaimed:
+            annex.made = False
+        elif outcome.done:
+            node.drop(node.unclaimed.pop(annex.id))
+            suspects.drop(node, annex.id)
+            node.alarm("annex-unknown", annex.id)
+        else:
+            text = f"annex {annex.id} holds processes, and the record of whose they are is lost"
+            node.suspects.setdefault(annex.id, Suspect(annex.id, Account("", annex.uid), "", [], text, annex.holding))
+            node.alarm("annex-unknown", annex.id, text)
+
+    if annex.id in node.unclaimed and annex.attempt in node.attempts:
+        node.save(adopt(node, annex))
+    elif annex.id in node.unclaimed:
+        node.ask(annex, RemoveCgroup(annex.holding), looked)
+    elif annex.state is State.LEFT or annex.bounds.spent_folders:
+        annex.next_look = 0
+        node.changed(annex)
 
 
 async def until_ready(node: Node, annex: Annex) -> None:
     """Until it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
 
     def is_ready() -> bool:
-        limited = annex.limits is not None and not (annex.awaits_starter or node.is_out(annex, Regulate, MakeFolders))
         usable = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
-        return usable and (limited or not node.before(annex.limited_by, node.task))
+        return usable and (confinement.is_in_force(node, annex) or not node.before(annex.limited_by, node.task))
 
-    await node.watch(is_ready)
+    await node.until(is_ready, on=annex)
 
 
-def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
+def entered(node: Node, annex: Annex, newcomers: Holding | None, login: AnnexLogin | None = None) -> None:
     """`newcomers`, unless they began after the end, are due the signal that the others may have had."""
     annex.entering -= 1
+    annex.logins = [*annex.logins, login][-LOGINS_KEPT:] if login else annex.logins
     annex.unlisted, annex.search_since = annex.state is State.LEFT, node.now
     if newcomers and (annex.state is State.GRACE or node.is_out(annex, Signal)):
         for session in newcomers.sessions or [None]:
@@ -112,23 +152,42 @@ def entered(node: Node, annex: Annex, newcomers: Holding | None) -> None:
     node.save(annex)
 
 
+def forget_login(node: Node, annex: Annex, root: Pid) -> None:
+    annex.logins = [kept for kept in annex.logins if kept.root != root or kept.after_end]
+    node.save(annex)
+
+
+def evict(node: Node, annex: Annex, why: str) -> bool:
+    if annex.state is State.CLOSED or (annex.evicted and why != BY_ROOT):
+        return False
+    annex.evicted = why
+    node.save(annex)
+    return True
+
+
+async def spare(node: Node, annex: Annex, root: Pid) -> None:
+    """Until that process has left the annex, with its descendants."""
+    annex.spared = annex.spared.following([root])
+    node.save(annex)
+    await node.until(lambda: annex.state is State.CLOSED or not annex.spared.by_lineage, on=annex)
+
+
 def advance(node: Node, annex: Annex) -> None:
+    if node.annexes.get(annex.id) is not annex:
+        return
     attempt = node.attempts[annex.attempt]
     confinement.remove_spent_folders(node, annex)
     if annex.state is State.CLOSED:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
         node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
-    terminals.advance(node, annex)
+    _set_apart(node, annex)
     confinement.find_shares(node, annex, attempt)
     proof = proof_of(node, annex, annex, annex.evicted)
     objection = node.policy.objection(proof)
     if isinstance(objection, Unknown):
         return
-    enforced = not node.policy.objection(replace(proof, by_root=False))
-    confinement.advance(node, annex, attempt, proof, enforced)
-    if annex.holding != Holding() or annex.made:
-        _regulate(node, annex, attempt, proof, enforced)
+    confinement.advance(node, annex, attempt, proof)
     if annex.evicted and objection:
         annex.evicted, annex.deadline = "", annex.deadline if attempt.ended else 0
         _step(node, annex, Step.SPARE if attempt.ended else Step.KEEP)
@@ -151,7 +210,8 @@ def mark(node: Node, annex: Annex, brought: list[str], age: float) -> str:
     annex.markers = list(dict.fromkeys([own, *annex.markers, *filter(None, brought)]))[:MOST_MARKERS]
     annex.marked_since = min(annex.marked_since, node.now - age)
     last_visit = max(node.visits.get(uid, -LONG_AGO) for uid in (0, annex.uid))
-    annex.visited = annex.visited or last_visit >= annex.marked_since
+    if last_visit >= annex.marked_since:
+        node.unvisited.discard(annex)
     return own
 
 
@@ -184,30 +244,36 @@ def _made(node: Node, annex: Annex, outcome: Outcome) -> None:
     if not (annex.holding.cgroup or annex.holding.by_lineage):
         annex.older_ipc = outcome.ipc
     annex.holding = replace(annex.holding, cgroup=outcome.holding.cgroup or annex.holding.cgroup)
-    annex.made, annex.applied = True, None
+    annex.made = True
+    confinement.apply_again(annex)
     node.save(annex)
 
 
-def _regulate(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: bool) -> None:
-    wanted = confinement.of_annex(node.policy, annex) if enforced else Confinement()
-    frozen = enforced and attempt.suspended and not annex.evicted
-    if (wanted, frozen) == annex.applied or node.is_out(annex, Regulate):
-        return
-    former, cgroup = annex.confinement, annex.holding.cgroup
-    annex.former = annex.former or former  # until an act has succeeded
-    if (frozen and not annex.frozen) or wanted not in (former, Confinement()):
-        annex.frozen, annex.confinement = annex.frozen or frozen, former if wanted == Confinement() else wanted
-        node.save(annex)
+def _is_the_jobs_alone(node: Node, annex: Annex) -> bool:
+    """Whether all that others may have started has left it. False while that is being seen to."""
 
-    def applied(outcome: Outcome) -> None:
-        if cgroup == annex.holding.cgroup:
-            annex.applied, annex.confinement, annex.former = (wanted, frozen), wanted, None
-        annex.limited, annex.frozen = outcome.done, frozen
-        node.save(annex)
+    def looked(asked: float, found: Joinable) -> None:
+        annex.spared, annex.searched_at = annex.spared.following(terminals.to_spare(node, annex, found)), asked
 
-    annex.applied = None
-    regulate = Regulate(annex.holding, wanted, annex.former, frozen, annex.frozen, proof)
-    node.ask(annex, regulate, applied, lambda _: node.changed())
+    # An adopted person's own tmux is just what has to end with her jobs.
+    if annex.searched_at < annex.search_since and not node.attempts[annex.attempt].job.is_person:
+        everything = [holder.holding for holder in node.holders()]
+        node.ask(annex, FindJoinable(annex.holding, annex.uid, everything), partial(looked, node.now))
+        return False
+    return not annex.spared.by_lineage
+
+
+def _set_apart(node: Node, annex: Annex) -> None:
+    def moved(outcome: Outcome) -> None:
+        annex.spared = Holding() if annex.spared == act.spared else annex.spared
+        node.save(annex)
+        if outcome.apart != Holding():
+            annex.unsignalled = Holding()  # it goes by audit session, and would find them still
+            terminals.report(node, annex, act, outcome)
+
+    if annex.spared.by_lineage:
+        act = SetApart(annex.holding, annex.spared, APART + annex.id, annex.bounds.confinement, annex.bounds.frozen)
+        node.ask(annex, act, _on(node, annex, moved))
 
 
 def _on(node: Node, annex: Annex, then: Callable[[Outcome], object]) -> Callable[[Outcome], None]:
@@ -233,7 +299,7 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
 
     def signalled(outcome: Outcome) -> None:
         annex.held_ipc = list(dict.fromkeys([*annex.held_ipc, *outcome.ipc]))
-        attempt.namespaces = sorted({*attempt.namespaces, *outcome.namespaces})
+        attempts.keep_namespaces(node, attempt, outcome.namespaces)
         annex.crowd_until = node.now + CROWD_SECONDS * (outcome.count > CROWD)
         annex.unsignalled = replace(annex.unsignalled.updated(due, Holding()), cgroup=None)
         begin_grace()
@@ -242,11 +308,11 @@ def _signal(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
     why = {"evidence": EVICTIONS[annex.evicted]} if annex.evicted in EVICTIONS else {}
     line = Note("ended", attempt, {"signal": number, **why})
     if annex.state is State.SIGNALLING:
-        if terminals.is_the_jobs_alone(node, annex):
+        if _is_the_jobs_alone(node, annex):
             warning = LAST_JOB_ENDED.format(node.name, node.policy.grace(attempt.job)) if attempt.job.is_person else ""
             signal = Signal(annex.holding, number, annex.older_ipc, proof, line, warning)
             node.ask(annex, signal, _on(node, annex, signalled), lambda _: begin_grace(annex.holding))
-    elif (due.cgroup or due.by_lineage) and terminals.is_the_jobs_alone(node, annex):
+    elif (due.cgroup or due.by_lineage) and _is_the_jobs_alone(node, annex):
         node.ask(annex, Signal(due, number, annex.older_ipc, proof, line), signalled)
 
 
@@ -279,7 +345,7 @@ def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
 
     if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)):
         return
-    if grace_over and not terminals.is_the_jobs_alone(node, annex):  # before that, only sshd's own are killed
+    if grace_over and not _is_the_jobs_alone(node, annex):  # before that, only sshd's own are killed
         return
     if not grace_over and _is_expecting(node, annex):
         _step(node, annex, Step.RESUMED)
@@ -297,15 +363,13 @@ def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:
             cpu_seconds = max(annex.usage.cpu_seconds, outcome.cpu_seconds)
             annex.usage = replace(annex.usage, cpu_seconds=cpu_seconds, ssh_seconds=cpu_seconds, processes=0)
             annex.holding, annex.logins, annex.unsignalled = Holding(past_cpu=cpu_seconds), [], Holding()
-            annex.made = annex.limited = annex.frozen = False
-            annex.spent_folders, annex.folders = [*annex.spent_folders, *annex.folders.values()], {}
-            annex.confinement, annex.former = Confinement(), None
+            annex.made = False
+            confinement.cgroup_removed(annex)
             if _step(node, annex, Step.EMPTIED) and annex.entering:
                 _reopen(node, annex, late=True)
-        node.changed()
 
     if not annex.entering:
-        node.ask(annex, RemoveCgroup(annex.holding), _on(node, annex, removed), lambda _: node.changed())
+        node.ask(annex, RemoveCgroup(annex.holding), _on(node, annex, removed))
 
 
 def _clear(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:

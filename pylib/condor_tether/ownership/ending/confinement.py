@@ -1,13 +1,14 @@
-"""What a job's logins get on this node: the union of what its slots here have."""
+"""What a job's logins get on this node: the union of what its slots here have. It writes `Annex.bounds`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ...handles import Holding
 from ..lifetime import runs
-from ..model.actions import MakeFolders, MeasureMemory, Pinning, RemoveFolders
-from ..model.facts import Admission, Outcome, Snapshot
+from ..model.actions import MakeFolders, MeasureMemory, Pinning, Regulate, RemoveFolders
+from ..model.facts import Admission, Outcome, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Policy, Proof
 from ..model.records import APART, Annex, AnnexState, Attempt, Run
@@ -23,51 +24,103 @@ def share_of(run: Run) -> Share:
     return Share(run.slot_id, run.limits, run.gpus, run.grant)
 
 
+def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+    """Bring what is in force in line with what the annex is due. The policy must be able to judge the proof."""
+    policy, bounds = node.policy, annex.bounds
+    enforced = not policy.objection(replace(proof, by_root=False))
+    active = enforced and annex.state is AnnexState.OPEN and annex.made
+    # Only a run shows which CPUs are its slot's, and on a partitionable slot which slot is the job's at all.
+    needs_runs = policy.slot_rules.pins_cpus and "cpus" in policy.settings.confine
+    unseen = bounds.shares is None or (needs_runs and not all(share.grant for share in bounds.shares))
+    bounds.awaits_starter = active and unseen and node.before(annex.limited_by, annex)
+    if active and bounds.shares is None and not (bounds.awaits_starter or bounds.said_unconfined):
+        bounds.said_unconfined = True
+        node.note("unconfined", attempt, evidence=f"the job's slots on {node.name} cannot be found")
+    if active and annex.entering and wants_folders(policy) and not (bounds.folders or attempt.job.is_person):
+        node.ask(annex, MakeFolders(policy.slot_rules.private_folders, proof), lambda made: _keep(node, annex, made))
+    if active and "memory" in policy.settings.confine and _memory_request(node, annex) and _live_slots(node, annex):
+        node.keep_going(annex, _share_memory)
+    else:
+        node.cancel(annex, _share_memory)
+        bounds.memory_left = None
+    if annex.holding != Holding() or annex.made:
+        wanted = of_annex(policy, annex) if enforced else Confinement()
+        _regulate(node, annex, wanted, enforced and attempt.suspended and not annex.evicted, proof)
+
+
+def is_in_force(node: Node, annex: Annex) -> bool:
+    pending = annex.bounds.awaits_starter or node.is_out(annex, Regulate, MakeFolders)
+    return annex.bounds.limits is not None and not pending
+
+
+def apply_again(annex: Annex) -> None:
+    """Its cgroup is new, or `off` may have lifted its limits behind our back."""
+    annex.bounds.applied = None
+
+
+def cgroup_removed(annex: Annex) -> None:
+    bounds = annex.bounds
+    bounds.confinement, bounds.former, bounds.limited, bounds.frozen = Confinement(), None, False, False
+    bounds.spent_folders, bounds.folders = [*bounds.spent_folders, *bounds.folders.values()], {}
+
+
+def _regulate(node: Node, annex: Annex, wanted: Confinement, frozen: bool, proof: Proof) -> None:
+    bounds = annex.bounds
+    if (wanted, frozen) == bounds.applied or node.is_out(annex, Regulate):
+        return
+    former, cgroup = bounds.confinement, annex.holding.cgroup
+    bounds.former = bounds.former or former  # until an act has succeeded
+    # Saved before the act, so that `off` can undo it even if the daemon dies meanwhile.
+    if (frozen and not bounds.frozen) or wanted not in (former, Confinement()):
+        bounds.frozen, bounds.confinement = bounds.frozen or frozen, former if wanted == Confinement() else wanted
+        node.save(annex)
+
+    def applied(outcome: Outcome) -> None:
+        if cgroup == annex.holding.cgroup:
+            bounds.applied, bounds.confinement, bounds.former = (wanted, frozen), wanted, None
+        bounds.limited, bounds.frozen = outcome.done, frozen
+        node.save(annex)
+
+    bounds.applied = None
+    node.ask(annex, Regulate(annex.holding, wanted, bounds.former, frozen, bounds.frozen, proof), applied)
+
+
 def find_shares(node: Node, annex: Annex, attempt: Attempt) -> None:
     """By the runs, also those that have ended. For a slot whose starter has not come yet, by the startd's list."""
     names, seen = attempt.job.slots_on(node.name), {run.starter: run for run in node.runs_of(attempt)}.values()
+    bounds = annex.bounds
     if attempt.job.is_person:
-        pass  # `adoption` keeps them
+        pass  # `adoption` gives them
     elif len(seen) >= len(names):
-        annex.shares = [share_of(run) for run in seen if not run.slot_lost]
-    elif annex.listed is None and not _list_slots(node, annex, names):
+        node.cancel(annex, _list_slots)
+        bounds.shares = [share_of(run) for run in seen if not run.slot_lost]
+    elif bounds.listed is None:
+        node.keep_going(annex, _list_slots)
         return
     else:
-        known = {**(annex.listed or {}), **{run.slot_name: share_of(run) for run in seen}}
-        annex.shares = [known[name] for name in names] if known.keys() >= set(names) else None
+        known = {**bounds.listed, **{run.slot_name: share_of(run) for run in seen}}
+        bounds.shares = [known[name] for name in names] if known.keys() >= set(names) else None
     # A guest keeps the size that it came with.
-    limits = annex.limits or Limits() if annex.shares == [] else _size(annex.shares or [])
-    slot_ids = sorted({share.slot_id for share in annex.shares or []} or {run.slot_id for run in seen})
-    if (limits, slot_ids) != (annex.limits, annex.slot_ids):
-        annex.limits, annex.slot_ids = limits, slot_ids
+    limits = bounds.limits or Limits() if bounds.shares == [] else _size(bounds.shares or [])
+    slot_ids = sorted({share.slot_id for share in bounds.shares or []} or {run.slot_id for run in seen})
+    if (limits, slot_ids) != (bounds.limits, bounds.slot_ids):
+        bounds.limits, bounds.slot_ids = limits, slot_ids
         node.save(annex)
 
 
-def _list_slots(node: Node, annex: Annex, names: list[str]) -> bool:
-    annex.list_since = annex.list_since or node.now
-    if isinstance(told := runs.slots(node, annex, annex.list_since), Snapshot):
-        own = [slot for slot in told.slots if slot.name in names and not slot.partitionable]
-        annex.listed = {slot.name: Share(slot.id, slot.limits, slot.gpus) for slot in own}
-        node.save(annex)
-    elif told:
-        annex.list_since = node.now + ASK_AGAIN_AFTER
-        node.before(annex.list_since, annex)
-    return annex.listed is not None
+def give_shares(node: Node, annex: Annex, shares: list[Share]) -> None:
+    if shares != annex.bounds.shares:
+        annex.bounds.shares = shares
+        node.changed(annex)
 
 
-def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof, enforced: bool) -> None:
-    """What takes a question or an act before it can be part of the confinement."""
-    policy, active = node.policy, enforced and annex.state is AnnexState.OPEN and annex.made
-    # Only a run shows which CPUs are its slot's, and on a partitionable slot which slot is the job's at all.
-    needs_runs = policy.slot_rules.pins_cpus and "cpus" in policy.settings.confine
-    unseen = annex.shares is None or (needs_runs and not all(share.grant for share in annex.shares))
-    annex.awaits_starter = active and unseen and node.before(annex.limited_by, annex)
-    if active and annex.shares is None and not (annex.awaits_starter or annex.said_unconfined):
-        annex.said_unconfined = True
-        node.note("unconfined", attempt, evidence=f"the job's slots on {node.name} cannot be found")
-    if active and annex.entering and wants_folders(policy) and not (annex.folders or attempt.job.is_person):
-        node.ask(annex, MakeFolders(policy.slot_rules.private_folders, proof), lambda made: _keep(node, annex, made))
-    _share_memory(node, annex, attempt, active and "memory" in policy.settings.confine)
+async def _list_slots(node: Node, annex: Annex) -> None:
+    while not isinstance(told := await runs.list_slots(node, node.now), Snapshot):
+        await node.sleep(ASK_AGAIN_AFTER)
+    names = node.attempts[annex.attempt].job.slots_on(node.name)
+    own = [slot for slot in told.slots if slot.name in names and not slot.partitionable]
+    annex.bounds.listed = {slot.name: Share(slot.id, slot.limits, slot.gpus) for slot in own}
+    node.save(annex)
 
 
 def wants_folders(policy: Policy) -> bool:
@@ -76,52 +129,54 @@ def wants_folders(policy: Policy) -> bool:
 
 def _keep(node: Node, annex: Annex, made: Outcome) -> None:
     if annex.made:
-        annex.folders = made.folders
+        annex.bounds.folders = made.folders
     else:
-        annex.spent_folders = [*annex.spent_folders, *made.folders.values()]
+        annex.bounds.spent_folders = [*annex.bounds.spent_folders, *made.folders.values()]
     node.save(annex)
 
 
 def remove_spent_folders(node: Node, annex: Annex) -> None:
     def removed(_: object) -> None:
-        annex.spent_folders = [path for path in annex.spent_folders if path not in spent]
+        annex.bounds.spent_folders = [path for path in annex.bounds.spent_folders if path not in spent]
         node.save(annex)
 
     # What has been set apart still sees them.
-    if (spent := annex.spent_folders) and APART + annex.id not in node.suspects:
+    if (spent := annex.bounds.spent_folders) and APART + annex.id not in node.suspects:
         node.ask(annex, RemoveFolders(spent), removed)
 
 
-def _share_memory(node: Node, annex: Annex, attempt: Attempt, wanted: bool) -> None:
+async def _share_memory(node: Node, annex: Annex) -> None:
     """The limit is lowered only once the job has been seen over its request, so it never kills a job that is within."""
-    request = _controls(node.policy, annex.shares or []).memory_max if wanted and annex.shares else None
-    slots = [run.holding for run in node.runs_of(attempt) if not run.ended] if request else []
+    while True:
+        used = await node.answer(MeasureMemory(_live_slots(node, annex), annex.holding))
+        request, left = _memory_request(node, annex), None
+        if request and not isinstance(used, Unknown) and sum(used) > request:
+            left = max(request - used[0], 0)
+        if left != annex.bounds.memory_left:
+            annex.bounds.memory_left = left
+            node.changed(annex)
+        await node.sleep(MEASURE_EVERY)
 
-    def measured(used: tuple[int, int]) -> None:
-        annex.memory_left = max(request - used[0], 0) if request and sum(used) > request else None
-        annex.next_measure = node.now + MEASURE_EVERY
 
-    if not slots:
-        annex.memory_left = None
-    elif not node.before(annex.next_measure, annex):
-        node.ask(annex, MeasureMemory(slots, annex.holding), measured, lambda _: setattr(annex, "memory_left", None))
+def _memory_request(node: Node, annex: Annex) -> int | None:
+    return _controls(node.policy, annex.bounds.shares or []).memory_max
+
+
+def _live_slots(node: Node, annex: Annex) -> list[Holding]:
+    return [run.holding for run in node.runs_of(node.attempts[annex.attempt]) if not run.ended]
 
 
 def of_annex(policy: Policy, annex: Annex) -> Confinement:
     """For an annex that is enforced."""
-    full = whole(policy, annex)
-    return (
-        full
-        if annex.memory_left is None
-        else replace(full, controls=replace(full.controls, memory_max=annex.memory_left))
-    )
+    full, left = whole(policy, annex), annex.bounds.memory_left
+    return full if left is None else replace(full, controls=replace(full.controls, memory_max=left))
 
 
 def whole(policy: Policy, annex: Annex) -> Confinement:
-    if annex.shares is None:
+    if (shares := annex.bounds.shares) is None:
         return Confinement()
-    given = of_shares(policy, annex.shares)
-    return given if annex.shares else replace(given, controls=_foreseen(policy, annex.limits or Limits()))
+    given = of_shares(policy, shares)
+    return given if shares else replace(given, controls=_foreseen(policy, annex.bounds.limits or Limits()))
 
 
 def of_shares(policy: Policy, shares: list[Share]) -> Confinement:

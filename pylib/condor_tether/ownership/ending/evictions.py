@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ..lifetime import runs
 from ..model.events import EndJob
-from ..model.facts import Slot, Snapshot, Unknown
+from ..model.facts import Slot, Snapshot
 from ..model.node import Node
-from ..model.records import BY_ROOT, EVICTIONS, Annex, AnnexState, Attempt, Run
+from ..model.records import BY_ROOT, EVICTIONS, AnnexState, Attempt, Run
 from . import annexes
 
 FIRST_PAUSE, LONGEST_PAUSE = 1, 10
@@ -19,27 +19,25 @@ def vacated(node: Node, attempt: Attempt) -> list[Run]:
     return [run for run in node.runs_of(attempt) if run.starter_gone and not run.slot_lost]
 
 
-def watch_slots(node: Node, attempt: Attempt) -> None:
-    if not (empty := vacated(node, attempt)):
-        return
-    latest = max(run.ended_at for run in empty)
-    attempt.slots_since = max(attempt.slots_since, latest)
-    if look(node, attempt, [attempt], attempt.slots_since):
+async def watch_slots(node: Node, attempt: Attempt) -> None:
+    since = 0.0
+    while empty := vacated(node, attempt):
+        await look(node, [attempt], max(since, *(run.ended_at for run in empty)))
+        latest = max((run.ended_at for run in vacated(node, attempt)), default=0)
         # On a grid, so that all of a node's jobs share one question.
         pause = FIRST_PAUSE if node.now - latest < LONGEST_PAUSE else LONGEST_PAUSE
-        attempt.slots_since = (node.now // pause + 1) * pause
-        node.before(attempt.slots_since, attempt)
+        since = (node.now // pause + 1) * pause
+        await node.until(lambda: not vacated(node, attempt), since, on=attempt)
 
 
-def look(node: Node, subject: object, attempts: list[Attempt], since: float) -> Snapshot | Unknown | None:
-    if isinstance(told := runs.slots(node, subject, since), Snapshot):
+async def look(node: Node, attempts: list[Attempt], since: float) -> None:
+    if isinstance(told := await runs.list_slots(node, since), Snapshot):
         for attempt in attempts:
             # The answer describes the slots as they were at some time after `since`.
             empty = [run for run in vacated(node, attempt) if run.ended_at <= since]
             for run, why in [(run, _why_lost(run, attempt, empty, told.slots)) for run in empty]:
                 if why:
                     _lose(node, attempt, run, why)
-    return told
 
 
 def _why_lost(run: Run, attempt: Attempt, empty: list[Run], slots: list[Slot]) -> str:
@@ -78,21 +76,11 @@ def lose_all(node: Node, why: str) -> None:
 
 def _lose(node: Node, attempt: Attempt, run: Run, why: str) -> None:
     """While the job keeps one slot here, nobody can tell which ranks were the lost one's. They share what is left."""
-    run.slot_lost = True
-    node.save(run)
+    runs.lose_slot(node, run)
     node.note("slot-lost", attempt, slot=run.slot_name, reason=why, evidence=EVICTIONS[why])
-    for annex in node.annexes_of(attempt):
-        node.touch(annex)
-        if not node.has_slots(attempt):
-            _evict(node, annex, why)
-
-
-def _evict(node: Node, annex: Annex, why: str) -> bool:
-    if annex.state is AnnexState.CLOSED or (annex.evicted and why != BY_ROOT):
-        return False
-    annex.evicted = why
-    node.save(annex)
-    return True
+    if not node.has_slots(attempt):
+        for annex in node.annexes_of(attempt):
+            annexes.evict(node, annex, why)
 
 
 async def end_job(node: Node, order: EndJob) -> str:
@@ -102,8 +90,8 @@ async def end_job(node: Node, order: EndJob) -> str:
         return any(annex.state is AnnexState.UNKILLABLE for annex in evicted)
 
     own = [annex for annex in node.annexes.values() if annex.attempt in order.attempts]
-    evicted = [annex for annex in own if _evict(node, annex, BY_ROOT)]
-    await node.watch(lambda: is_stuck() or not any(annex.evicted for annex in evicted))
+    evicted = [annex for annex in own if annexes.evict(node, annex, BY_ROOT)]
+    await node.until(lambda: is_stuck() or not any(annex.evicted for annex in evicted))
     if is_stuck():
         return "some processes cannot be killed"
     objections = (node.policy.objection(annexes.proof_of(node, node.task, annex, BY_ROOT)) for annex in evicted)

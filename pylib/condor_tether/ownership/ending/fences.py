@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Callable
-
-from ...handles import Holding, Pid
 from ..lifetime import attempts, runs
 from ..lifetime.attempts import KILL_SECONDS
-from ..model.actions import Admit, AwaitCleanAt, MakeCgroup, Note, Refuse
+from ..model.actions import AwaitCleanAt, Note, Refuse
 from ..model.events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
 from ..model.facts import Outcome
 from ..model.node import Node
@@ -24,16 +20,14 @@ async def let_start(node: Node, asked: RunStarting) -> str:
     since, wrapper = node.now, asked.wrapper
     # Only those that are ending now, or a busy node's new runs would never stop waiting.
     ending = [annex for annex in node.annexes.values() if annex.ending]
-    run = runs.announce(node, asked.starter, wrapper) if wrapper else runs.discover(node, asked.starter)
-    if is_main := run.mains == [wrapper]:
-        run.chirp, run.parallel = asked.chirp, run.parallel or asked.hint == "parallel"
-    cgroup = run.holding.cgroup
+    run = runs.announce(node, asked, wrapper) if wrapper else runs.discover(node, asked.starter)
+    is_main, cgroup = run.mains == [wrapper], run.holding.cgroup
     # A job is never moved out of a cgroup that was made for it.
     if wrapper and (cgroup.ours if cgroup else is_main and not asked.starter.elsewhere):
-        await _give_cgroup(node, run, wrapper, asked.ticket)
+        await runs.give_cgroup(node, run, wrapper, asked.ticket)
     if is_main or not wrapper:
         if asked.hint or (not wrapper and node.withheld()):
-            await node.watch(lambda: run.attempt or runs.slots(node, node.task, since), since + NAMING_SECONDS)
+            await node.until(lambda: run.attempt or runs.slots(node, node.task, since), since + NAMING_SECONDS)
         await _until_clear(node, run, ending, since)
     return node.marker_of(run) if wrapper else await _why_refused(node, run, asked)
 
@@ -45,7 +39,7 @@ async def await_clean(node: Node, asked: AwaitingClean) -> bool:
 
 async def await_names(node: Node, _: AwaitingNames) -> bool:
     since = node.now
-    await node.watch(lambda: all(run.attempt for run in node.live_runs()) or runs.slots(node, node.task, since))
+    await node.until(lambda: all(run.attempt for run in node.live_runs()) or runs.slots(node, node.task, since))
     return True
 
 
@@ -55,7 +49,7 @@ async def await_runs(node: Node, asked: AwaitingRuns) -> bool:
     def are_over() -> bool | None:
         return runs.all_over_here(node, attempt) if (attempt := node.attempts.get(asked.attempt)) else None
 
-    await node.watch(lambda: are_over() is not False)
+    await node.until(lambda: are_over() is not False)
     return bool(are_over())
 
 
@@ -63,12 +57,9 @@ async def _until_clear(node: Node, run: Run, ending: list[Annex], since: float) 
     def is_audited() -> bool:
         return not attempts.is_enforced(node, node.attempts.get(run.attempt))
 
-    async def wait(is_clear: Callable[[], object], seconds: float) -> None:
-        await node.watch(lambda: is_audited() or is_clear(), since + seconds)
-
     # The new run may be in a slot that a parallel job has lost, with its ranks still here.
-    if at_risk := [attempt for attempt in node.attempts.values() if evictions.vacated(node, attempt)]:
-        await wait(lambda: evictions.look(node, node.task, at_risk, since), NAMING_SECONDS)
+    if (at_risk := [it for it in node.attempts.values() if evictions.vacated(node, it)]) and not is_audited():
+        await node.join(node.start(evictions.look(node, at_risk, since)), since + NAMING_SECONDS)
     ending += [annex for annex in node.annexes.values() if annex.evicted]
     if (attempt := node.attempts.get(run.attempt)) and not is_audited():
         job, previous_lead = attempt.job, host_of(attempt.job.previous_slot)
@@ -77,7 +68,8 @@ async def _until_clear(node: Node, run: Run, ending: list[Annex], since: float) 
         elif previous_lead:
             # One that cannot be reached does not hold the job up: its nodes learn of the restart from the schedd.
             await node.answer(AwaitCleanAt(previous_lead, job, node.policy.grace(job) + KILL_SECONDS))
-    await wait(lambda: not any(map(_is_leaving, ending)), node.policy.settings.fence_timeout)
+    latest = since + node.policy.settings.fence_timeout
+    await node.until(lambda: is_audited() or not any(map(_is_leaving, ending)), latest)
     if attempt := node.attempts.get(run.attempt):
         await attempts.until_older_are_gone(node, attempt, since)
 
@@ -96,7 +88,7 @@ async def _until_earlier_attempts_are_clean(
     for attempt in earlier():
         attempts.doubt(node, attempt)
     longest = max((node.policy.grace(attempt.job) for attempt in earlier()), default=0) + KILL_SECONDS
-    await node.watch(are_clean, since + (seconds or longest))
+    await node.until(are_clean, since + (seconds or longest))
 
 
 def _is_leaving(annex: Annex) -> bool:
@@ -110,16 +102,3 @@ async def _why_refused(node: Node, run: Run, asked: RunStarting) -> str:
     line = Note("refused", attempt, {"slot": run.slot_name, "evidence": why})
     outcome = await node.answer(Refuse(None, asked.ticket, proof, line))
     return f"{run.slot_name} cannot be made clean: {why}" if isinstance(outcome, Outcome) and outcome.done else ""
-
-
-async def _give_cgroup(node: Node, run: Run, wrapper: Pid, ticket: int) -> None:
-    """Where HTCondor makes none for a job. Without one, the run goes by lineage."""
-    if not run.holding.cgroup and isinstance(made := await node.answer(MakeCgroup(f"run_{run.id}", run.uid)), Outcome):
-        run.holding = replace(run.holding, cgroup=made.holding.cgroup)
-        node.save(run)
-    if run.holding.cgroup:
-        # The first process was followed only for want of a cgroup.
-        holding = Holding(run.holding.cgroup) if run.mains == [wrapper] else run.holding
-        if isinstance(admitted := await node.answer(Admit(holding, [wrapper], ticket=ticket)), Outcome):
-            run.holding = admitted.holding
-            node.save(run)

@@ -24,8 +24,8 @@ async def finish_what_has_ended(node: Node, asked: Stopping) -> None:
         return not any(node.before(_stays_until(node, attempt, since), node.task) for attempt in node.attempts.values())
 
     if asked.startd_gone:
-        await node.watch(lambda: not node.latest, since + NEWS_SECONDS)
-    await node.watch(is_done)
+        await node.until(lambda: not node.latest, since + NEWS_SECONDS)
+    await node.until(is_done)
 
 
 def _stays_until(node: Node, attempt: Attempt, since: float) -> float:

@@ -6,7 +6,7 @@ import hashlib
 from dataclasses import replace
 
 from ...handles import Account, Holding, Pid
-from ..model.actions import AwaitQuiet, Drop, FindHeld, Kill, RemoveCgroup, Signal
+from ..model.actions import AwaitQuiet, FindHeld, Kill, RemoveCgroup, Signal
 from ..model.events import EndSuspect
 from ..model.facts import Outcome, Unknown
 from ..model.node import Node
@@ -52,26 +52,20 @@ def add_family(node: Node, account: Account, jobs: list[Attempt], why: str, hold
 
 def drop(node: Node, name: str) -> None:
     if suspect := node.suspects.pop(name, None):
-        node.finish(suspect)
-        node.actions.append(Drop(suspect))
+        node.drop(suspect)
         for attempt in node.attempts_suspected(suspect):
             node.note("suspect-gone", attempt, outlived=attempt.settled)
             node.save(attempt)
 
 
-def review(node: Node, suspect: Suspect) -> None:
+async def review(node: Node, suspect: Suspect) -> None:
     """After a sweep: forget it once its processes are gone."""
-    before = suspect.holding
-
-    def looked(outcome: Outcome | Unknown) -> None:
-        if isinstance(outcome, Outcome) and outcome.done and suspect.holding == before:
-            drop(node, suspect.id)
-        for attempt in node.attempts_suspected(suspect):
-            node.touch(attempt)
-
-    if before.cgroup:
-        node.ask(suspect, RemoveCgroup(before), looked, looked)
-    elif not before.by_lineage:
+    if (before := suspect.holding).cgroup:
+        outcome = await node.answer(RemoveCgroup(before))
+        is_gone = isinstance(outcome, Outcome) and outcome.done and suspect.holding == before
+    else:
+        is_gone = not before.by_lineage
+    if is_gone:
         drop(node, suspect.id)
 
 
@@ -106,5 +100,5 @@ async def end(node: Node, order: EndSuspect) -> str:
     if isinstance(outcome := await step(Kill(suspect.holding, True, proof, None)), Unknown):
         return outcome.why
     if outcome.done and suspect.id in node.suspects:
-        review(node, suspect)
+        node.keep_going(suspect, review)
     return "" if outcome.done else f"some processes cannot be killed ({outcome.states})"

@@ -1,18 +1,21 @@
-"""How an attempt becomes known, whether it is enforced, and how it ends. Only `end` ever ends one."""
+"""How an attempt becomes known, whether it is enforced, and how it ends. Only this module writes one."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 
-from ..model.actions import Judge
+from ..model.actions import Judge, Save
 from ..model.facts import AttemptState, Origin
 from ..model.node import Node
-from ..model.records import NAMELESS, REASONS, Attempt, Job, Lease
+from ..model.records import NAMELESS, REASONS, Attempt, Job, Lease, Report, Run
 from ..model.tasks import NEVER
 
 VERDICTS_KEPT = 4
 # From the end of the grace period until the last process is gone, or known to be unkillable.
 KILL_SECONDS = 6
+MOST_NAMESPACES = 200
+SAVE_REPORTS_EVERY = 5
+MOST_REPORTS_SAVED_AT_ONCE = 64
 
 
 def end(node: Node, attempt: Attempt, reason: str) -> None:
@@ -32,10 +35,33 @@ def learn(node: Node, news: Attempt) -> Attempt | None:
         return known if (known.job.key, known.lead) == (news.job.key, news.lead) else None
     for other in node.attempts_of(news.job.key):
         doubt(node, other)
-    news.heard = node.now
-    node.attempts[news.id] = news
+    restore(node, news)
     node.save(news)
     return news
+
+
+def restore(node: Node, attempt: Attempt) -> None:
+    """Its lease starts now, since its lead has had no chance to be heard before."""
+    attempt.lease, node.attempts[attempt.id] = Lease(node.now), attempt
+
+
+def learn_from_run(node: Node, attempt: Attempt, run: Run, job: Job) -> None:
+    """The startd's word outranks that of a peer, by which the attempt may have become known."""
+    attempt.since = min(attempt.since, run.since)
+    attempt.lead_incarnation = node.incarnation if run.leads else attempt.lead_incarnation
+    amend(node, attempt, job.verdicts, started=job.started or attempt.job.started)
+    node.save(attempt)
+
+
+def learn_from_lead(node: Node, attempt: Attempt, state: AttemptState, incarnation: str) -> None:
+    enforced = attempt.job.enforced if state.enforced is None else state.enforced
+    amend(node, attempt, state.verdicts, started=state.started or attempt.job.started, enforced=enforced)
+    news = (state.suspended, state.stalled, incarnation)
+    if state.ended:
+        end(node, attempt, state.ended)
+    elif not attempt.ended and news != (attempt.suspended, attempt.stalled, attempt.lead_incarnation):
+        attempt.suspended, attempt.stalled, attempt.lead_incarnation = news
+        node.save(attempt)
 
 
 def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
@@ -52,9 +78,44 @@ def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
 
 def doubt(node: Node, attempt: Attempt) -> None:
     """That another attempt has superseded this one is only the schedd's to say, so it is asked."""
-    if not attempt.ended and not attempt.lease.doubted:
-        attempt.lease = Lease(attempt.lease.unknown_to_lead, True, cut_off_seconds=attempt.lease.cut_off_seconds)
-        node.touch(attempt)
+    if not attempt.ended and not attempt.lease.inquiry.doubted:
+        attempt.lease.doubt()
+        node.changed(attempt)
+
+
+def set_condition(node: Node, attempt: Attempt, suspended: bool, stalled: bool) -> None:
+    if suspended != attempt.suspended:
+        node.note("suspended" if suspended else "resumed", attempt)
+    if (suspended, stalled and not suspended) != (attempt.suspended, attempt.stalled):
+        attempt.suspended, attempt.stalled = suspended, stalled and not suspended
+        node.save(attempt)
+
+
+def keep_report(node: Node, attempt: Attempt, sender: str, report: Report) -> None:
+    if any(figure < 0 for figure in vars(report.usage).values() if isinstance(figure, (int, float))):
+        return  # it would take away from the other nodes' figures
+    early = sender not in attempt.reports and len(attempt.reports) < MOST_REPORTS_SAVED_AT_ONCE
+    attempt.reports[sender] = replace(report, heard=node.now)
+    # A node sends its whole share each time, so one that is lost is soon made good.
+    if early or node.now - attempt.saved_at > SAVE_REPORTS_EVERY:
+        attempt.saved_at = node.now
+        node.actions.append(Save(attempt))
+    if attempt.ended:
+        node.changed(attempt)
+
+
+def keep_namespaces(node: Node, attempt: Attempt, names: list[str]) -> None:
+    if not set(names).issubset(attempt.namespaces):
+        attempt.namespaces = [*dict.fromkeys([*attempt.namespaces, *names])][-MOST_NAMESPACES:]
+        node.save(attempt)
+
+
+def settle(node: Node, attempt: Attempt) -> None:
+    for name in attempt.namespaces:
+        node.note("namespace", attempt, name=name)
+    attempt.settled = True
+    node.alarm("lead-silent", attempt.id)
+    node.save(attempt)
 
 
 def is_enforced(node: Node, attempt: Attempt | None) -> bool:
@@ -63,7 +124,8 @@ def is_enforced(node: Node, attempt: Attempt | None) -> bool:
 
 def is_in_the_way(attempt: Attempt) -> bool:
     """Of a later attempt of its job. A live one is so only until the schedd has been asked about it."""
-    return not attempt.settled if attempt.ended else attempt.lease.doubted and not attempt.lease.queries
+    inquiry = attempt.lease.inquiry
+    return not attempt.settled if attempt.ended else inquiry.doubted and not inquiry.queries
 
 
 async def until_older_are_gone(node: Node, attempt: Attempt, since: float, latest: float = NEVER) -> None:
@@ -73,7 +135,7 @@ async def until_older_are_gone(node: Node, attempt: Attempt, since: float, lates
         others = (other for other in node.attempts_of(attempt.job.key) if other is not attempt)
         return not (is_enforced(node, attempt) and any(map(is_in_the_way, others)))
 
-    await node.watch(are_gone, min(since + node.policy.grace(attempt.job) + KILL_SECONDS, latest))
+    await node.until(are_gone, min(since + node.policy.grace(attempt.job) + KILL_SECONDS, latest))
 
 
 def amend(node: Node, attempt: Attempt, verdicts: dict[str, bool] | None = None, **fields: object) -> None:

@@ -1,4 +1,4 @@
-"""The runs in this node's slots: how each begins, whose it is, and when it ends."""
+"""The runs in this node's slots: how each begins, whose it is, and when it ends. Only this module writes one."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from functools import partial
 from itertools import takewhile
 
 from ...handles import Holding, Pid
-from ..model.actions import FindStarters, ListSlots, WatchProcess
-from ..model.facts import Slot, Snapshot, Starter, Unknown
+from ..model.actions import Admit, FindStarters, ListSlots, MakeCgroup, WatchProcess
+from ..model.events import RunStarting
+from ..model.facts import Outcome, Slot, Snapshot, Starter, Unknown
 from ..model.node import Node
 from ..model.records import NAMELESS, Attempt, Holder, Job, Run, host_of
-from ..model.tasks import pause
 from . import attempts
 
 # Most short jobs are gone by then, and have cost the startd no query.
@@ -23,6 +23,8 @@ LONGEST_PAUSE = 30
 # Each costs a descriptor, and a job can give its starter any number of children.
 MOST_MAINS = 16
 SWEEP_AFTER_SHORT_RUNS = 2
+# For this long a connection can still be traced to the cgroup of a run that has ended.
+CGROUP_LINGER = 10
 # A startd that evicts or stops may not name a run, which needs no name once its starter has gone too.
 ASK_AGAIN_FOR, ASK_AGAIN_AFTER = 4, 0.25
 HANGS_AFTER, PAUSE_IF_HUNG = 5, 1
@@ -39,7 +41,39 @@ def advance(node: Node, run: Run) -> None:
         node.before(run.name_since, run)
 
 
-async def watch_starter(node: Node, starter: Pid) -> None:
+def restore(node: Node, run: Run) -> None:
+    node.runs[run.id], run.name_since = run, node.now
+    run.attempt = run.attempt if run.attempt in node.attempts else ""  # the startd is asked again
+    if run.attempt:
+        node.parts.setdefault(run.attempt, []).append(run)
+    if not run.starter_gone:
+        if run.starter not in node.latest:
+            node.start(_watch_starter(node, run.starter))
+        node.latest[run.starter] = run
+
+
+def reconsider(node: Node, run: Run) -> None:
+    """The knobs have changed, so what the startd has said of TETHER_ENFORCE_IF may be outdated."""
+    run.name_since = node.now if run.attempt else run.name_since
+    node.changed(run)
+
+
+def lose_slot(node: Node, run: Run) -> None:
+    run.slot_lost = True
+    node.save(run)
+
+
+def note_look(node: Node, run: Run, emptied: bool) -> None:
+    run.looked, run.emptied = True, emptied
+    node.changed(run)
+
+
+def forget_cgroup(node: Node, run: Run) -> None:
+    if run.emptied and node.now - run.ended_at > CGROUP_LINGER and run.holding.cgroup:
+        run.holding = Holding()
+
+
+async def _watch_starter(node: Node, starter: Pid) -> None:
     seen = await node.insist(lambda: WatchProcess(starter))
     latest = node.latest.pop(starter)
     _end(node, latest, "unobserved" if not seen else "starter-died" if latest.mains else "starter-exited")
@@ -50,8 +84,9 @@ async def watch_starter(node: Node, starter: Pid) -> None:
         node.sweep_within(SWEEP_AFTER_SHORT_RUNS)
 
 
-def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
+def announce(node: Node, asked: RunStarting, wrapper: Pid) -> Run:
     """The wrapper is also put in front of the sshd of condor_ssh_to_job, which joins the run that is there."""
+    starter = asked.starter
     run = node.latest.get(starter.pid)
     if run and has_left(run, starter):
         _end(node, run, "exited")  # a checkpointing job is back before we have heard that it left
@@ -63,10 +98,23 @@ def announce(node: Node, starter: Starter, wrapper: Pid) -> Run:
         run.grant = starter.grant
     mains = [pid for pid in dict.fromkeys([*run.mains, *joining]) if pid not in run.exited]
     run.mains, run.exited = mains[:MOST_MAINS], set()
+    if run.mains == [wrapper]:
+        run.chirp, run.parallel = asked.chirp, run.parallel or asked.hint == "parallel"
     node.save(run)
-    for part in node.parts.get(run.attempt, ()):
-        node.touch(part)
     return run
+
+
+async def give_cgroup(node: Node, run: Run, wrapper: Pid, ticket: int) -> None:
+    """Where HTCondor makes none for a job. Without one, the run goes by lineage."""
+    if not run.holding.cgroup and isinstance(made := await node.answer(MakeCgroup(f"run_{run.id}", run.uid)), Outcome):
+        run.holding = replace(run.holding, cgroup=made.holding.cgroup)
+        node.save(run)
+    if run.holding.cgroup:
+        # The first process was followed only for want of a cgroup.
+        holding = Holding(run.holding.cgroup) if run.mains == [wrapper] else run.holding
+        if isinstance(admitted := await node.answer(Admit(holding, [wrapper], ticket=ticket)), Outcome):
+            run.holding = admitted.holding
+            node.save(run)
 
 
 def discover(node: Node, starter: Starter) -> Run:
@@ -76,11 +124,11 @@ def discover(node: Node, starter: Starter) -> Run:
         run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)
         run.before_checkpoint = node.usage_under_starter(former) if former else run.before_checkpoint
         run.name_since = node.now + min(max(NAME_AFTER_FOR_EACH_RUN * len(node.latest), NAME_AFTER), LONGEST_PAUSE)
-        run.visited = node.policy.off
+        node.unvisited.update([] if node.policy.off else [run])
         node.latest[starter.pid] = run
-        node.touch(run)
+        node.changed(run)
     if not former:
-        node.start(watch_starter(node, starter.pid))
+        node.start(_watch_starter(node, starter.pid))
     if starter.contained:
         _follow_container(node, run, starter)
     elif starter.children and not run.mains and not (run.contained and run.uid):
@@ -128,9 +176,10 @@ async def discover_all(node: Node, since: float) -> list[Starter] | Unknown:
             if may_be_running(node, starter):
                 discover(node, starter)
 
-    while (told := node.shared(node.task, since, FindStarters, lambda: node.share(FindStarters(), found))) is None:
-        await pause()
-    return told
+    def send() -> None:
+        node.share(FindStarters(), found)
+
+    return await node.shared_answer(lambda: node.shared(node.task, since, FindStarters, send))
 
 
 def discover_at(node: Node, time: float) -> None:
@@ -162,7 +211,7 @@ async def attempt_of(node: Node, holder: Holder, since: float) -> Attempt | Unkn
         return node.latest.get(run.starter) is run
 
     if isinstance(holder, Run):
-        await node.watch(lambda: holder.attempt or not is_live(holder) or slots(node, node.task, since))
+        await node.until(lambda: holder.attempt or not is_live(holder) or slots(node, node.task, since))
         is_over = holder.id in node.runs and not is_live(holder)
         # Only the wrapper can tell that it was no node of a parallel job, which may well be running still.
         if is_over and not holder.attempt and holder.mains and not holder.parallel:
@@ -171,8 +220,8 @@ async def attempt_of(node: Node, holder: Holder, since: float) -> Attempt | Unkn
     return node.attempts.get(holder.attempt) or Unknown(f"the startd on {node.name} did not say whose slot it is")
 
 
-async def list_slots(node: Node, since: float) -> Snapshot | Unknown | None:
-    return await node.until(lambda: slots(node, node.task, since))
+async def list_slots(node: Node, since: float) -> Snapshot | Unknown:
+    return await node.shared_answer(lambda: slots(node, node.task, since))
 
 
 async def name(node: Node, holder: Holder, patience: float) -> Attempt | Unknown:
@@ -228,11 +277,7 @@ def _name(node: Node, run: Run, slot: Slot, job: Job) -> None:
     run.attempt, run.slot_name, run.slot_id = attempt.id, slot.name, slot.id
     run.limits, run.gpus, run.leads, run.earlier_cpu = slot.limits, slot.gpus, slot.leads, slot.earlier_cpu
     node.parts.setdefault(attempt.id, []).append(run)
-    attempt.since = min(attempt.since, run.since)
-    attempt.lead_incarnation = node.incarnation if run.leads else attempt.lead_incarnation
-    # The startd's word outranks that of a peer, by which the attempt may have become known.
-    attempts.amend(node, attempt, job.verdicts, started=job.started or attempt.job.started)
-    node.save(attempt)
+    attempts.learn_from_run(node, attempt, run, job)
     node.save(run)
     if run.leads:
         facts = {"slot": job.slots[0], "slots": len(job.slots), "restart": bool(job.previous_slot)}

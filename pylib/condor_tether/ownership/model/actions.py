@@ -10,10 +10,12 @@ from .facts import (
     AttemptState,
     Finding,
     Joinable,
+    NoWorker,
     Outcome,
     Party,
     Question,
-    Queue,
+    QueueEntry,
+    Silence,
     SlotContents,
     Snapshot,
     Socket,
@@ -119,14 +121,13 @@ class LookUpAccount(Request[Account]):
 
 
 @dataclass(frozen=True)
-class AskSource(Request[Finding]):
-    """Whose is this connection? An uncertain finding is final, and comes only once the connection has closed."""
+class AskSource(Request[Union[Finding, NoWorker]]):
+    """Whose is this connection? A source that is not certain counts as one that has not answered."""
 
     connection: str
     uid: int
     question: Question
     root: Optional[Pid] = None  # of a login whose client has yet to show that it is past the login
-    closed: bool = False
     alarm = ""
 
 
@@ -203,7 +204,7 @@ class FindHeld(Request[bool]):
 
 
 @dataclass(frozen=True)
-class AskSchedd(Request[Queue]):
+class AskSchedd(Request[Union[QueueEntry, Silence]]):
     job: Job
 
 

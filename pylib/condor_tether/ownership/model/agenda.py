@@ -31,7 +31,7 @@ class Agenda:
         self.now = 0.0
         self.actions: list[Action] = []
         self._due: dict[object, None] = {}
-        self._waiting: dict[object, None] = {}
+        self._waiting: dict[object, dict[object, None]] = {}  # tasks, by the record that they wait on
         self._woken: dict[object, None] = {}
         self._timers: dict[object, float] = {}
         self._heap: list[tuple[float, int, object]] = []
@@ -42,16 +42,8 @@ class Agenda:
         self._latest: dict[object, tuple[float, Any]] = {}
         self._sharers: dict[object, dict[object, None]] = {}
 
-    def touch(self, subject: object) -> None:
+    def _touch(self, subject: object) -> None:
         self._due[subject] = None
-
-    def wake_on_change(self, subject: object) -> None:
-        """Advance it again when any record has changed."""
-        self._waiting[subject] = None
-
-    def changed(self) -> None:
-        self._woken.update(self._waiting)
-        self._waiting.clear()
 
     def before(self, time: float, subject: object) -> bool:
         """Whether that time is still to come. If so, the subject is advanced then."""
@@ -111,7 +103,7 @@ class Agenda:
         subject, key, then, failed = self._out.pop(id(request))
         if not (state := self._tries.get(subject, {}).get(key)):
             return
-        self.touch(subject)
+        self._touch(subject)
         if not isinstance(result, Unknown):
             self._clear_alarm(self._tries[subject].pop(key))
             then(result)
@@ -128,15 +120,16 @@ class Agenda:
         """Nothing more is done for it, and late answers are dropped."""
         for state in self._tries.pop(subject, {}).values():
             self._clear_alarm(state)
-        for pending in (self._due, self._waiting, self._woken, self._timers, *self._sharers.values()):
+        for pending in (self._due, self._woken, self._timers, *self._sharers.values()):
             pending.pop(subject, None)  # type: ignore[attr-defined]
+        self._woken.update(self._waiting.pop(subject, {}))
 
     def due(self) -> Iterator[object]:
         while self._heap and (self._heap[0][0] <= self.now or self._heap[0][2] not in self._timers):
             time, _, subject = heapq.heappop(self._heap)
             if self._timers.get(subject) == time:
                 del self._timers[subject]
-                self.touch(subject)
+                self._touch(subject)
         # Those that wait come last, so that they see what a change has led to, and not just its first step.
         while queue := self._due or self._woken:
             subject = next(iter(queue))

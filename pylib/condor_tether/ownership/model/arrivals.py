@@ -8,7 +8,7 @@ from enum import Enum
 from ...handles import Account, Holding, Pid
 from .facts import Finding, NewLogin
 from .records import Annex, Attempt, Holder
-from .tasks import Task
+from .tasks import Future, Task
 
 
 class Place(Enum):
@@ -38,7 +38,11 @@ class Login:
     attempt: Attempt | None = None
     annex: Annex | None = None
     place: Place | None = None  # once all is done
-    closed: bool = False
+    end: Future[None] = field(default_factory=Future)
+
+    @property
+    def closed(self) -> bool:
+        return self.end.done
 
     @property
     def user(self) -> Account:
@@ -71,7 +75,7 @@ class Look:
     sessions: list[Login]
     finding: Finding | None = None  # None if the source could not tell
     connected: list[Login] | None = None  # those that still had their client afterwards
-    done: bool = False
+    end: Future[None] = field(default_factory=Future)
 
 
 @dataclass(eq=False)

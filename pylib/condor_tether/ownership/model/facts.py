@@ -59,13 +59,19 @@ class Starter:
     contained: bool = False
 
 
-class Queue(Enum):
-    """What the schedd says of an attempt."""
+@dataclass(frozen=True)
+class QueueEntry:
+    """What the schedd has of a job. Both are 0 if it has none."""
 
-    RUNNING = "running"
-    RESTARTED = "restarted"
-    NOT_RUNNING = "not-running"
-    UNREACHABLE = "unreachable"  # its host, which this node could reach before, does not answer at all
+    status: int = 0  # JobStatus
+    started: int = 0  # JobCurrentStartDate
+
+
+@dataclass(frozen=True)
+class Silence:
+    """The schedd's host does not answer at all, not even to refuse a connection."""
+
+    has_answered_before: bool
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,13 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class NoWorker:
+    """The collector knows no worker at this address, or TETHER_PEERS does not list it."""
+
+    address: str
+
+
+@dataclass(frozen=True)
 class Socket:
     uid: int
     inode: int
@@ -161,7 +174,7 @@ class Sighting:
     uid: int
     formerly_in: str = ""
     parent_in: str = ""
-    namespace_of: str = ""
+    namespace_of: str = ""  # the holder of the oldest process in its network namespace, unless that has a name
     marker: str = ""
     condor_above: Optional[Pid] = None  # the nearest starter, schedd or master
     in_jobs_cgroup: bool = False
@@ -169,9 +182,9 @@ class Sighting:
     login: Optional[Pid] = None  # the root of the login above it
     terminal: bool = False
     session: Optional[int] = None  # its audit session, unless that is HTCondor's own
-    under_atd: bool = False
-    in_user_scope: bool = False  # as `systemd-run --user --scope` makes
-    orphan: bool = False
+    parent: int = 0
+    others_above: tuple[str, ...] = ()  # the names of its ancestors that run as another user
+    cgroup: str = ""
 
 
 class Program(Enum):

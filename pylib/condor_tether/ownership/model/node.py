@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any
 
 from ...handles import Account, Holding, Pid
-from .actions import Alarm, LookUpAccount, Note, Reply, Save
+from .actions import Alarm, Drop, LookUpAccount, Note, Reply, Save
 from .arrivals import Claim, Login, Look
 from .facts import Unknown
 from .policy import Policy, Proof
@@ -26,9 +27,11 @@ class Node(Scheduler):
         self.latest: dict[Pid, Run] = {}  # of each live starter
         self.unclaimed: dict[str, Annex] = {}  # found in the kernel, with no record of whose they are
         self.logins: dict[Pid, Login] = {}
-        self.claims: dict[Claim, None] = {}
+        self.claims: dict[Claim, Task[None]] = {}
         self.suspects: dict[str, Suspect] = {}
         self.accounts: dict[int, Account] = {}
+        # Those whose markers no person can have copied, since their user has had no login. A restart empties it.
+        self.unvisited: set[Holder] = set()
         # When a person's login last ended, by uid. Under 0, the last time at which anybody's may have.
         self.visits: dict[int, float] = {}
         # The same, and when her jobs ended that are forgotten. It is kept for as long as she has a job here.
@@ -90,9 +93,7 @@ class Node(Scheduler):
     def note_visit(self, uid: int = 0) -> None:
         """That user, or anybody, may have been logged in as a person until now, and used a copy of a marker."""
         self.visits[uid] = self.last_use[uid] = self.now
-        holders: list[Holder] = [*self.runs.values(), *self.annexes.values()]
-        for holder in holders:
-            holder.visited = holder.visited or uid in (0, holder.uid)
+        self.unvisited = {holder for holder in self.unvisited if uid not in (0, holder.uid)}
 
     def holders(self) -> list[Holder]:
         """The newest run comes first and an ended one last, since HTCondor may put the next in the same cgroup."""
@@ -120,7 +121,7 @@ class Node(Scheduler):
             slot_id: f"job {self.attempts[annex.attempt].job.id} left a process that cannot be killed"
             for annex in self.annexes.values()
             if annex.state is AnnexState.UNKILLABLE and self.policy.enforcing
-            for slot_id in annex.slot_ids
+            for slot_id in annex.bounds.slot_ids
         }
 
     def account(self, subject: object, uid: int) -> Account:
@@ -143,23 +144,37 @@ class Node(Scheduler):
     def sweep_within(self, seconds: float) -> None:
         """Of the last sweep."""
         self.sweep_at = min(self.sweep_at, self.swept_at + seconds)
-        self.touch(self.sweeper)
+        self._touch(self.sweeper)
 
     def proof(self, subject: object, uid: int, attempt: Attempt) -> Proof:
         return Proof(self.account(subject, uid), attempt.job, attempt.ended)
 
     def save(self, record: Record) -> None:
-        """The record has changed, so all that depends on it is advanced."""
         self.actions.append(Save(record))
-        if isinstance(record, Suspect):
-            return
-        self.touch(record)
-        if not isinstance(record, Attempt) and record.attempt:
-            self.touch(self.attempts[record.attempt])
-        elif isinstance(record, Attempt):
+        if not isinstance(record, Suspect):
+            self.changed(record)
+
+    def changed(self, record: Attempt | Holder) -> None:
+        """It is advanced, with all that depends on it."""
+        self._touch(record)
+        if isinstance(record, Attempt):
             for part in self.parts.get(record.id, ()):
-                self.touch(part)
-        self.changed()
+                self._touch(part)
+        elif attempt := self.attempts.get(record.attempt):
+            for other in (attempt, *self.annexes_of(attempt)):
+                self._touch(other)
+
+    def drop(self, record: Record) -> None:
+        if isinstance(record, (Run, Annex)):
+            self.unvisited.discard(record)
+            if record.uid:
+                until = record.ended_at if isinstance(record, Run) else record.closed_at
+                self.last_use[record.uid] = max(self.last_use.get(record.uid, until), until)
+        self.finish(record)
+        self.actions.append(Drop(record))
+
+    def measured(self, holder: Holder, figures: dict[str, Any]) -> None:
+        holder.usage = replace(holder.usage, **figures)
 
     def retrace(self, holder: Holder | Suspect, before: Holding, after: Holding) -> None:
         known, holder.holding = holder.holding, holder.holding.updated(before, after)

@@ -121,14 +121,28 @@ class Report:
 
 
 @dataclass
-class Lease:
-    """How the questions about an attempt stand, on a node that cannot see its node 0 run."""
+class Inquiry:
+    """How the questions about an attempt stand, since the last news of it."""
 
     unknown_to_lead: bool = False
     doubted: bool = False  # another attempt of the job has shown itself
     next_query: float = 0
-    queries: int = 0  # to the schedd, since the last news
+    queries: int = 0  # to the schedd
     cut_off_seconds: float = 0  # from the schedd's host, as far as we have seen
+
+
+@dataclass
+class Lease:
+    """What `leases` knows of whether an attempt lives."""
+
+    heard: float = 0  # when it was last known to
+    inquiry: Inquiry = field(default_factory=Inquiry)
+    exited_hosts: set[str] = field(default_factory=set)  # under WAIT_FOR_ALL
+    told: object = None  # the last that its lead has told the other nodes
+
+    def doubt(self) -> None:
+        """The schedd is asked at once, and an answer to an earlier question does not count."""
+        self.inquiry = Inquiry(self.inquiry.unknown_to_lead, True, cut_off_seconds=self.inquiry.cut_off_seconds)
 
 
 @dataclass(eq=False)
@@ -138,7 +152,6 @@ class Attempt:
     lead: str
     lead_address: str = ""
     since: float = 0  # wall clock; every other time is monotonic
-    heard: float = 0
     lead_incarnation: str = ""
     suspended: bool = False
     stalled: bool = False
@@ -148,13 +161,7 @@ class Attempt:
     reports: dict[str, Report] = field(default_factory=dict)
     namespaces: list[str] = field(default_factory=list)
     lease: Lease = unsaved(Lease)
-    exited_hosts: set[str] = unsaved(set)  # under WAIT_FOR_ALL
-    stopped_since: Optional[float] = unsaved(None)
-    sweep_since: Optional[float] = unsaved(None)
-    slots_since: float = unsaved(0.0)  # the next look at its empty slots
-    told: object = unsaved(None)
-    saved_at: float = unsaved(0.0)
-    report_by: Optional[float] = unsaved(None)  # the final figures are due
+    saved_at: float = unsaved(0.0)  # with its reports
 
     @property
     def is_clean_everywhere(self) -> bool:
@@ -189,13 +196,9 @@ class Run:
     starter_gone: bool = False
     slot_lost: bool = False
     exited: set[Pid] = unsaved(set)
-    name_since: float = unsaved(0.0)
-    # Its user may have been logged in as a person, and copied the marker. After a restart, nobody can tell.
-    visited: bool = unsaved(True)
-    # Of what stays in its slot.
-    next_look: float = unsaved(0.0)
-    looked: bool = unsaved(False)
-    emptied: bool = unsaved(False)
+    name_since: float = unsaved(0.0)  # when the startd is to be asked whose it is
+    looked: bool = unsaved(False)  # at what stays in its slot
+    emptied: bool = unsaved(False)  # nothing does
 
     @property
     def out_of_sight(self) -> bool:
@@ -225,22 +228,35 @@ class AnnexState(Enum):
 
 
 @dataclass(eq=False)
+class Bounds:
+    """What `confinement` keeps of an annex: what it is due, and what is in force."""
+
+    limits: Optional[Limits] = None  # None until they are looked up
+    slot_ids: list[int] = field(default_factory=list)
+    listed: Optional[dict[str, Share]] = None  # the job's slots here by name, if the startd had to be asked
+    confinement: Confinement = Confinement()  # may be in force, so `off` must lift it
+    limited: bool = False  # a limit has been written
+    frozen: bool = False  # it may be, so `off` must thaw it
+    folders: dict[str, str] = field(default_factory=dict)  # what its logins see in the place of /tmp and the like
+    spent_folders: list[str] = field(default_factory=list)
+    shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and empty for a guest
+    awaits_starter: bool = unsaved(False)  # only that shows what the job's slot here has
+    said_unconfined: bool = unsaved(False)
+    memory_left: Optional[int] = unsaved(None)  # by its slots, while the job is over its request
+    applied: object = unsaved(None)  # the last that is known to be in force
+    former: Optional[Confinement] = unsaved(None)  # what was in force before `confinement`, and may be still
+
+
+@dataclass(eq=False)
 class Annex:
     attempt: str
     uid: int
     holding: Holding = field(default_factory=Holding)
     route: list[str] = field(default_factory=list)
     logins: list[AnnexLogin] = field(default_factory=list)  # the latest
-    limits: Optional[Limits] = None  # None until they are looked up
-    slot_ids: list[int] = field(default_factory=list)
-    listed: Optional[dict[str, Share]] = None  # the job's slots here by name, if the startd had to be asked
-    confinement: Confinement = Confinement()  # may be in force, so `off` must lift it
-    limited: bool = False  # a limit has been written
-    folders: dict[str, str] = field(default_factory=dict)  # what its logins see in the place of /tmp and the like
-    spent_folders: list[str] = field(default_factory=list)
+    bounds: Bounds = field(default_factory=Bounds)
     markers: list[str] = field(default_factory=list)  # its own, and those that a launcher may bring from other nodes
     evicted: str = ""  # a key of EVICTIONS
-    frozen: bool = False  # it may be, so `off` must thaw it
     usage: Usage = Usage()
     older_ipc: list[IpcObject] = field(default_factory=list)
     held_ipc: list[IpcObject] = field(default_factory=list)
@@ -253,23 +269,14 @@ class Annex:
     searched_at: float = unsaved(-LONG_AGO)
     closed_at: float = unsaved(-LONG_AGO)
     made: bool = unsaved(False)  # its cgroup, if it can have one
-    shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and none for a guest
-    list_since: Optional[float] = unsaved(None)
-    awaits_starter: bool = unsaved(False)
-    said_unconfined: bool = unsaved(False)
-    memory_left: Optional[int] = unsaved(None)  # by its slots, while the job is over its request
-    next_measure: float = unsaved(0.0)
     marked_since: float = unsaved(-LONG_AGO)  # when the oldest of its markers was made
-    visited: bool = unsaved(True)  # as for a run
-    limited_by: float = unsaved(0.0)  # after this, nothing waits for its limits to come in
-    applied: object = unsaved(None)
-    former: Optional[Confinement] = unsaved(None)  # what was in force before `confinement`, and may be still
+    limited_by: float = unsaved(0.0)  # after this, no login waits for its limits to come in
     entering: int = unsaved(0)  # logins and strays on their way in
     unsignalled: Holding = unsaved(Holding)  # those that came in during the grace period
     overdue: bool = unsaved(False)  # it was opened again after its grace period
     unlisted: bool = unsaved(False)  # it holds processes that no `would-end` line names
     next_look: float = unsaved(0.0)
-    crowd_until: float = unsaved(0.0)
+    crowd_until: float = unsaved(0.0)  # so many are exiting that a sweep would slow them down
 
     @property
     def id(self) -> str:

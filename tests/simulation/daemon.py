@@ -12,8 +12,8 @@ from condor_tether.ownership.model.facts import (
     NewLogin,
     Origin,
     Outcome,
-    Queue,
     Sighting,
+    Silence,
     SlotContents,
     Snapshot,
     Starter,
@@ -75,6 +75,7 @@ class Daemon(SshSensors):
             lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
         )
         self.callers, self.watchers, self.alarms = {}, {}, set()
+        self._last_inside = {}
         self.running, self.hung_until, self._wake_at = True, 0, 0
 
     def start(self):
@@ -156,6 +157,9 @@ class Daemon(SshSensors):
     def _note(self, line):
         self.world.log(self.worker, line)
         self.world.counts[line.kind] += 1
+        if line.kind in ("stray", "attempt-ended", "slot-lost"):
+            where = " of a partitionable slot" * (line.kind == "slot-lost" and self.worker.partitionable)
+            self.world.counts[f"{line.kind}{where}: {line.fields.get('reason') or line.fields['evidence']}"] += 1
         is_adopted = line.kind == "login" and line.attempt.job.is_person  # without cgroups, the kernel does not see it
         if is_adopted and (process := self.kernel.processes.get(line.fields["pid"])):
             process.login.adopted = True
@@ -213,7 +217,10 @@ class Daemon(SshSensors):
         return replace(found, uid=0, contained=True)
 
     def MeasureMemory(self, asked):
-        return 0, 0
+        def used(holding):
+            return sum(process.memory_mb for process in self.kernel.members(self.kernel.trace(holding))) << 20
+
+        return sum(map(used, asked.slots)), used(asked.annex)
 
     def LookInSlot(self, asked):
         starters = (p for p in self.kernel.processes.values() if p.role == "starter" and p.pid != asked.starter)
@@ -236,8 +243,15 @@ class Daemon(SshSensors):
                 seen = seen if process.login.is_let_in else replace(seen, user=BEFORE_AUTHENTICATION.name)
                 if not asked.knows_login(process.pid, seen.user):
                     logins.append(seen)
-            elif process.marker or process.parent in inside:
-                outsiders.append(replace(self._sighting(process), parent_in=inside.get(process.parent, "")))
+            else:
+                signs = {
+                    "formerly_in": self._last_inside.get(process, ""),
+                    "parent_in": inside.get(process.parent, ""),
+                    "namespace_of": inside.get(process.namespace_founder, ""),
+                }
+                if process.marker or any(signs.values()):
+                    outsiders.append(replace(self._sighting(process), **signs))
+        self._last_inside = inside
         return Survey(starters, logins, outsiders, [], traced)
 
     def _sighting(self, process):
@@ -252,9 +266,9 @@ class Daemon(SshSensors):
             in_container=in_container,
             login=above.get("sshd"),
             session=process.session,
-            under_atd=process.under_atd,
-            in_user_scope=process.in_user_scope,
-            orphan=len(list(process.line())) == 1,
+            parent=1 if len(list(process.line())) == 1 else process.parent.pid.number + 1,
+            others_above=("atd",) if process.under_atd else (),
+            cgroup=f"/user.slice/user@{process.uid}.service/run.scope" if process.in_user_scope else "/",
         )
 
     def login_of(self, login):
@@ -279,9 +293,9 @@ class Daemon(SshSensors):
 
     def AskSchedd(self, asked):
         if self.world.now < self.worker.cut_until:
-            self.answer(asked, Queue.UNREACHABLE, 3)
+            self.answer(asked, Silence(True), 3)
             return LATER
-        return FAILED if self.world.schedd_hangs else self.world.jobs[asked.job.id].queue_for(asked.job.started)
+        return FAILED if self.world.schedd_hangs else self.world.jobs[asked.job.id].queue_entry()
 
     def Judge(self, asked):
         return asked.job.owner == "alice"

@@ -8,8 +8,9 @@ from collections import Counter
 from condor_tether.handles import Account, Holding
 from condor_tether.knobs import CONFINEMENTS
 from condor_tether.ownership.model import events
+from condor_tether.ownership.model.actions import Sweep
 from condor_tether.ownership.model.records import Suspect
-from condor_tether.ownership.sweeps import LINGER
+from condor_tether.ownership.upkeep.forgetting import LINGER
 
 from .daemon import ADOPTED, ONLY_ALICE, USERS, is_aside, replace_the_kernel
 from .jobs import LEASE, Job
@@ -20,7 +21,7 @@ from .stranger import Stranger
 from .worker import Worker
 
 FAULTS = "crash lose_state hang reboot cut block shortage names schedd collector loss mode switch narrow exempt lie"
-FAULTS += " drain stop end_job failed_start"
+FAULTS += " drain stop end_job failed_start vacate suspend crowd"
 STORM = 15
 
 replace_the_kernel()
@@ -35,6 +36,7 @@ class History:
         self.has_docker = seed % 8 == 3
         self.shares, self.loses_packets, self.stormy = seed % 4 == 1 or seed % 16 == 2, seed % 3 != 0, False
         self.adopts, self.has_stranger = seed % 8 == 2, seed % 7 == 5
+        self.has_partitionable_slots = seed % 3 == 1
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
         self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
@@ -99,9 +101,8 @@ class History:
         for _ in range(self.random.choice((1, 1, 1, 1, 2, 3))):
             self.after(chance() * STORM / 8, self.submit)
         for _ in range(self.random.randint(1, 4)):
-            self.after(
-                chance() * STORM, self.pick((self.end_a_job, self.end_a_job, self.person, self.escape, self.hop))
-            )
+            deeds = (self.end_a_job, self.end_a_job, self.person, self.escape, self.hop, self.switch_user)
+            self.after(chance() * STORM, self.pick(deeds))
         for _ in range(self.random.randint(1, 3) if self.shares else 0):
             opens = self.pick(
                 (self.open_master, self.open_master, self.crowd_her_master, self.open_tunnel, self.start_server)
@@ -148,8 +149,10 @@ class History:
                 worker.kernel.exit(process)
         self.run_for(LINGER + 110)
         for _ in range(3):
-            if any(worker.files for worker in workers):
+            if any(worker.files or worker.daemon.core.node.visits.keys() - {0} for worker in workers):
                 self.run_for(LINGER + 110)
+        while any(worker.daemon.core.node.is_out(Sweep, Sweep) for worker in workers):
+            self.run_for(1)
         self.oracle.check_nothing_piles_up()
         self.counts["checks that all is forgotten"] += 1
 
@@ -180,6 +183,12 @@ class History:
 
     def _some_route(self):
         return self.pick(("direct", "direct", "proxy", self.pick(self.workers.values())))
+
+    def switch_user(self):
+        """A job logs in as another user, whose processes are none of its own."""
+        if part := self._running_part():
+            other = USERS["bob" if part.main.uid == USERS["alice"] else "alice"]
+            Login(self, part.worker, part.main, self.pick(self.workers.values()), 0.1, other)
 
     def hop(self):
         worker = self.pick(self.workers.values())
@@ -218,6 +227,8 @@ class History:
             self.copied_markers.add(copied)
             parent = login.home.kernel.spawn(login.uid, None, "shell", marker=copied, session=self.number())
             self.after(3, login.home.kernel.exit, parent)
+        if parent.role == "command":  # it has the marker of its session, and may not be proved the job's itself
+            self.copied_markers.add(parent.marker)
         if parent.alive:
             parent.sends_nothing = self.random.random() < 0.2
             login.share(parent, self.pick((0.05, 2, 0)), self.pick((None, None, None, 0.005, 0.0105, 0.02)))
@@ -320,17 +331,38 @@ class History:
             self.after(1, job.start)
 
     def escape(self):
-        """By `at`, by a systemd scope, or by sudo to another user."""
+        """By `at`, by a systemd scope, by sudo to another user, as a child that leaves the slot, or with no marker."""
         if not (part := self._running_part()) or part.client:
             return
-        how, traits = self.pick(("at", "scope", "sudo")), {"cgroup": None}
+        how, traits = self.pick(("at", "scope", "sudo", "child", "slip", "namespace")), {"cgroup": None}
+        if how in ("slip", "namespace"):
+            self._escape_unmarked(part, in_namespace=how == "namespace")
+            return
         if how == "at":
             traits.update(under_atd=True, session=self.number())
         stray = part.kernel.spawn(USERS["carol"] if how == "sudo" else part.main.uid, part.main, "stray", **traits)
-        stray.in_user_scope, stray.parent = how == "scope", part.main if how == "sudo" else None
+        stray.in_user_scope, stray.parent = how == "scope", part.main if how in ("sudo", "child") else None
         stray.claimed = how == "scope" and bool(stray.marker) and not self.faults
         if how == "sudo":
             part.worker.configure(exempt_users=(*part.worker.policy.settings.exempt_users, "carol"))
+
+    def _escape_unmarked(self, part, in_namespace):
+        """It leaves the slot after a sweep has seen it there, or is found only in the job's network namespace."""
+        stray, is_calm = part.kernel.spawn(part.main.uid, part.main, "stray", marker=""), not self.faults
+
+        def leave():
+            if part.running and part.worker.has_cgroups:
+                stray.cgroup, stray.parent = None, None
+                # The sweep after the job's end still finds one that has slipped out, but not a namespace's founder.
+                stray.claimed = is_calm and not in_namespace
+                self.after(interval + 1, lambda: setattr(stray, "claimed", stray.claimed or (is_calm and part.running)))
+
+        interval = part.worker.policy.settings.sweep_interval
+        if in_namespace:
+            stray.namespace_founder = part.main
+            # A person has entered it too, and has left something there.
+            part.kernel.spawn(stray.uid, None, "work", session=self.number(), namespace_founder=part.main)
+        self.after(0 if in_namespace else interval + 1, leave)
 
     def person(self):
         """She may source a running job's environment, and run something in it in any of the usual ways."""
@@ -494,6 +526,44 @@ class History:
         if daemon:
             daemon.call(lambda ticket: events.Stopping(ticket, fast, True), gone, gone)
         self.after(25, back)
+
+    def vacate(self, worker):
+        """A removed job takes its time, within its lease, while one node cannot hear its lead."""
+        part = self._running_part()
+        if part and self.faults == ["vacate"] and not self.troubles:
+            part.execution.in_queue = False
+            self.after(self._for_a_while(worker, "blocked_until", (LEASE * 0.7,)), part.execution.leave_queue)
+
+    def suspend(self, worker):
+        """The startd suspends a job, or the job stops itself. The daemon sees that its processes are stopped."""
+        part = self.pick(it for it in worker.slots.values() if it.running and it.execution.job.size == 1)
+        if not part or part.execution.suspended_at or part.main.stopped:
+            return
+        execution, by_startd, calm = part.execution, self.random.random() < 0.7, self.faults == ["suspend"]
+        execution.suspended_at, part.main.stopped = self.now if by_startd else None, True
+
+        def observe(stopped, until):
+            runs = worker.daemon.core.node.live_runs() if worker.daemon else ()
+            for run in [run for run in runs if run.starter == (part.starter and part.starter.pid) and part.running]:
+                worker.daemon.when_awake(worker.daemon.feed, events.Observed(run.attempt, stopped, False))
+            if part.running and self.now < until:
+                self.after(1, observe, stopped, until)
+
+        def resume():
+            if calm:
+                self.oracle.check_frozen(execution, by_startd)
+                self.after(3, self.oracle.check_frozen, execution, False)
+            execution.resumed_at = self.now
+            observe(False, self.now + 5)
+
+        observe(True, self.now + 3)
+        self.after(4, resume)
+
+    def crowd(self, worker):
+        """The scripts of a parallel job's other nodes exit, and a new job may get their slots."""
+        for part in [part for part in worker.slots.values() if part.rank and part.running]:
+            part.kernel.exit(part.main)
+        self.after(2.5, self.submit)
 
     def failed_start(self, worker):
         """The wrapper fails in front of a job, or of the sshd of condor_ssh_to_job."""

@@ -1,7 +1,7 @@
 """Made-up HTCondor and sshd: jobs, their executions, and logins."""
 
 from condor_tether.ownership.model import events
-from condor_tether.ownership.model.facts import Queue
+from condor_tether.ownership.model.facts import QueueEntry
 from condor_tether.ownership.model.records import Job as JobAd
 
 from .daemon import CONDOR, CONTAINERS, USERS
@@ -32,10 +32,8 @@ class Job:
             for part in self.current.parts:
                 self.world.after(self.world.random.choice((0, 0, 0.5, 3)), part.start)
 
-    def queue_for(self, started):
-        if 0 < started < self.started:
-            return Queue.RESTARTED
-        return Queue.RUNNING if self.current.in_queue else Queue.NOT_RUNNING
+    def queue_entry(self):
+        return QueueEntry(2 if self.current.in_queue else 3, self.started)
 
 
 class Execution:
@@ -46,6 +44,7 @@ class Execution:
         self.slots = [f"{slot}@{worker.name}" for worker, slot in places]
         self.parts = [Part(self, rank, *place) for rank, place in enumerate(places)]
         self.shadow, self.over_at, self.in_queue = f"shadow{self.world.number()}", None, True
+        self.suspended_at = self.resumed_at = None
         self.world.executions.append(self)
 
     def __repr__(self):
@@ -87,7 +86,14 @@ class Part:
         self.kernel, self.starter, self.main, self.cgroup = worker.kernel, None, None, None
         self.exited = self.running = self.checkpointing = self.stopped = False
         self.client = None  # of the container engine
+        self.squeezed_out = False  # of a partitionable slot
         worker.slots[slot] = self
+        for other in self.world.executions if worker.partitionable else ():
+            returned = [
+                it for it in other.parts if it.worker is worker and it.exited and it not in worker.slots.values()
+            ]
+            for part in returned if len(returned) + len(worker.slots) > len(SLOTS) else ():
+                part.squeezed_out = True
 
     def start(self):
         if self.exited or self.kernel is not self.worker.kernel:
@@ -106,6 +112,7 @@ class Part:
         self.cgroup = kernel.cgroup_at(f"/jobs/{self.slot}") if self.worker.has_cgroups else None
         main = self.main = kernel.spawn(execution.job.uid, self.starter, "main", owner=execution, cgroup=self.cgroup)
         main.on_exit.append(self._main_exited)
+        main.memory_mb = self.world.pick((10, 10, 70))
         hint = "parallel" if execution.job.size > 1 else "restart" if execution.previous_slot else ""
 
         def announce(daemon, ticket):
@@ -152,6 +159,7 @@ class Part:
         others = [part for it in self.world.executions if it.job is not self.execution.job for part in it.parts]
         firsts = [part.client or part.main for part in others if (part.worker, part.slot) == (self.worker, self.slot)]
         reused = self.main and any(first and first.pid.number > self.main.pid.number for first in firsts)
+        reused = self.squeezed_out if self.worker.partitionable else reused
         return self.exited and (self.worker.drained or self.stopped or reused)
 
     def kill_starter(self):

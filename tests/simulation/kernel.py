@@ -29,6 +29,7 @@ class Process:
         self.transport, self.serves, self.control, self.clients = None, None, "", []
         self.has_command, self.forwards_ports = True, False
         self.ordered_ended = bool(parent and parent.ordered_ended)  # by root
+        self.memory_mb, self.namespace_founder, self.stopped = 0, None, False
         self.on_exit, self.by_descent, self.failed = [], False, False
         for name, value in traits.items():
             setattr(self, name, value)
@@ -49,7 +50,7 @@ class Kernel:
     def __init__(self, worker):
         self.worker, self.world = worker, worker.world
         self.processes, self.cgroups, self.labels, self.limits, self.ipc = {}, {}, {}, {}, {}
-        self.gpus, self.folders, self.servers = {}, set(), []
+        self.gpus, self.folders, self.servers, self.frozen = {}, set(), [], {}
 
     def spawn(self, uid, parent, role, **traits):
         number = self.world.number()
@@ -174,6 +175,7 @@ class Kernel:
         return sent
 
     def _signal(self, process, number):
+        process.stopped = number == SIGSTOP
         if number != SIGCONT:
             self.world.oracle.signalled(self.worker, process, number)
         if number == SIGKILL:
@@ -191,6 +193,9 @@ class Kernel:
 
     def freeze_cgroup(self, cgroup, frozen):
         assert cgroup.ours
+        self.frozen[cgroup] = frozen
+        if frozen:
+            self.world.oracle.frozen(self.worker, cgroup)
 
     def limit(self, cgroup, controls):
         self._maybe_fail()

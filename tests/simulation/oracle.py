@@ -1,6 +1,8 @@
 """What must never happen, and what must be so in the end. It judges by the truth, not by the daemon's records."""
 
-from signal import SIGKILL
+from signal import SIGKILL, SIGSTOP
+
+from condor_tether.ownership.model import actions
 
 from .daemon import ADOPTED, CONTAINERS, NAMES, SUSPECT, is_aside
 from .jobs import LEASE
@@ -89,6 +91,8 @@ class Oracle:
         require(execution, f"{what}, and is no job's")
         # What a held process starts is held too, whoever it runs as.
         self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
+        if number == SIGSTOP and execution.suspended_at:
+            return
         evicted = self._is_evicted(worker, execution)
         require(self._is_over(execution) or evicted, f"{what} while its job runs")
         if (
@@ -103,6 +107,24 @@ class Oracle:
 
     def limited(self, worker, cgroup):
         self._may_act(worker, f"{cgroup} on {worker} was limited", int(cgroup.path.rpartition("_")[2]))
+
+    def frozen(self, worker, cgroup):
+        what = f"{cgroup} on {worker} was frozen"
+        self._may_act(worker, what, int(cgroup.path.rpartition("_")[2]))
+        owners = {process.owner for process in worker.kernel.inside(cgroup)} - {None}
+        require(all(owner.suspended_at for owner in owners), f"{what}, though its job is not suspended")
+
+    def check_frozen(self, execution, expected):
+        for worker in self.world.workers.values():
+            for process in worker.kernel.processes.values():
+                in_annex = (
+                    process.role == "rank" and process.cgroup and process.cgroup.ours and not is_aside(process.cgroup)
+                )
+                if in_annex and process.owner is execution and not (execution.over_at or process.login.adopted):
+                    frozen = worker.kernel.frozen.get(process.cgroup, False)
+                    is_new = process.born > self.world.now - 1
+                    require(frozen == expected or is_new, f"{process} is {'not ' * expected}frozen")
+                    self.world.counts["frozen ranks"] += frozen
 
     def pinned(self, worker, process):
         what = f"{process} on {worker} was pinned"
@@ -216,11 +238,24 @@ class Oracle:
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
                     parts = [part for part in execution.parts if part.worker is worker]
                     limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)
-                    if not any(part.has_lost_its_slot() for part in parts) and "run_" not in cgroup.path:
-                        require(
-                            not parts or limit == len(parts) * SLOT_MB, f"{process} on {worker} has the limit {limit}"
-                        )
+                    # A dynamic slot whose starter has not been seen cannot be found, and the journal says so.
+                    unseen = worker.partitionable and (self.world.stormy or not all(part.main for part in parts))
+                    if not (unseen or any(part.has_lost_its_slot() for part in parts) or "run_" in cgroup.path):
+                        due = self._memory_due(worker, parts, cgroup)
+                        require(not parts or limit in due, f"{process} on {worker} has the limit {limit}, not {due}")
                         require(sorted(gpus or ()) == sorted(p.slot for p in parts), f"{process} has the GPUs {gpus}")
+
+    def _memory_due(self, worker, parts, cgroup):
+        """Its request, less what its slots use if it is over that. A recent change may not have been measured yet."""
+        request, ranks = len(parts) * SLOT_MB, worker.kernel.inside(cgroup)
+        in_slots = sum(part.main.memory_mb for part in parts if part.running)
+        if "memory" not in worker.policy.settings.confine:
+            return [request]
+        if any(it.born > self.world.now - 2 for it in ranks) or self.world.stormy:
+            return range(request + 1)
+        is_over = in_slots and in_slots + sum(rank.memory_mb for rank in ranks) > request
+        self.world.counts["jobs over their memory"] += bool(is_over)
+        return [request - in_slots if is_over else request]
 
     def check_drained(self, worker, ranks):
         """They were there before the drain, in calm weather."""
@@ -262,19 +297,14 @@ class Oracle:
         """Call it when every process is gone."""
         for worker in self.world.workers.values():
             node = worker.daemon.core.node
-            kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list)) and value}
-            for name in (
-                "_timers",
-                "_heap",
-                "_latest",
-                "_sharers",
-                "_tries",
-                "_out",
-                "visits",
-                "last_use",
-            ):  # the next sweep is in these
-                kept[name] = [*kept.get(name, ())][4:]
-            left = {name: value for name, value in kept.items() if value}
+            sweeper, kinds = node.sweeper, {actions.Sweep, actions.ListSlots, actions.FindStarters}
+            # All that may be left is the next sweep, and the last answer of each kind that subjects share.
+            allowed = {"_timers": {sweeper}, "_latest": kinds, "_tries": kinds, "visits": {0}, "last_use": {0}}
+            kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list, set))}
+            kept["_heap"] = [subject for _, _, subject in node._heap if subject is not sweeper]
+            kept["_sharers"] = [it for each in node._sharers.values() for it in each if it is not sweeper]
+            kept["_waiting"] = [key for key, tasks in node._waiting.items() if tasks or key is not None]
+            left = {name: extra for name, it in kept.items() if (extra := {*it} - allowed.get(name, set()))}
             require(not left, f"{worker} still has {left}")
             require(not worker.files, f"{worker} still has the files {[*worker.files]}")
             lost = self.world.restarts_daemons  # then a folder or a suspect's cgroup can be made and never recorded

@@ -34,6 +34,8 @@ class Login:
         self.world, self.home, self.target, self.seconds, self.plain = world, source, target, seconds, plain
         self.kernel, self.uid, self.lie, self.opened_at = target.kernel, uid or parent.uid, lie, world.now
         self.owner, self.parent, self.command, self.closed_at = parent and parent.owner, parent, None, None
+        self.as_another_user = bool(parent) and parent.uid != self.uid
+        self.owner = None if self.as_another_user else self.owner
         self.control, self.through, self.tunnel, self.by_head = control, through, tunnel, route == "head"
         self.adopted = self.is_let_in = self.has_spoken = self.has_lost_a_packet = False
         self.root = self.connection = self.source = self.client = self.hop = None
@@ -177,7 +179,8 @@ class Session:
         self.is_provable = bool(self.marker and self.is_from_a_slot and (is_visible or self.has_ticket))
         self.client, self.client_outlasted_it = client, False
         self.opened_at, self.begun_at = self.world.now, None
-        self.process = login.kernel.spawn(login.uid, login.root, "command", owner=client and client.owner)
+        owner = client.owner if client and not login.as_another_user else None
+        self.process = login.kernel.spawn(login.uid, login.root, "command", owner=owner)
         self.process.ssh_session, self.process.marker = self, login.root.marker or self.marker
         if delay:
             self.world.after(delay, self._run_sshrc)
@@ -209,6 +212,7 @@ class Session:
             self.world.after(self.seconds, kernel.exit, self.process)
         if not self.plain and chance() < 0.8:
             rank = kernel.spawn(self.login.uid, self.process, "rank", stubborn=chance() < 0.3)
+            rank.memory_mb = self.world.pick((10, 10, 60))
             rank.parent, rank.stuck_until = None, self.world.now + 30 * (chance() < 0.05)
             if chance() < 0.4:
                 kernel.make_ipc(rank)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from condor_tether.daemon.sensors.logins import SPEAKS_WITHIN
 from condor_tether.ownership.model import events
-from condor_tether.ownership.model.facts import About, Finding, Joinable, Party, Program, Socket, Unknown
+from condor_tether.ownership.model.facts import About, Joinable, NoWorker, Party, Program, Socket, Unknown
 
 FAILED = Unknown("it failed")
 LATER = object()
@@ -14,14 +14,12 @@ PROGRAMS = {"ssh": Program.SSH, "forwarder": Program.SSHD}
 class SshSensors:
     def AskSource(self, asked, waited=0):
         login = self.world.connections.get(asked.connection)
-        if asked.closed:
-            return Finding("closed", certain=False)
         if self.world.now < self.worker.no_names_until or not login:
             return FAILED
         if login.strangers_answer:
             return login.strangers_answer()
         if not login.source or login.by_head:
-            return Finding("not a worker")
+            return NoWorker("head")
         if login.lie:
             return login.lie
         if asked.root and not login.has_spoken and waited < SPEAKS_WITHIN:

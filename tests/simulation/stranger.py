@@ -7,7 +7,7 @@ from condor_tether.daemon.sensors.logins import checked
 from condor_tether.daemon.sensors.workers import Workers
 from condor_tether.linux.network import Network
 from condor_tether.ownership.model import events
-from condor_tether.ownership.model.facts import Finding, Origin
+from condor_tether.ownership.model.facts import Finding, NoWorker, Origin
 from condor_tether.ownership.model.records import Report, Usage
 
 from .daemon import USERS
@@ -70,7 +70,7 @@ class Stranger:
         """That bob's login is of the attempt, and that the attempt has ended."""
         workers = KnownWorkers(worker, self.peers)
         if not (address := at_once(workers.to_ask_about(ADDRESS, address_of(worker.name)))):
-            return FAILED if address is None else Finding("not a worker")
+            return FAILED if address is None else NoWorker(ADDRESS)
         require(self.peers, f"{worker} has asked a host that is no worker")
         origin = Origin(attempt.id, attempt.job, attempt.lead, USERS["bob"], [], ended="exited")
         believed = at_once(workers.is_called(address, attempt.lead))

@@ -81,7 +81,7 @@ FAULTS = {
     "a schedd that gives no answer is out of reach": (
         "ownership/lifetime/leases.py",
         "lambda _: answered(None)",
-        "lambda _: answered(Queue.UNREACHABLE)",
+        "lambda _: answered(Silence(True))",
         "while its job runs",
     ),
     "cgroups are not consulted after a restart": (
@@ -92,7 +92,7 @@ FAULTS = {
     ),
     "a source that cannot be judged is no worker": (
         "ownership/attribution/logins.py",
-        "    return await node.insist(question)",
+        "    while isinstance(finding := await ask(), Unknown):\n        pass\n    return finding",
         '    return Finding("no worker")',
         "has outlived its job|though a job opened it",
     ),
@@ -139,9 +139,9 @@ FAULTS = {
         "a login of .* (after `off`|in audit mode)",
     ),
     "a limit that could not be written counts as applied": (
-        "ownership/ending/annexes.py",
-        "applied, lambda _: node.changed())",
-        "applied, lambda _: applied(Outcome(annex.holding)))",
+        "ownership/ending/confinement.py",
+        "proof), applied)",
+        "proof), applied, lambda _: applied(Outcome(annex.holding)))",
         "has the limit",
     ),
     "a stray is exempt only by its job's uid": (
@@ -170,7 +170,7 @@ FAULTS = {
     ),
     "the daemon leaves at once when HTCondor stops": (
         "ownership/ending/stops.py",
-        "    await node.watch(is_done)\n",
+        "    await node.until(is_done)\n",
         "",
         "has outlived a stop of its lead",
     ),
@@ -239,6 +239,48 @@ FAULTS = {
         "    if jobs or not isinstance(named, Finding):",
         "    if False:",
         "is left, and not reported",
+    ),
+    '"not running" ends an attempt within its lease': (
+        "ownership/lifetime/leases.py",
+        "(why and (expired or lead_absent))",
+        "why",
+        "while its job runs",
+    ),
+    "a login as another user is the job's": (
+        "ownership/attribution/placing.py",
+        "return account.uid == origin.uid or account.name == origin.job.owner",
+        "return True",
+        "is no job's",
+    ),
+    "a dynamic slot is lost though its room is still free": (
+        "ownership/ending/evictions.py",
+        'return "" if still_free else "reused"',
+        'return "reused"',
+        "while its job runs",
+    ),
+    "a job that stops itself is suspended": (
+        "ownership/lifetime/leases.py",
+        ' and slot.activity == "Suspended"',
+        "",
+        "though its job is not suspended",
+    ),
+    "a process that has slipped out of its slot is forgotten": (
+        "ownership/attribution/strays.py",
+        "if holder := node.holder(seen.formerly_in):",
+        "if holder := None:",
+        "has outlived its job",
+    ),
+    "a person in the job's network namespace is the job's": (
+        "ownership/attribution/strays.py",
+        'has used", not in_some_login)',
+        'has used")',
+        "is no job's",
+    ),
+    "a job within its memory gets a lower limit": (
+        "ownership/ending/confinement.py",
+        " and sum(used) > request:",
+        ":",
+        "has the limit",
     ),
     "the grace period runs out before the signal": (
         "ownership/ending/annexes.py",

@@ -24,19 +24,16 @@ def printed(*arguments, **options):
 
 
 def test_no_history_breaks_a_promise():
-    happened = {line.split()[1] for line in printed("--histories", "400")}
+    happened = {line.split(maxsplit=1)[1] for line in printed("--histories", "400")[:-1]}
     assert happened >= {
-        "signals",
-        "killed",
-        "unkillable",
-        "denied",
-        "stray",
-        "suspect",
-        "would-end",
-        "lease-renewed",
-        "ipc",
-        "set-apart",
-        "sessions",
+        *("signals", "killed", "unkillable", "denied", "suspect", "would-end", "lease-renewed", "ipc", "set-apart"),
+        *("sessions taken in", "frozen ranks", "jobs over their memory", "slot-lost of a partitionable slot: reused"),
+        "stray: it was one of the job's processes at the last sweep",
+        "stray: its parent is the job's",
+        "stray: it is in a network namespace that only the job has used",
+        "stray: it carries the run's marker",
+        "stray: it stayed in the slot after its starter",
+        "stray: the job has been started again",
     }
 
 

@@ -21,7 +21,7 @@ class Worker:
     def __init__(self, world, name, has_cgroups):
         self.world, self.name, self.has_cgroups = world, name, has_cgroups
         self.policy = Policy(Settings(mode="enforce", kill_grace=2, fence_timeout=5), slot_rules=SLOT_RULES)
-        self.daemon = None
+        self.daemon, self.partitionable = None, world.has_partitionable_slots
         self.cut_until = self.blocked_until = self.short_until = self.no_names_until = self.cut_seconds = 0
         self.failure_rate, self.drained, self.stopped = 0, False, False
         self.boot()
@@ -94,5 +94,12 @@ class Worker:
             if (part := self.slots.get(name)) and part.starter and part.starter.alive:
                 job = part.execution.ad(part.rank, expression)
                 slot = replace(slot, job=job, shadow=part.execution.shadow, leads=part.rank == 0)
+                is_suspended = part.execution.suspended_at and not part.execution.resumed_at
+                slot = replace(slot, activity="Suspended") if is_suspended else slot
             slots.append(slot)
-        return slots
+        if not self.partitionable:
+            return slots
+        free = tuple(name for name in SLOTS if name not in self.slots)
+        left = Limits(SLOT_MB * len(free), len(free))
+        parent = Slot(f"slot0@{self.name}", 1, "Idle", True, left, gpus=Gpus(SLOTS, SLOTS), draining=self.drained)
+        return [parent, *(replace(slot, id=1) for slot in slots if slot.claimed)]

@@ -12,13 +12,13 @@ import zlib
 
 from condor_tether import codec
 from condor_tether.condor import packing
-from condor_tether.daemon.telemetry import archives, exports, process_list
+from condor_tether.daemon.telemetry import exports, process_list
 from condor_tether.reports.leaks import Leaks
 from condor_tether.reports.stories import MOST_STORIES, Stories
 from harness import Pool, wait_for
 from scenes import finish, journal, wait_event, with_ranks
 
-WORKERS, ARCHIVING = 2000, 40
+WORKERS = 2000
 NODE = "n1.pool.test"
 ADVERTISE = """
 import json, sys, classad2, htcondor2
@@ -88,7 +88,7 @@ def measure(pool):
     contents = [{"node": NODE, **story.content(False)} for story in reversed(stories.all.values())]
     told, fit = packing.pack(contents, exports.STORY_BYTES)
     rows = Leaks(lines).rows()
-    leaks = exports.pack_leaks(NODE, time.time(), rows, exports.LEAK_BYTES)[0]
+    leaks = exports.pack_leaks(NODE, time.time(), rows, exports.LEAK_BYTES)
     print(f"A slot's ad has room for {fit} stories of {len(codec.dumps(contents[0]))} bytes,")
     print(f"and for {packing.pack(rows, exports.LEAK_BYTES)[1]} rows of the audit.")
 
@@ -108,15 +108,6 @@ def measure(pool):
     ]
     full = [{**ad, **report} for ad, report in zip(bare, reports)]
     print(f"Their reports: {advertise(pool, 'UPDATE_STARTD_AD', full, slot):.0f} MB more")
-    time_reports(pool, job.id)
-
-    packed = [packing.pack([content])[0] for content in contents]
-    ads = [
-        {**archives.ad_of("TetherStory", f"s#{job}", node, f"{job}.0", for_worker(story, name), 3600), "Round": "all"}
-        for name, node in zip(names[:ARCHIVING], nodes)
-        for job, story in enumerate(packed, 100000)
-    ]
-    print(f"The {len(ads)} stories of {ARCHIVING} workers: {advertise(pool, 'UPDATE_AD_GENERIC', ads):.0f} MB more")
     time_reports(pool, job.id)
 
 

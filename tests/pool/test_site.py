@@ -98,8 +98,7 @@ def findings(host, level):
 
 def test_doctor_passes_and_names_each_missing_authorization(site):
     assert report(site.n1, "doctor n2")["holds"]
-    [note] = findings(site.n1, "note")
-    assert "DAEMON authorization at the collector" in note
+    assert findings(site.n1, "note") == []
 
     site.n2.run(f"mv {TOKEN} /root/token")
     try:

@@ -1,23 +1,17 @@
 """What a report of the whole pool concludes from the workers' ads. tests/pool/test_questions.py has real ones."""
 
 import argparse
-import asyncio
 import random
 import time
-from types import SimpleNamespace
 
 import pytest
 
 from condor_tether import codec
 from condor_tether.cli import audit, pool_ps
-from condor_tether.condor import archive, endings, packing, roster
-from condor_tether.daemon.telemetry import archives
+from condor_tether.condor import endings, packing, roster
 from condor_tether.daemon.telemetry.exports import pack_leaks
-from condor_tether.errors import TetherError
-from condor_tether.knobs import Settings
 from condor_tether.reports import survey
 from condor_tether.reports.leaks import EARLIER, Leak
-from condor_tether.tasks import Notifier
 
 WELL = {"TetherHealthy": True, "TetherVersion": "9.9", "TetherStoryDays": 3, "CondorVersion": "25.0.1"}
 
@@ -33,7 +27,7 @@ def one_worker(monkeypatch):
 
 
 def test_a_worker_with_nothing_left_behind_is_not_missing(one_worker):
-    one_worker({**WELL, "TetherLeaks": pack_leaks("n1", 0, [], 100)[0]})
+    one_worker({**WELL, "TetherLeaks": pack_leaks("n1", 0, [], 100)})
     found = survey.leaks()
     assert (found.nodes, found.gaps()) == (["n1"], [])
 
@@ -88,9 +82,9 @@ def test_a_packed_value_keeps_its_bound_and_is_read_whole_or_not_at_all():
 
 def test_rows_that_have_no_room_still_count_for_their_owner():
     rows = [Leak(f"user{n % 2}", f"{n * 7919}.0", "s", "n1", ended=n, first=n, last=n) for n in range(1, 301)]
-    text, all_fit = pack_leaks("n1", 0, rows, 600)
+    text = pack_leaks("n1", 0, rows, 600)
     told = [codec.decode(Leak, row) for row in packing.unpack(text)[0]["leaks"]]
-    assert (all_fit, [row.job for row in told].count(EARLIER)) == (False, 2)
+    assert [row.job for row in told].count(EARLIER) == 2
     assert sum(row.ended for row in told if row.owner == "user0") == sum(range(2, 301, 2))
 
 
@@ -124,22 +118,3 @@ def test_since_takes_spans_and_dates_only():
 )
 def test_an_attempts_ending_is_told_only_where_the_ad_proves_it(ad, ending):
     assert endings.of_attempt(ad, 100) == ending
-
-
-def test_the_pauses_after_a_dead_collector_double_up_to_half_an_hour(monkeypatch):
-    def dead(*_):
-        raise TetherError("no answer")
-
-    async def pause(seconds):
-        pauses.append(seconds)
-        sender._names = ["cm"] if len(pauses) < 8 else []
-
-    pauses = []
-    monkeypatch.setattr(archive, "send", dead)
-    host = SimpleNamespace(name="n1", settings=Settings(), reconfigured=SimpleNamespace(wait=pause))
-    leaks = SimpleNamespace(changed_at=0, rows=list)
-    exports = SimpleNamespace(is_on=True, changed=Notifier(), stories=dict, leaks=leaks, displaced={})
-    sender = archives.Archives(host, exports, None)
-    sender._names, sender._served = ["cm"], {"cm"}
-    asyncio.run(sender._keep_sending(archives._Collector("cm")))
-    assert pauses == [30, 60, 120, 240, 480, 960, 1800, 1800]

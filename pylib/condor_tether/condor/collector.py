@@ -16,7 +16,6 @@ from ..text import ad_literal
 from . import tools
 from .addresses import Address
 
-STORY, AUDIT = "TetherStory", "TetherAudit"
 FIRST_SLOT = "SlotID == 1 && DynamicSlot =!= true"
 
 # Our daemon lists all of its node's addresses. HTCondor names one network only, and maybe a forwarding host.

@@ -1,4 +1,4 @@
-"""The workers that the collectors know, each with what its first slot's ad and its archive ads hold."""
+"""The workers that the collectors know, each with what its first slot's ad holds."""
 
 from __future__ import annotations
 
@@ -11,19 +11,17 @@ from functools import partial
 
 from ..errors import TetherError
 from . import queries
-from .collector import AUDIT, FIRST_SLOT, names_in
+from .collector import FIRST_SLOT, names_in
 from .queries import Ad
 
 # Beyond this many, a report makes do with the collector's copies.
 MOST_ASKED_DIRECTLY = 100
-_OF_STORIES = ("TetherStoriesSince", "TetherDisplaced")
 _OF_A_WORKER = (
     *("Machine", "MyAddress", "LastHeardFrom", "CondorVersion", "Offline"),
     *("TetherVersion", "TetherMode", "TetherHealthy", "TetherProblem", "TetherSuspects"),
-    *("TetherAnnexes", "TetherGuests", "TetherStoryDays", *_OF_STORIES),
+    *("TetherAnnexes", "TetherGuests", "TetherStoryDays", "TetherStoriesSince", "TetherDisplaced"),
 )
 _OF_A_SLOT = ("Machine", "JobId", "TetherAttempt", "TetherStalled", "TetherGhost")
-_OF_AN_ARCHIVE = ("Machine", "MyType", "Name", "TetherJob", "TetherTime", "LastHeardFrom", *_OF_STORIES)
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,6 @@ class Wanted:
     attribute: str = ""  # of the first slot
     where: str = "true"
     slots: str = ""
-    archive: str = ""
 
 
 @dataclass
@@ -53,7 +50,6 @@ class Worker:
 class Roster:
     wanted: Wanted
     workers: dict[str, Worker] = field(default_factory=dict)
-    archives: list[Ad] = field(default_factory=list)
     # A report of the whole pool cannot be had while there is a doubt. It can in spite of a note.
     doubts: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -79,19 +75,14 @@ def take(wanted: Wanted) -> Roster:
     roster, collectors, uptimes = Roster(wanted), names_in(param("COLLECTOR_HOST")), []
     with contextlib.suppress(ValueError):
         roster.update_interval = int(evaluate(param("UPDATE_INTERVAL")))
-    archives: dict[tuple[object, object], Ad] = {}
     for name, answer in zip(collectors, queries.at_once([partial(_ask, name, wanted) for name in collectors])):
         if isinstance(answer, TetherError):
             roster.notes.append(f"The collector {name} does not answer: {answer}.")
             continue
-        started, workers, archived = answer
+        started, workers = answer
         uptimes.append(time.time() - started if started else 0)
         for node, worker in workers.items():
             roster.workers[node] = max(roster.workers.get(node, worker), worker, key=lambda it: it.heard)
-        for ad in archived:
-            key = ad.get("MyType"), ad.get("Name")
-            archives[key] = max(archives.get(key, ad), ad, key=lambda it: it.get("LastHeardFrom", 0))
-    roster.archives = list(archives.values())
     if not uptimes:
         roster.doubts, roster.notes = roster.notes or ["COLLECTOR_HOST names no collector."], []
     elif max(uptimes) < roster.update_interval:
@@ -113,7 +104,7 @@ def schedds() -> dict[str, Ad]:
     return {ad["Name"]: ad for ads in queries.at_once(questions) if not isinstance(ads, TetherError) for ad in ads}
 
 
-def start_time(collector: str) -> int:
+def _start_time(collector: str) -> int:
     """0 if it has only just started. Only for a question's own process.
 
     A collector's own ad may lack DaemonStartTime. It holds other collectors' ads too, but renews the statistics only
@@ -124,13 +115,8 @@ def start_time(collector: str) -> int:
     return int(now and now - age)
 
 
-def _ask(collector: str, wanted: Wanted) -> tuple[int, dict[str, Worker], list[Ad]]:
-    started, archives = start_time(collector), []
-    if wanted.archive:
-        # The bindings cannot name a generic type, so these go through all of the collector's ads.
-        archives = queries.ads(collector, "Any", f'MyType == "{AUDIT}"', _OF_AN_ARCHIVE)
-        archives = queries.ads(collector, "Any", wanted.archive, [*_OF_AN_ARCHIVE, "TetherPayload"]) + archives
-    return started, _workers(collector, wanted), archives
+def _ask(collector: str, wanted: Wanted) -> tuple[int, dict[str, Worker]]:
+    return _start_time(collector), _workers(collector, wanted)
 
 
 def _workers(address: str | None, wanted: Wanted) -> dict[str, Worker]:

@@ -39,7 +39,6 @@ from .sensors.sweep import Sweeper
 from .sensors.unowned import Unowned
 from .sensors.workers import Workers
 from .store import Store
-from .telemetry.archives import Archives
 from .telemetry.exports import Exports
 from .telemetry.health import Health
 from .telemetry.job_ads import JobAds
@@ -129,7 +128,6 @@ class Daemon:
             self._health.keep_checking,
             self._exports.keep_current,
             self._status.keep_writing_metrics,
-            Archives(host, self._exports, tasks).keep_up_with_the_collectors,
         ):
             tasks.keep(chore)
 

@@ -44,9 +44,6 @@ def _check_reports(loaded: config.Config) -> Iterator[Finding]:
     elif not loaded.settings.story_days:
         text = "TETHER_STORY_DAYS is 0, so every report of the pool names this worker as missing"
         yield Finding(NOTE, "pool", text, "Unset it, if `explain`, `audit` and `ps` are to work on submit hosts.")
-    elif not collector.allows("UPDATE_AD_GENERIC"):
-        text = "this worker reports in its first slot's ad, which has room for its newest stories only"
-        yield Finding(NOTE, "pool", text, "To keep all 500 there too, give it DAEMON authorization at the collector.")
 
 
 def _try_schedd(located: tuple[str, str]) -> Finding | None:

@@ -10,7 +10,6 @@ from typing import Any, Callable
 
 from .. import codec
 from ..condor import packing, roster
-from ..condor.collector import AUDIT, STORY
 from ..condor.queries import Ad, quote
 from ..condor.roster import Roster, Wanted, Worker, node_of
 from ..text import count
@@ -72,26 +71,15 @@ def workers() -> Survey:
 def stories(clusters: Iterable[int], since: float | None = None, owners: Collection[str] = ()) -> Survey:
     """A part is one node's story of one job. `since` is when the first of these owners' jobs was submitted."""
     listed = quote(",".join(map(str, sorted(set(clusters)))))
-    archived = f'MyType == "{STORY}" && stringListMember(split(TetherJob, ".")[0], {listed})'
-    found = _survey(_current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})", "", archived)))
-    told = [
-        part
-        for ad in found.roster.archives
-        if ad["MyType"] == STORY
-        for part in found.read(ad, "TetherPayload", _story)
-    ]
-    audits, wanted = _audit_ads(found.roster), listed.strip('"').split(",")
+    found = _survey(_current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})")))
+    wanted = listed.strip('"').split(",")
     for node, ad in _with_slot_reports(found.roster):
-        told += [part for part in found.read(ad, "TetherStories", _story) if part["job"].partition(".")[0] in wanted]
-        horizon = _whole_since(ad, owners)
-        if audits.get(node, {}).get("TetherTime", -1) >= horizon:
-            horizon = min(horizon, _whole_since(audits[node], owners))
+        found.parts += [it for it in found.read(ad, "TetherStories", _story) if it["job"].partition(".")[0] in wanted]
         if since and since < time.time() - ad["TetherStoryDays"] * 86400:
             found.reasons.setdefault(node, f"stories are told for {count(ad['TetherStoryDays'], 'day')}")
-        elif since and since < horizon:
+        elif since and since < _whole_since(ad, owners):
             found.reasons.setdefault(node, "newer jobs may have displaced the story, which is then only in the journal")
-    told.sort(key=lambda part: part["events"][-1]["time"])
-    found.parts = list({(part["node"], part["schedd"], part["job"]): part for part in told}.values())
+    found.parts.sort(key=lambda part: part["events"][-1]["time"])
     return found
 
 
@@ -111,12 +99,9 @@ def _story(part: Part) -> Part:
 
 
 def leaks() -> Survey:
-    """A part is one node's `leaks`, and the `time` of their last change."""
-    found = _survey(_current(Wanted("TetherLeaks", archive=f'MyType == "{AUDIT}"')))
-    told = [part for _, ad in _with_slot_reports(found.roster) for part in found.read(ad, "TetherLeaks", _leaks)]
-    # An archive's rows are less folded, so it wins unless it is behind.
-    told += [part for ad in found.roster.archives for part in found.read(ad, "TetherPayload", _leaks)]
-    found.parts = list({part["node"]: part for part in sorted(told, key=lambda part: part["time"])}.values())
+    """A part is one node's `leaks`."""
+    found = _survey(_current(Wanted("TetherLeaks")))
+    found.parts = [it for _, ad in _with_slot_reports(found.roster) for it in found.read(ad, "TetherLeaks", _leaks)]
     for node in set(found.nodes) - {part["node"] for part in found.parts}:
         found.reasons[node] = "its report is too large for its slot's ad"
     return found
@@ -124,7 +109,7 @@ def leaks() -> Survey:
 
 def _leaks(part: Part) -> Part:
     rows = [codec.decode(Leak, row) for row in part["leaks"]]
-    return {"node": part["node"], "time": part["time"], "leaks": rows}
+    return {"node": part["node"], "leaks": rows}
 
 
 def processes(cluster: str | None, owner: str | None) -> Survey:
@@ -187,10 +172,6 @@ def _lack(ad: Ad) -> str:
     if "TetherStoryDays" not in ad:
         return "the daemon has not read its journal"
     return "" if ad["TetherStoryDays"] else "TETHER_STORY_DAYS is 0"
-
-
-def _audit_ads(known: Roster) -> dict[str, Ad]:
-    return {node_of(ad): ad for ad in known.archives if ad["MyType"] == AUDIT}
 
 
 def _with_slot_reports(known: Roster) -> Iterator[tuple[str, Ad]]:

@@ -15,7 +15,6 @@ from ...errors import TetherError
 from ...reports.journal import Event
 from ...reports.leaks import Leak, folded
 from ...reports.shares import in_turns
-from ...reports.stories import Story
 from ...tasks import Allowance, Notifier, log, offload
 from ..host import Host
 from ..journal import Journal
@@ -37,23 +36,7 @@ class Exports:
         self._is_whole = False
         self._made_from: object = None
         self.lines = ""  # for the first slot's ad
-        self.since = 0  # they lack no story that is newer than this
-        self.overflows = False
-        self.changed = Notifier()
         written.readers.append(self._add)
-
-    def stories(self) -> dict[str, Story]:
-        """Those to be told, the newest first."""
-        oldest = time.time() - self._host.settings.story_days * 86400
-        return {key: it for key, it in reversed(self._stories.all.items()) if it.notable and it.last > oldest}
-
-    @property
-    def displaced(self) -> dict[str, int]:
-        return self._stories.displaced
-
-    @property
-    def is_on(self) -> bool:
-        return self._is_whole and self._host.settings.story_days > 0
 
     async def keep_current(self) -> None:
         if self._early is not None:
@@ -90,36 +73,32 @@ class Exports:
 
     async def _make(self) -> None:
         self._made_from, self._stories.changed = self._sources(), set()
-        node, days, displaced = self._host.name, self._host.settings.story_days, dict(self.displaced)
-        stories = [copy.copy(story) for story in self.stories().values()] if self.is_on else []
+        node, days, displaced = self._host.name, self._host.settings.story_days, dict(self._stories.displaced)
+        is_on, oldest = self._is_whole and days > 0, time.time() - days * 86400
+        newest_first = reversed(self._stories.all.values()) if is_on else ()
+        stories = [copy.copy(story) for story in newest_first if story.notable and story.last > oldest]
         stories = in_turns(stories, lambda it: it.owner, lambda it: len(it.packed))
         rows, changed_at = self.leaks.rows(), self.leaks.changed_at
         with_names = self._host.settings.program_names
         contents = ({"node": node, **it.content(with_names)} for it in stories)
         packed, taken = await offload(packing.pack, contents, STORY_BYTES)
-        leaks, all_rows = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if self.is_on else ("", True)
+        leaks = await offload(pack_leaks, node, changed_at, rows, LEAK_BYTES) if is_on else ""
         for story in stories[taken:]:
             displaced[story.owner] = max(displaced.get(story.owner, 0), int(story.last) + 1)
-        self.since = max(displaced.values(), default=0)
         report: attributes.Attributes = {
             "TetherStories": packed,
             "TetherClusters": ",".join(dict.fromkeys(story.job.partition(".")[0] for story in stories[:taken])),
-            **what_is_lacking(displaced),
+            # Since when no story is lacking: of anybody, and of each owner who has lost one.
+            "TetherStoriesSince": max(displaced.values(), default=0),
+            "TetherDisplaced": packing.pack([displaced])[0],
             "TetherLeaks": leaks,
         }
         self.lines = attributes.lines(report) + f"TetherStoryDays = {days if self._is_whole else 'undefined'}\n"
-        self.overflows = taken < len(stories) or not all_rows
-        self.changed.notify()
 
 
-def what_is_lacking(displaced: dict[str, int]) -> attributes.Attributes:
-    """Since when no story is lacking: of anybody, and of each owner who has lost one."""
-    return {"TetherStoriesSince": max(displaced.values(), default=0), "TetherDisplaced": packing.pack([displaced])[0]}
-
-
-def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> tuple[str, bool]:
-    """The rows that have no room are folded, so each owner's totals stay right. Also whether all had room."""
+def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> str:
+    """The rows that have no room are folded, so each owner's totals stay right."""
     rows = in_turns(rows, lambda row: row.owner)
     _, taken = packing.pack(rows, most_bytes)
     content = {"node": node, "time": changed_at, "leaks": rows[:taken] + folded(rows[taken:])}
-    return packing.pack([content])[0], taken == len(rows)
+    return packing.pack([content])[0]

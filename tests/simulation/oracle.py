@@ -50,6 +50,7 @@ class Oracle:
         login, session = process.login, process.ssh_session
         owner = session.process.owner if session else login and login.owner
         unseen = login and (login.by_head or self.began_outside(login) or owner in self.excused)
+        unseen = unseen or (session and not session.is_from_a_slot and session.client is not login.ssh)
         return login and (not owner or unseen) and worker.policy.settings.other_logins == "adopt"
 
     def _may_stray_in(self, process):
@@ -62,7 +63,7 @@ class Oracle:
     def _is_adopted(self, worker, process):
         """Without cgroups, a job's process in a person's login can be held as both."""
         login = process.login
-        return login and login.adopted and not self._has_had_a_job_since(worker, login)
+        return login and login.adopted and self.may_adopt(worker, process) and not self._has_had_a_job_since(worker, login)
 
     def _has_had_a_job_since(self, worker, login):
         parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == login.uid]
@@ -196,7 +197,8 @@ class Oracle:
         """From a process of the job that its own node had no proof of."""
         parent = (login.through or login).parent
         if parent and parent.login:
-            return not (parent.ssh_session and self.is_due(parent.login, at_once=True)) or parent.through_server
+            beside_server = any(it.session == parent.session for it in parent.login.kernel.servers)
+            return not (parent.ssh_session and self.is_due(parent.login, at_once=True)) or beside_server
         return bool(parent) and parent.role == "stray"
 
     def _was_calm(self, since, until):

@@ -63,7 +63,9 @@ class Oracle:
     def _is_adopted(self, worker, process):
         """Without cgroups, a job's process in a person's login can be held as both."""
         login = process.login
-        return login and login.adopted and self.may_adopt(worker, process) and not self._has_had_a_job_since(worker, login)
+        return (
+            login and login.adopted and self.may_adopt(worker, process) and not self._has_had_a_job_since(worker, login)
+        )
 
     def _has_had_a_job_since(self, worker, login):
         parts = [it for it in worker.slots.values() if it.running and it.execution.job.uid == login.uid]

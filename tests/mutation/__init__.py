@@ -1,0 +1,1 @@
+"""Mutation testing of the rules that can kill. It is outside CI."""

@@ -5,15 +5,12 @@ import resource
 import signal
 import socket
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from condor_tether.handles import Holding, Pid
 from condor_tether.linux import cgroups, harm, holdings, namespaces, network, processes, sockets, sshd
-from condor_tether.linux.new_processes import NewProcesses
 from condor_tether.linux.sockets import Connection
 from harness import wait_for
 
@@ -145,21 +142,14 @@ def test_a_new_address_or_route_is_noticed_once():
     os.system("ip address delete 10.7.0.1/24 dev lo")
 
 
-@pytest.mark.parametrize("counter", ["goes on", "wraps round"])
-def test_a_new_process_is_found_twice_and_never_a_thread(start, counter):
-    _, old = start("")
-    births = NewProcesses()
-    assert [old.number in births.recent() for _ in range(2)] == [True, True]
-    if counter == "wraps round":
-        Path("/proc/sys/kernel/ns_last_pid").write_text("30000")
-        births.recent()
-        Path("/proc/sys/kernel/ns_last_pid").write_text(str(old.number + 100))
+def test_a_number_that_is_reused_has_another_inode(start):
+    child, old = start("")
+    before = processes.inodes()[old.number]
+    child.kill()
+    child.wait()
+    Path("/proc/sys/kernel/ns_last_pid").write_text(str(old.number - 1))
     _, new = start("")
-    with ThreadPoolExecutor() as threads:
-        thread = threads.submit(threading.get_native_id).result()
-        found = [births.recent() for _ in range(3)]
-    assert [new.number in numbers for numbers in found] == [True, True, False]
-    assert not any(old.number in numbers or thread in numbers for numbers in found)
+    assert (new.number, processes.inodes()[new.number] == before) == (old.number, False)
 
 
 def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chosen(start, cgroup, monkeypatch):
@@ -185,7 +175,7 @@ def test_a_crowd_is_signalled_in_batches_that_spare_a_stale_number_and_the_chose
     assert release(bystander) == release(chosen) == b"\n"
 
 
-@pytest.mark.parametrize("look", ["alive", "populated", "members", "recent"])
+@pytest.mark.parametrize("look", ["alive", "populated", "members", "inodes"])
 def test_with_no_free_descriptor_a_look_fails_and_never_says_gone(start, cgroup, look):
     _, pid = start("")
     assert harm.move(cgroup, pid)
@@ -193,9 +183,9 @@ def test_with_no_free_descriptor_a_look_fails_and_never_says_gone(start, cgroup,
         "alive": lambda: processes.alive(pid),
         "populated": lambda: cgroups.populated(cgroup),
         "members": lambda: [process.pid for process in holdings.members(Holding(cgroup))] == [pid],
-        "recent": lambda: pid.number in new.recent(),
+        "inodes": lambda: pid.number in processes.inodes(),
     }[look]
-    new, limits = NewProcesses(), resource.getrlimit(resource.RLIMIT_NOFILE)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     with pytest.raises(OSError, match="Too many open files"):
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
         try:

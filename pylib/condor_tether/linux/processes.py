@@ -105,6 +105,12 @@ def numbers() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def inodes() -> dict[int, int]:
+    """Of each process's folder. A number that is reused gets a new one."""
+    with os.scandir("/proc") as entries:
+        return {int(entry.name): entry.inode() for entry in entries if entry.name.isdigit()}
+
+
 def look_at(numbers: Iterable[int]) -> list[Process]:
     return [process for process in map(look, numbers) if process]
 
@@ -218,13 +224,6 @@ def pidfd_by_number(number: int) -> int | None:
         if error.errno not in (*_GONE, errno.EINVAL):
             raise
         return None
-
-
-def is_process(number: int) -> bool:
-    """Threads have numbers and /proc folders too, but no pidfds."""
-    if (pidfd := pidfd_by_number(number)) is not None:
-        os.close(pidfd)
-    return pidfd is not None
 
 
 def open_pidfd(pid: Pid) -> int | None:

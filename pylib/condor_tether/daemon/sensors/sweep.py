@@ -13,7 +13,6 @@ from ...client.channel import MARKER
 from ...condor import starters
 from ...handles import Holding, Pid
 from ...linux import cgroups, holdings, namespaces, peeking, processes, sshd
-from ...linux.new_processes import NewProcesses
 from ...linux.processes import Process
 from ...ownership.model.actions import Sweep
 from ...ownership.model.facts import NewLogin, Sighting, Survey
@@ -77,7 +76,8 @@ class Sweeper:
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._new = NewProcesses()
+        self._inodes: dict[int, int] = {}
+        self._newest: set[int] = set()
         self._outsiders: dict[int, _Outsider] = {}
         self._listings: dict[str, _Listing] = {}
         self._inside: dict[int, str] = {}
@@ -96,7 +96,9 @@ class Sweeper:
             self._not_before = time.monotonic() + min(20 * (time.monotonic() - began), 1)
 
     def _look(self, asked: Sweep) -> Survey:
-        young = self._new.recent(thorough=bool(asked.urgent_uids))
+        known, self._inodes = self._inodes, processes.inodes()
+        young, self._newest = self._newest, {number for number, it in self._inodes.items() if known.get(number) != it}
+        young |= self._newest
         followed = {name: it for name, it in {**asked.holdings, **asked.suspects}.items() if it.by_lineage}
         table = processes.everyone() if followed else None
         traced = {name: (before, holdings.trace(before, table)) for name, before in followed.items()}

@@ -77,13 +77,13 @@ def test_the_sweep_finds_a_job_that_ran_before_the_installation(stock, bystander
 def test_the_sweep_finds_a_login_that_pam_missed_and_raises_an_alarm(tethered, bystander):
     pool, tag = tethered, new_tag()
     configure([pool.n2], "TETHER_SWEEP_INTERVAL = 1")
-    pool.n2.run("sed -i.orig /pam_tether/d /etc/pam.d/sshd")
+    pool.n2.run("sed -i.orig /pam_tether/d /etc/pam.d/sshd; mv /etc/ssh/sshrc /etc/ssh/sshrc.orig")
     try:
         job = pool.submit(f"ssh n2 '{detach(tag)} sleep {tag}' &\n{UNTIL_TOLD}", on="n1")
         assert wait_event(pool.n2, job, "login")["late"]
         assert "pam-missed" in alarms(pool.n2)
     finally:
-        pool.n2.run("mv /etc/pam.d/sshd.orig /etc/pam.d/sshd")
+        pool.n2.run("mv /etc/pam.d/sshd.orig /etc/pam.d/sshd; mv /etc/ssh/sshrc.orig /etc/ssh/sshrc")
     wait_census(pool, tag, {"n2": 2})
     tell(job)
     wait_census(pool, tag, {})

@@ -156,3 +156,9 @@ def test_without_the_collector_known_workers_go_on_and_others_are_claimed_when_i
     assert "cannot-tell" not in alarms(pool.n3)
     finish(pool, job, known)
     wait_census(pool, unknown, {})
+
+    def is_known_to_be_no_worker():
+        pool.head.run("ssh n2 true", user="alice")
+        return journal(pool.n2, event="login-left")[-1]["evidence"].endswith("is not a worker")
+
+    wait_for(is_known_to_be_no_worker, "the collector to have had time to hear from every worker", 60)

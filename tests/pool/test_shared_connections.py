@@ -99,14 +99,14 @@ def test_l16_hundreds_of_sessions_at_once_all_end_with_their_jobs(tethered):
     finally:
         pool.n2.run("rm /etc/ssh/sshd_config.d/many.conf")
         reload_sshd(pool.n2)
-    script = f"touch up; {until('../go')}; for _ in $(seq {{}}); do {SSH} exec sleep {{}} & done; {UNTIL_TOLD}"
+    script = f"touch up; {until(f'../{hers}')}; for _ in $(seq {{}}); do {SSH} exec sleep {{}} & done; {UNTIL_TOLD}"
     jobs = [pool.submit(script.format(size, tag), on="n1") for tag, size in sizes.items()]
     for job in jobs:
         job.wait_file("up")
-    pool.n1.run("touch go", user="alice")
+    pool.n1.run(f"touch {hers}", user="alice")
     for tag, size in sizes.items():
         wait_census(pool, tag, {"n2": size}, 90)
-    pool.n1.run("rm go", user="alice")
+    pool.n1.run(f"rm {hers}", user="alice")
     assert len(connections_of(pool.n2, hers, *sizes)) == 1
     for job, tag in zip(jobs, sizes):
         wait_census(pool, tag, {"n2": sizes[tag]})

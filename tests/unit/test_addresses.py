@@ -82,7 +82,7 @@ def test_a_worker_with_a_schedd_is_no_submit_host(ads, slot):
     assert not collector.is_submit_host("10.0.0.1")
 
 
-@pytest.mark.parametrize(("ages", "complete"), [([], False), ([200], False), ([9000, 200], False), ([200, 400], True)])
+@pytest.mark.parametrize(("ages", "complete"), [([], False), ([900], False), ([9000, 200], False), ([200, 920], True)])
 def test_a_collector_knows_every_worker_only_once_each_has_had_time_to_report(ads, ages, complete):
     ads["slots"] = [{"StatsLastUpdateTime": when, "StatsLifetime": age} for when, age in enumerate(ages)]
     assert collector.knows_every_worker() is complete

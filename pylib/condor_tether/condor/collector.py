@@ -51,7 +51,12 @@ def knows_every_worker() -> bool:
     ads = _ads(["-collector"], "StatsLastUpdateTime", "StatsLifetime")
     figures = [(ad.get("StatsLastUpdateTime"), ad.get("StatsLifetime")) for ad in ads]
     _, age = max((pair for pair in figures if all(isinstance(it, int) for it in pair)), default=(0, 0))
-    return bool(age and age > 1.2 * _update_interval())
+    return bool(age and age > time_to_learn(_update_interval()))
+
+
+def time_to_learn(update_interval: int) -> int:
+    """A startd can lose one update to its old connection, and one to its old security session."""
+    return 3 * update_interval + 10
 
 
 def is_submit_host(address: str) -> bool:

@@ -1,6 +1,7 @@
 """A rank over ssh gets what its slot has. The GPUs are stand-in device nodes, which HTCondor takes for real ones."""
 
 import json
+import re
 
 import pytest
 
@@ -10,6 +11,7 @@ from scenes import (
     configure,
     journal,
     new_tag,
+    reload_sshd,
     report,
     sleepers,
     start_daemon,
@@ -42,8 +44,11 @@ MACHINE_RESOURCE_INVENTORY_GPUs = /usr/local/bin/gpu-inventory
 STARTD_CRON_JOBLIST =
 NUM_CPUS = 2
 ASSIGN_CPU_AFFINITY = true
+MACHINE_RESOURCE_Cards = card0 card1
+ENVIRONMENT_FOR_AssignedCards = VISIBLE_CARDS=/card(\\d)/dev$1/
+ENVIRONMENT_VALUE_FOR_UnAssignedCards = nothing
 """
-TWO_SLOTS = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = cpus=1, gpus=1\n"
+TWO_SLOTS = "NUM_SLOTS_TYPE_1 = 2\nSLOT_TYPE_1 = cpus=1, gpus=1, cards=1\n"
 # Usage: look NAME. A device that is not hidden fails with ENXIO, for want of a driver.
 LOOK = """#!/usr/bin/python3
 import errno, json, os, re, sys
@@ -56,7 +61,7 @@ seen = {
     "gpus": [minor for minor in (0, 1) if is_open(minor)],
     "cpus": sorted(os.sched_getaffinity(0)),
     "oom": int(open("/proc/self/oom_score_adj").read()),
-    "variables": {k: v for k, v in os.environ.items() if re.search("GPU|VISIBLE|^OMP_|^MKL_|GOMAXPROCS", k)},
+    "variables": {k: v for k, v in os.environ.items() if re.search("GPU|VISIBLE|Assigned", k)},
 }
 open(sys.argv[1] + ".new", "w").write(json.dumps(seen))
 os.rename(sys.argv[1] + ".new", sys.argv[1])
@@ -111,7 +116,7 @@ def test_a_rank_has_what_its_slot_has_until_the_switch_lifts_it(gpu_node):
     slot = seen(job, "slot")
     assert (len(slot["gpus"]), len(slot["cpus"]), slot["oom"]) == (1, 1, 800)
     assert slot["gpus"] != bobs["gpus"]
-    assert {"CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"} <= slot["variables"].keys()
+    assert {"CUDA_VISIBLE_DEVICES", "VISIBLE_CARDS", "_CONDOR_AssignedCards"} <= slot["variables"].keys()
     assert seen(job, "login") == seen(job, "openmpi") == slot
     # MPICH brings node 0's variables along, so only the filter keeps its rank off bob's GPU.
     assert {**seen(job, "mpich"), "variables": 0} == {**slot, "variables": 0}
@@ -151,6 +156,58 @@ def test_a_rank_has_what_its_slot_has_until_the_switch_lifts_it(gpu_node):
     assert seen(pool.submit("ssh n2 look $PWD/guest", on="n3"), "guest") == {**free, "variables": {}}
 
 
+RULES = """MACHINE_RESOURCE_GPUs = CUDA1 CUDA3
+ENVIRONMENT_FOR_AssignedGPUs = CUDA_VISIBLE_DEVICES=/x/y/ GPU_DEVICE_ORDINAL=/CUDA//
+ENVIRONMENT_VALUE_FOR_UnAssignedGPUs = 10000
+MACHINE_RESOURCE_Cards = card0
+ENVIRONMENT_FOR_AssignedCards = VISIBLE_CARDS
+ENVIRONMENT_VALUE_FOR_UnAssignedCards = nothing
+NUM_SLOTS_TYPE_1 = 2
+SLOT_TYPE_1 = cpus=1, gpus=1, cards=0
+NUM_SLOTS_TYPE_2 = 1
+SLOT_TYPE_2 = cpus=1, gpus=0, cards=1
+SLOT_TYPE_2_PARTITIONABLE = false
+"""
+
+
+@pytest.mark.usually_on("forky")
+def test_b23_a_rank_has_the_resources_of_all_its_slots_by_their_own_names_and_no_thread_count_of_ours(tethered):
+    pool, conf = tethered, "/etc/condor/config.d/60-resources.conf"
+
+    def restart(line):
+        pool.n2.run(line, input=RULES)
+        reload_sshd(pool.n2)
+        pool.n2.restart_condor()
+        wait_daemon(pool.n2)
+
+    def variables(text):
+        pairs = (
+            line.split("=", 1) for line in text.splitlines() if re.match(r"\w*(VISIBLE|GPU|Assigned|THREADS)", line)
+        )
+        return {name: sorted(value.split(",")) for name, value in pairs}
+
+    restart(f"cat >{conf}; echo AcceptEnv OMP_NUM_THREADS >/etc/ssh/sshd_config.d/threads.conf")
+    try:
+        login = "OMP_NUM_THREADS=1 ssh -o SendEnv=OMP_NUM_THREADS n2 env"
+        node_0 = f"{login} >rank.new; mv rank.new rank; {UNTIL_TOLD}"
+        script = f'env >.new$$; mv .new$$ slot$_CONDOR_PROCNO; [ "$_CONDOR_PROCNO" != 0 ] || {{ {node_0}; }}'
+        job = pool.submit(script, nodes=["n2"], machine_count=3)
+        slots, rank = [variables(job.wait_file(f"slot{node}")) for node in range(3)], variables(job.wait_file("rank"))
+        assert rank.pop("OMP_NUM_THREADS") == ["1"]
+        had = {
+            name: sorted({one for slot in slots for one in slot[name]}) for name in slots[0] if "THREADS" not in name
+        }
+        assert (had["CUDA_VISIBLE_DEVICES"], had["VISIBLE_CARDS"]) == (
+            ["10000", "CUDA1", "CUDA3"],
+            ["card0", "nothing"],
+        )
+        assert rank == {name: [it for it in values if it not in ("10000", "nothing")] for name, values in had.items()}
+        assert variables(pool.n2.run(login, user="alice").stdout) == {"OMP_NUM_THREADS": ["1"]}
+    finally:
+        pool.reset()
+        restart(f"rm {conf} /etc/ssh/sshd_config.d/threads.conf")
+
+
 def login_before_the_starter(pool):
     """n2's job is held back, so the wrapper has not run there when the login comes. Nor do sweeps lift anything."""
     for host, script in ((pool.n1, ""), (pool.n2, HOLD_STARTER)):
@@ -159,15 +216,16 @@ def login_before_the_starter(pool):
     hook = "STARTER_JOB_HOOK_KEYWORD = SITE\nSITE_HOOK_PREPARE_JOB = /usr/local/bin/slow\n" * (pool.suite == "forky")
     configure([pool.n2], f"{hook}TETHER_SWEEP_INTERVAL = 1")
     pool.n2.run("rm -f /home/alice/go")
-    on_n1 = f'ssh n2 "cd $PWD; look early; {until("slot")}; look later"'
+    on_n1 = f'ssh n2 "cd $PWD; look early; {until("slot")}; look later"; ssh n2 look $PWD/next'
     job = two_nodes(pool, on_n1, f"look slot; {UNTIL_TOLD}", **{"MY.PreCmd": None if hook else '"/usr/local/bin/slow"'})
     early = seen(job, "early")
     pool.n2.run("touch /home/alice/go")
     slot = seen(job, "slot")
-    # Which CPUs the slot has shows only once its job has started.
-    assert {**early, "cpus": 0} == {**slot, "cpus": 0}
+    # The slot's CPUs and variables show only once its job has started.
+    assert {**early, "cpus": 0} == {**slot, "cpus": 0, "variables": {}}
     assert len(slot["gpus"]) == len(slot["cpus"]) == 1
-    assert seen(job, "later") == slot
+    assert seen(job, "later") == {**slot, "variables": {}}
+    assert seen(job, "next") == slot
     assert not journal(pool.n2, job, "unconfined")
 
 
@@ -185,7 +243,7 @@ def test_a_login_that_comes_before_the_starter_is_confined_on_a_partitionable_sl
 @pytest.mark.usually_on("trixie")
 def test_where_the_slots_cannot_be_found_nothing_is_confined_and_the_journal_says_so(tethered):
     pool, tag = tethered, new_tag()
-    login = f"ssh n2 'echo ${{OMP_NUM_THREADS-none}} $(</proc/self/oom_score_adj) >'$PWD/seen'; sleep {tag}'"
+    login = f"ssh n2 'echo $(</proc/self/oom_score_adj) >'$PWD/seen'; sleep {tag}'"
     stop_daemon(pool.n2)
     job = pool.submit(f'[ "$_CONDOR_PROCNO" = 0 ] || exec touch exited\n{until("go")}\n{login}', nodes=["n1", "n2"])
     job.wait_file("exited")
@@ -193,7 +251,7 @@ def test_where_the_slots_cannot_be_found_nothing_is_confined_and_the_journal_say
         start_daemon(pool.n2)
         tell(job, "go")
         wait_census(pool, tag, {"n2": 1})
-        assert job.read("seen") == "none 0\n"
+        assert job.read("seen") == "0\n"
         assert "cannot be found" in wait_event(pool.n2, job, "unconfined")["evidence"]
         assert "not confined, since" in pool.n2.run("condor-tether ps").stdout
     wait_for(lambda: pool.n2.read(f"/proc/{sleepers(pool.n2, tag)[0].pid}/oom_score_adj") == "800\n", "confinement")

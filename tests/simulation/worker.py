@@ -14,7 +14,7 @@ from .kernel import Kernel
 SLOTS = ("slot1", "slot2")
 SLOT_MB = 100
 CLIENT_DEADLINE = 5
-SLOT_RULES = SlotRules(True, True, True, True, True, ("/tmp",))
+SLOT_RULES = SlotRules("jobs", True, True, True, True, ("/tmp",))
 
 
 class Worker:

@@ -23,7 +23,7 @@ from condor_tether.ownership.model.resources import Controls, Limits, SlotRules
 
 ALICE = Account("alice", 2001)
 JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"], started=100)
-ENFORCE = Policy(Settings(mode="enforce"), slot_rules=SlotRules(limits_cpu=True, limits_memory=True))
+ENFORCE = Policy(Settings(mode="enforce"), slot_rules=SlotRules(base_cgroup="jobs", limits_memory=True))
 
 
 def from_job(job=JOB, attempt="id", uid=ALICE.uid, source="a", **more):

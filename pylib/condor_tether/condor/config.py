@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from .. import codec
 from ..knobs import KNOBS, Knob, Settings, read_boolean, read_settings
+from ..ownership.model.resources import SlotRules
 from . import misnamed, site_programs, starter_config, tools
 from .config_files import where_set
-from .starter_config import StarterConfig
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Config:
     node: str = ""
     log_dir: str = ""
     startd_address_file: str = ""
-    starter: StarterConfig = field(default_factory=StarterConfig)
+    starter: SlotRules = field(default_factory=SlotRules)
     site_programs: dict[str, str] = field(default_factory=dict)  # empty only while the config is unread
 
 
@@ -35,7 +35,7 @@ def load() -> Config:
         node=value("FULL_HOSTNAME").lower(),
         startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
-        starter=starter_config.load(),
+        starter=starter_config.load(is_true),
         site_programs=site_programs.configured(),
     )
 

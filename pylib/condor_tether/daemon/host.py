@@ -74,4 +74,4 @@ def take_lock() -> None:
 
 
 def policy_of(config: Config, off: bool) -> Policy:
-    return Policy(config.settings, off, bool(config.errors), config.starter.slot_rules)
+    return Policy(config.settings, off, bool(config.errors), config.starter)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from ...client.channel import MARKER
-from ...condor import starter_config
 from ...errors import TetherError
 from ...linux import cgroups, holdings, processes, sockets, sshd
 from ...linux.processes import Process
@@ -54,8 +53,7 @@ class LoginRequests:
         )
         if admission.refusal:
             return {"refuse": plain(f"condor-tether: login refused: {admission.refusal}.")}
-        variables = starter_config.variables(self._host.config.starter, admission.cpus, admission.gpus)
-        variables.update({MARKER: admission.marker} if admission.marker else {})
+        variables = {**admission.variables, MARKER: admission.marker} if admission.marker else admission.variables
         return {
             "set": [plain(f"{name}={value}") for name, value in variables.items()],
             "mount": [f"{target} {source}" for target, source in admission.folders.items()],

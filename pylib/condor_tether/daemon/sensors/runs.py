@@ -106,7 +106,8 @@ class RunFinder:
         if not cgroup and (contained := self._as_container(found)):
             return contained
         elsewhere = not cgroup and path != starters_own
-        return replace(found, cgroup=cgroup, grant=grants.of(children[0], cgroup), elsewhere=elsewhere)
+        grant = grants.of(children[0], cgroup, self._host.config.starter.resources)
+        return replace(found, cgroup=cgroup, grant=grant, elsewhere=elsewhere)
 
     def _as_container(self, starter: Starter) -> Starter | None:
         """The engine's client runs as HTCondor's own user, as no job does, or as root through sudo."""

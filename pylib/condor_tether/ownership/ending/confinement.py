@@ -12,7 +12,7 @@ from ..model.facts import Admission, Outcome, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Policy, Proof
 from ..model.records import APART, Annex, AnnexState, Attempt, Run
-from ..model.resources import Confinement, Controls, Gpus, Limits, Share
+from ..model.resources import Confinement, Controls, Limits, Share
 
 ASK_AGAIN_AFTER = 5
 MEASURE_EVERY = 1
@@ -21,7 +21,8 @@ HEAVIEST = 10_000
 
 
 def share_of(run: Run) -> Share:
-    return Share(run.slot_id, run.limits, run.gpus, run.grant)
+    started = bool(run.grant or run.mains or run.contained or run.ended)
+    return Share(run.slot_id, run.limits, run.gpus, run.grant, started)
 
 
 def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
@@ -29,9 +30,7 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
     policy, bounds = node.policy, annex.bounds
     enforced = not policy.objection(replace(proof, by_root=False))
     active = enforced and annex.state is AnnexState.OPEN and annex.made
-    # Only a run shows which CPUs are its slot's, and on a partitionable slot which slot is the job's at all.
-    needs_runs = policy.slot_rules.pins_cpus and "cpus" in policy.settings.confine
-    unseen = bounds.shares is None or (needs_runs and not all(share.grant for share in bounds.shares))
+    unseen = bounds.shares is None or any(_needs_its_run(policy, share) for share in bounds.shares)
     bounds.awaits_starter = active and unseen and node.before(annex.limited_by, annex)
     if active and bounds.shares is None and not (bounds.awaits_starter or bounds.said_unconfined):
         bounds.said_unconfined = True
@@ -46,6 +45,13 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
     if annex.holding != Holding() or annex.made:
         wanted = of_annex(policy, annex) if enforced else Confinement()
         _regulate(node, annex, wanted, enforced and attempt.suspended and not annex.evicted, proof)
+
+
+def _needs_its_run(policy: Policy, share: Share) -> bool:
+    """Only a run shows a slot's CPUs and variables. Of the assigned resources, the startd is asked only for GPUs."""
+    words, rules = policy.settings.confine, policy.slot_rules
+    has_variables = bool(share.gpus and share.gpus.ids) or any(it.name != "gpus" for it in rules.resources)
+    return not share.started and (("cpus" in words and rules.pins_cpus) or ("environment" in words and has_variables))
 
 
 def is_in_force(node: Node, annex: Annex) -> bool:
@@ -183,7 +189,8 @@ def of_shares(policy: Policy, shares: list[Share]) -> Confinement:
     words, grants = policy.settings.confine, [share.grant for share in shares if share.grant]
     # HTCondor sets no filter on a slot that has every GPU, and then there is none to hide from the job's logins either.
     hidden = all(grant.hides_devices for grant in grants) if grants else policy.slot_rules.hides_gpus
-    gpus = (_gpus(shares) or Gpus()).uuids if "gpus" in words and hidden else None
+    uuids = tuple(dict.fromkeys(uuid for share in shares if share.gpus for uuid in share.gpus.uuids))
+    gpus = uuids if "gpus" in words and hidden else None
     if "cpus" not in words or not shares:
         return Confinement(_controls(policy, shares), gpus)
     fresh = [grant for grant in grants if grant.affinity]
@@ -201,17 +208,21 @@ def admission(policy: Policy, marker: str, shares: list[Share], folders: dict[st
     folders = folders if wants_folders(policy) else {}
     if "environment" not in policy.settings.confine:
         return Admission(folders=folders)
-    return Admission(marker=marker, cpus=_size(shares).cpus, gpus=_gpus(shares), folders=folders)
+    return Admission(marker=marker, variables=_variables(shares), folders=folders)
 
 
 def _size(shares: list[Share]) -> Limits:
     return Limits(sum(share.limits.memory_mb for share in shares), sum(share.limits.cpus for share in shares))
 
 
-def _gpus(shares: list[Share]) -> Gpus | None:
-    each = [share.gpus for share in shares if share.gpus]
-    ids, uuids = (one for gpus in each for one in gpus.ids), (one for gpus in each for one in gpus.uuids)
-    return Gpus(tuple(dict.fromkeys(ids)), tuple(dict.fromkeys(uuids))) if each else None
+def _variables(shares: list[Share]) -> dict[str, str]:
+    """Each lists the ids of all the slots. So there is none until every slot has been seen."""
+    grants = [share.grant for share in shares if share.grant]
+    found = {name: value for grant in grants for name, value in grant.unassigned.items()}
+    for name in {name: None for grant in grants for name in grant.assigned}:
+        ids = (one for grant in grants if name in grant.assigned for one in grant.assigned[name].split(","))
+        found[name] = ",".join(dict.fromkeys(ids))
+    return found if len(grants) == len(shares) else {}
 
 
 def _controls(policy: Policy, shares: list[Share]) -> Controls:
@@ -228,7 +239,7 @@ def _foreseen(policy: Policy, size: Limits) -> Controls:
     slot_rules = policy.slot_rules
     memory_max = size.memory_mb << 20 if slot_rules.limits_memory and size.memory_mb else None
     swap_max = 0 if memory_max and slot_rules.limits_swap else None
-    return Controls(memory_max, 0, swap_max, min(100 * size.cpus, HEAVIEST) * slot_rules.limits_cpu)
+    return Controls(memory_max, 0, swap_max, min(100 * size.cpus, HEAVIEST) * bool(slot_rules.base_cgroup))
 
 
 def _total(limits: Iterable[int | None]) -> int | None:

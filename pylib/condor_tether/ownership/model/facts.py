@@ -243,8 +243,7 @@ class Admission:
 
     refusal: str = ""
     marker: str = ""
-    cpus: int = 0
-    gpus: Optional[Gpus] = None
+    variables: dict[str, str] = field(default_factory=dict)
     folders: dict[str, str] = field(default_factory=dict)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Optional
 
 
@@ -38,6 +38,8 @@ class Grant:
     hides_devices: bool = False
     affinity: tuple[int, ...] = ()  # empty unless it was seen before the job's own code ran, which may narrow it
     oom_score: int = 0
+    assigned: dict[str, str] = field(default_factory=dict)  # the variables of the resources that the slot has
+    unassigned: dict[str, str] = field(default_factory=dict)  # those that say that it has none of a resource
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Share:
     limits: Limits
     gpus: Optional[Gpus] = None  # None where HTCondor hands out no GPUs
     grant: Optional[Grant] = None  # None until its run has been seen
+    started: bool = False  # if there is no grant by then, none will come
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,22 @@ class Confinement:
 
 
 @dataclass(frozen=True)
+class Resource:
+    """A kind of which a starter tells its job, in these variables, which ones its slot has."""
+
+    name: str  # in lower case
+    variables: tuple[str, ...]
+    unassigned: str = ""  # stands for the ids in a slot that has none
+
+
+@dataclass(frozen=True)
 class SlotRules:
     """What HTCondor's config says that it does to slots. It counts until a slot's run shows what was done."""
 
-    limits_cpu: bool = False
+    base_cgroup: str = ""  # without one, it limits nothing
     limits_memory: bool = False
     limits_swap: bool = False
     hides_gpus: bool = False
     pins_cpus: bool = False
     private_folders: tuple[str, ...] = ()
+    resources: tuple[Resource, ...] = ()

@@ -45,6 +45,7 @@ class History:
         self.calm_at, self._last_delivery = float("inf"), {}
         # A few kinds of fault in each, so that every pair of them gets histories of its own.
         self.faults = self.random.sample(FAULTS.split(), self.random.choice((0, 1, 2, 2, 3, 5)))
+        self.faults = ["suspend"] if seed % 20 == 19 else self.faults  # only alone is its outcome checked
         self.restarts_daemons = bool({"crash", "lose_state", "reboot", "stop"} & {*self.faults})
         names = "abc"[: self.random.choice((2, 2, 2, 2, 3))]
         self.workers = {name: Worker(self, name, has_cgroups=self.random.random() < 0.9) for name in names}

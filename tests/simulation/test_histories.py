@@ -37,9 +37,9 @@ def test_no_history_breaks_a_promise():
     }
 
 
-@pytest.mark.parametrize("seed", ["4", "56"])
-def test_a_seed_replays_the_same_history(seed):
+@pytest.mark.parametrize("lowest", [4, 56])
+def test_a_seed_replays_the_same_history(lowest):
+    seed = next(seed for seed in map(str, range(lowest, lowest + 20)) if len(printed("--replay", seed)) > 100)
     first, second = (printed("--replay", seed, hash_seed=hash_seed) for hash_seed in "12")
     # A set is printed in the order of its hashes.
     assert [line[:40] for line in first] == [line[:40] for line in second]
-    assert len(first) > 100

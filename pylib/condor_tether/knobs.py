@@ -178,9 +178,9 @@ class Settings:
         "figures and [what was ended](accounting.md#what-was-ended).",
     )
     stock_usage: bool = _knob(
-        False,
+        True,
         _BOOLEAN,
-        "Add work over ssh to [HTCondor's own usage attributes](accounting.md#htcondors-own-attributes).",
+        "Put all of an enforced job's usage into [HTCondor's own attributes](accounting.md#htcondors-own-attributes).",
     )
     program_names: bool = _knob(
         False,

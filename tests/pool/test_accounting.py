@@ -1,45 +1,17 @@
 """The whole job is counted, in the places where HTCondor's users look."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from harness import in_parallel, wait_for
-from scenes import UNTIL_TOLD, configure, daemon_pid, restart_daemon, slot_value, tell, wait_event
+from loads import install_burn, own_times
+from scenes import UNTIL_TOLD, configure, daemon_pid, report, restart_daemon, slot_value, tell, wait_event
 
-FOR_SUBMIT_HOSTS = (Path(__file__).parents[2] / "docs/examples/stock-usage.conf").read_text()
-# burn SECONDS [MB] prints its user and system time. Some of it is the kernel's.
-BURN = r"""
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-int main(int argc, char **argv) {
-    struct rusage used;
-    size_t size = (argc > 2 ? atol(argv[2]) : 1) << 20;
-    char *held = memset(malloc(size), 1, size);
-    while (clock() < atof(argv[1]) * CLOCKS_PER_SEC) {
-        for (volatile int i = 0; i < 100000; i++);
-        syscall(SYS_getrandom, held, 65536, 0); // glibc's own stays out of the kernel
-    }
-    getrusage(RUSAGE_SELF, &used);
-    printf("%f %f\n", used.ru_utime.tv_sec + used.ru_utime.tv_usec / 1e6,
-           used.ru_stime.tv_sec + used.ru_stime.tv_usec / 1e6);
-}
-"""
 IN_THE_SLOT_AND_OVER_SSH = """
 burn 1 >>used & ssh n2 burn 7 200 >>used & ssh n3 burn 2 >>used
 touch midway; ssh n3 burn 5 200 >>used; wait
 """
-
-
-def own_times(job, name="used"):
-    """User and system time, as the job's `burn`s have written them down."""
-    return [sum(map(float, column)) for column in zip(*map(str.split, job.read(name).splitlines()))] or [0, 0]
 
 
 def logged_seconds(job, label):
@@ -49,9 +21,9 @@ def logged_seconds(job, label):
 
 def assert_stock_usage_across_restarts(pool):
     """Each job exits the moment that its last rank does, and has been evicted before."""
-    pool.each("gcc -x c -o /usr/local/bin/burn -", input=BURN)
-    configure([pool.head], FOR_SUBMIT_HOSTS)
-    configure(pool.workers, "TETHER_STOCK_USAGE = true\nUPDATE_INTERVAL = 2")  # CpusUsage moves at that interval
+    install_burn(pool.workers)
+    pool.head.run("condor-tether setup")
+    configure(pool.workers, "UPDATE_INTERVAL = 2")  # CpusUsage moves at that interval
     first = "if mkdir once; then ssh n3 burn 2 >earlier; touch burnt; exec sleep 600; fi"
     other_node = "[ $_CONDOR_PROCNO = 0 ] || { mkdir other || burn 1.5 >>used; exec sleep 600; }\n"
     vanilla = pool.submit(first + IN_THE_SLOT_AND_OVER_SSH, on="n1", request_memory=300)
@@ -63,6 +35,7 @@ def assert_stock_usage_across_restarts(pool):
         job.wait_file("midway", timeout=90)
     in_parallel(restart_daemon, [pool.n1, pool.n3])
     ads = {job: job.wait_done(timeout=120) for job in (vanilla, parallel)}
+    pool.head.run("condor-tether setup --undo")
 
     for job, ad in ads.items():
         used, earlier = own_times(job), own_times(job, "earlier")
@@ -75,6 +48,10 @@ def assert_stock_usage_across_restarts(pool):
         cumulative = ad["CumulativeRemoteUserCpu"] + ad["CumulativeRemoteSysCpu"]
         assert cumulative == pytest.approx(whole + sum(earlier), rel=0.02)
         assert wait_event(pool.n1, job, "usage")["cpu_seconds"] == pytest.approx(whole, rel=0.02)
+        [told] = report(pool.head, f"usage {job.id}")["jobs"]
+        on_n3 = told["by_node"][-1]["cpu_seconds"]
+        assert (told["attempts"], told["cpu_seconds"]) == (2, pytest.approx(whole + sum(earlier), rel=0.02))
+        assert on_n3 == pytest.approx(2 + 2 + 5, rel=0.03)
 
         # Two nodes have held 200 MB each, and a slot may hold 300.
         memory = int(pool.head.run(f"condor_history -limit 1 {job.id} -af MemoryUsage").stdout)
@@ -103,7 +80,7 @@ def test_they_have_it_on_23_9_too(tethered):
 
 @pytest.mark.usually_on("forky")
 def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
-    site.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    install_burn([site.n1])
     for job in [site.submit("sleep 4; burn 0.7 >used", on="n1") for _ in range(4)]:
         ad, used = job.wait_done(), sum(own_times(job))
         assert "ChirpTetherAttempt" in ad
@@ -113,7 +90,7 @@ def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
 @pytest.mark.usually_on("trixie")
 def test_the_journal_does_not_call_a_cpu_time_complete_that_the_daemon_was_too_late_for(tethered):
     pool = tethered
-    pool.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    install_burn([pool.n1])
     watched, missed = jobs = [pool.submit(f"{UNTIL_TOLD}\nburn 0.7 >used", on="n1") for _ in range(2)]
     for job in jobs:
         wait_event(pool.n1, job, "attempt-started")
@@ -154,7 +131,7 @@ def test_condor_q_and_the_slot_ad_have_memory_and_processes_and_the_journal_cann
 def test_a_job_that_has_long_slept_is_counted_again_when_it_wakes(tethered):
     """It is sampled too seldom for a CPU time in the job ad, which would be too low if the job exited."""
     pool = tethered
-    pool.n1.run("gcc -x c -o /usr/local/bin/burn -", input=BURN)
+    install_burn([pool.n1])
     configure([pool.n1], "TETHER_SWEEP_INTERVAL = 1")  # so the pauses reach their longest within 4 s
     job = pool.submit("sleep 10; burn 1; sleep 600", on="n1")
     wait_for(lambda: slot_value(pool, pool.n1, "JobId", "TetherCpuSeconds >= 1") == [job.id], "the slot ad", 60)

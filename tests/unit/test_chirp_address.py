@@ -27,8 +27,8 @@ def test_only_the_address_that_was_checked_is_called(monkeypatch, host, added_to
                 resolved = [(socket.AF_INET, socket.SOCK_STREAM, 0, "", (OTHER, port))]
                 monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: resolved)
                 node = SimpleNamespace(network=SimpleNamespace(is_local=CHECKED.__eq__))
-                run = SimpleNamespace(chirp=f"{host} {port + added_to_port} cookie", ended="")
-                await job_ads.JobAds(node, None, None)._send(run, job_ads._Outbox())
+                run = SimpleNamespace(chirp=f"{host} {port + added_to_port} cookie", starter=1)
+                await job_ads.JobAds(node, SimpleNamespace(latest={1: run}), None)._send(run, job_ads._Outbox())
 
     called = []
     asyncio.run(send())

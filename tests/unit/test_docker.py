@@ -68,10 +68,10 @@ def test_a_job_has_no_figures_and_cannot_stall_until_its_container_is_found():
     starter = Starter(run.starter, run.slot, "unused", [Pid(12, 1)], contained=True)
     rig = Rig("a", records=[attempt, run], answers={actions.FindStarters: lambda _: [starter]})
     rig.wait(31)
-    assert figures_of(rig.node, attempt) == {}
+    assert figures_of(rig.node, run) == {}
     assert _may_work_unseen(run)
 
     starter = replace(starter, uid=ALICE.uid, cgroup=Cgroup("/docker/c0", 7))
     rig.wait(31)
     assert (run.uid, run.holding) == (ALICE.uid, Holding(starter.cgroup))
-    assert "TetherCpuSeconds" in figures_of(rig.node, attempt)
+    assert "TetherCpuSeconds" in figures_of(rig.node, run)

@@ -12,7 +12,8 @@ from condor_tether.condor.literals import Ad
 from condor_tether.ownership.model.records import Job
 
 READ = """MyAddress AllRemoteHosts JobCurrentStartDate LastRemoteHost ParallelShutdownPolicy KillSig JobMaxVacateTime
-JobLeaseDuration CumulativeRemoteUserCpu ChirpTetherEarlierCpu SuccessCheckpointExitCode JobUniverse Name""".split()  # noqa: SIM905
+JobLeaseDuration CumulativeRemoteUserCpu ChirpTetherEarlierCpu SuccessCheckpointExitCode JobUniverse Name
+RequestCpus RequestMemory RemoteWallClockTime ChirpTetherUsageByNode""".split()  # noqa: SIM905
 WORDS = [
     b'; User = "alice@pool"; ',
     b'\n[ MyType = "Machine" ]\n',
@@ -50,7 +51,9 @@ def test_arbitrary_values():
     for name, text in zip(itertools.cycle(READ), texts(300, *WORDS, longest=6000)):
         string, identifier = quoted(text), quoted(text, "'")
         for source in (string, identifier, f"[ {identifier} = {string}; User = {{ [ User = 1 ] }} ][{string}]"):
-            job = bobs_job(**{"JobUniverse": "11", "AllRemoteHosts": '"slot1@n1"', name: source})
+            job = bobs_job(
+                **{"JobUniverse": "11", "RemoteWallClockTime": "9", "AllRemoteHosts": '"slot1@n1"', name: source}
+            )
             assert all(word.isascii() and word.isprintable() for word in (job.previous_slot, *job.slots))
 
 

@@ -28,7 +28,7 @@ def is_worker() -> bool:
 
 def whose(asked: str | None) -> str | None:
     """The owner whose jobs to show, or None for all. Users see their own."""
-    name = asked.partition("@")[0] if asked and not _is_account(asked) else asked
+    name = asked.partition("@")[0] if asked and not is_account(asked) else asked
     if os.geteuid() == 0:
         return name
     try:
@@ -40,7 +40,7 @@ def whose(asked: str | None) -> str | None:
     return own
 
 
-def _is_account(name: str) -> bool:
+def is_account(name: str) -> bool:
     with contextlib.suppress(KeyError, ValueError):
         return bool(pwd.getpwnam(name))
     return False

@@ -188,14 +188,17 @@ def _show_story(story: Story) -> None:
     dag_node = f" (DAG node {story['dag_node']})" if story["dag_node"] else ""
     say(f"Job {story['job']}{dag_node} of {story['owner']} on {story['schedd']}{outcome}")
     attempts: dict[str, list[Event]] = {}
-    latest = ""
+    latest, starts = "", 0
     for event in story["events"]:
         if "attempt" in event and event["attempt"] not in attempts:
             latest = event["attempt"]
         attempts.setdefault(event.get("attempt", latest), []).append(event)
     width = max((len(short(event["node"]) or "HTCondor") for event in story["events"]), default=0)
     for attempt, events in attempts.items():
-        say(f"Attempt {[a for a in attempts if a].index(attempt) + 1} ({attempt})" if attempt else "Earlier")
+        checkpoint = next((event["checkpoint"] for event in events if "checkpoint" in event), 0)
+        starts += bool(attempt and not checkpoint)
+        title = f"After checkpoint {checkpoint}" if checkpoint else f"Attempt {starts}"
+        say(f"{title} ({attempt})" if attempt else "Earlier")
         for event in events:
             when = time.strftime("%m/%d %H:%M:%S", time.localtime(event["time"]))
             say(f"  {when}  {short(event['node']) or 'HTCondor':<{width}}  {event['text']}")

@@ -13,7 +13,7 @@ from ..errors import TetherError
 from ..text import printable
 
 # Each is a module here with a one-line docstring, add_arguments(parser) and run(arguments) -> exit status.
-COMMANDS = ("setup", "doctor", "status", "ps", "why", "explain", "audit", "end", "off", "on")
+COMMANDS = ("setup", "doctor", "status", "ps", "why", "explain", "audit", "usage", "end", "off", "on")
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -1,4 +1,4 @@
-"""Wire condor-tether into this worker's HTCondor and sshd, or take it out."""
+"""Wire condor-tether into a worker's HTCondor and sshd, or a submit host's accounting, or take it out."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import os
 import signal
 
 from ..client.channel import switched_off
+from ..condor import roles
 from ..errors import TetherError
 from ..install.edits import Edit, applied
 from ..text import count
@@ -54,6 +55,8 @@ def run(arguments: argparse.Namespace) -> int:
         fcntl.flock(os.open(LOCK, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
         if arguments.undo:
             pending = _undo_sessions(preview) if arguments.sessions else _undo(preview)
+        elif roles.of_this_host() == roles.Roles(worker=False, submit_host=True):
+            pending = _set_up_submit_host(preview)
         else:
             pending = _set_up(arguments.mode, arguments.sessions, preview)
     except OSError as error:
@@ -94,6 +97,22 @@ def _set_up(mode: str | None, with_sessions: bool | None, preview: bool) -> bool
     if switched_off():
         say("This node is switched off. `condor-tether on` switches it on.")
     return bool(plan.programs or edits)
+
+
+def _set_up_submit_host(preview: bool) -> bool:
+    from ..install import accounting, wiring
+
+    edits = accounting.plan()
+    say("This is a submit host, which needs only the accounting. The mode and sessions are the workers' to set.")
+    if wiring.included():
+        say("It has been set up as a worker too. `condor-tether setup --undo` takes that out; then run setup again.")
+    if preview:
+        say(*[line for edit in edits for line in edit.diff()] or ["Nothing to do."])
+    else:
+        accounting.carry_out(edits)
+        _tell_of(edits)
+        say(f"The accounting is {'on' if accounting.is_wanted() else 'off, by TETHER_STOCK_USAGE'}.")
+    return bool(edits)
 
 
 def _undo(preview: bool) -> bool:

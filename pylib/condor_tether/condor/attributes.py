@@ -24,7 +24,7 @@ def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
     found: dict[str, str | float | bool] = {
         "TetherAttempt": attempt.id,
         "TetherStarted": attempt.job.started,
-        "TetherNodes": 1 + len(attempt.reports),
+        "TetherNodes": len(by_node),
         **{name: round(float(seconds), 2) for name, seconds in zip(CPU, (usage.cpu_seconds, *_split(usage)))},
         "TetherPeakMemoryMB": math.ceil(usage.peak_memory / 2**20),
         "TetherProcesses": usage.processes,
@@ -34,9 +34,8 @@ def of_attempt(attempt: Attempt, by_node: Mapping[str, Usage]) -> Attributes:
         "TetherStalled": attempt.stalled,
         "TetherNotice": usage.notice[:LONGEST_TEXT],
     }
-    if usage.ssh_seconds:  # MemoryUsage may follow it, and must not change for any other job
-        peaks = {node: it.peak_memory for node, it in by_node.items()}
-        found["TetherSlotMemoryMB"] = math.ceil(_per_slot(attempt.job, peaks) / 2**20)
+    if usage.ssh_seconds:
+        found["TetherSlotMemoryMB"] = _slot_memory(attempt.job, by_node)
     if usage.ended or attempt.ended:
         found.update(zip(ENDED, (usage.ended, _ended_notice(usage, by_node))))
     return found
@@ -49,6 +48,10 @@ def _split(usage: Usage) -> tuple[float, float]:
 def cpus_usage(job: Job, by_node: Mapping[str, Usage], seconds: float) -> float:
     """Cores that were busy on average. Like memory it is for one slot, as policies compare it with the request."""
     return round(_per_slot(job, {node: usage.cpu_seconds for node, usage in by_node.items()}) / seconds, 3)
+
+
+def _slot_memory(job: Job, by_node: Mapping[str, Usage]) -> int:
+    return math.ceil(_per_slot(job, {node: usage.peak_memory for node, usage in by_node.items()}) / 2**20)
 
 
 def _per_slot(job: Job, by_node: Mapping[str, float]) -> float:
@@ -70,14 +73,16 @@ def _ended_notice(total: Usage, by_node: Mapping[str, Usage]) -> str:
     return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
 
 
-def stock_usage(usage: Usage, started: int, earlier: Sequence[float]) -> dict[str, str]:
-    """HTCondor's own CPU times. `earlier` is what its cumulative ones were when the job last `started`, if known."""
-    user, system = _split(usage)
-    figures = {"RemoteUserCpu": user, "RemoteSysCpu": system}
+def stock_usage(job: Job, by_node: Mapping[str, Usage], earlier: Sequence[float]) -> dict[str, str]:
+    """HTCondor's own CPU times, and what its MemoryUsage follows. `earlier`: its cumulative times at the start."""
+    user, system = _split(Usage.total(by_node.values()))
+    # Under WAIT_FOR_ALL, an older shadow would add the later nodes' times to ours.
+    figures = {} if job.wait_for_all else {"RemoteUserCpu": user, "RemoteSysCpu": system}
     if earlier:
         figures.update(CumulativeRemoteUserCpu=earlier[0] + user, CumulativeRemoteSysCpu=earlier[1] + system)
     values = {name: ad_literal(round(float(seconds), 2)) for name, seconds in figures.items()}
-    return {**values, EARLIER: ad_literal(",".join(map(str, (started, *earlier))))}
+    values["ChirpTetherMemoryMB"] = ad_literal(_slot_memory(job, by_node))
+    return {**values, EARLIER: ad_literal(",".join(map(str, (job.started, *earlier))))}
 
 
 def for_job_ad(attributes: Attributes, withdrawn: tuple[str, ...] = ()) -> dict[str, str]:

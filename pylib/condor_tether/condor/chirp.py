@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+LONGEST = 988  # of a string: a starter takes 993 bytes, quotes included
+
 
 def requests(attributes: dict[str, str]) -> list[str]:
     escaped = {name: re.sub(r"[ \t\\]", r"\\\g<0>", value) for name, value in attributes.items()}

@@ -12,7 +12,7 @@ from ..errors import TetherError
 from ..ownership.model.facts import Slot
 from ..ownership.model.records import Job, host_of
 from ..ownership.model.resources import Gpus, Limits
-from . import literals, tools
+from . import job_usage, literals, tools
 from .attributes import EARLIER
 from .literals import Ad
 
@@ -59,6 +59,10 @@ def read(snapshot: str, enforce_if: str) -> list[Slot]:
             unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(slot.name)
             leads = job.slots[0] == slot.name or (unnamed and claim.number("ProcId") == 0)
             slot = replace(slot, job=job, shadow=claim.word("MyAddress"), leads=leads, earlier_cpu=_earlier_cpu(claim))
+            # A request that is an expression counts as what the slot has.
+            memory, cpus = claim.number("RequestMemory"), claim.number("RequestCpus")
+            slot = replace(slot, requested=Limits(memory or slot.limits.memory_mb, cpus or slot.limits.cpus))
+            slot = replace(slot, earlier_usage=_earlier_usage(claim, job, slot))
         found.append(slot)
     return found
 
@@ -94,6 +98,16 @@ def _earlier_cpu(claim: Ad) -> tuple[float, ...]:
         if 0 <= user < 1e18 and 0 <= system < 1e18:
             return user, system
     return ()
+
+
+def _earlier_usage(claim: Ad, job: Job, slot: Slot) -> str:
+    if not (slot.leads and (seconds := claim.real("RemoteWallClockTime"))):
+        return ""
+    node = "" if job.parallel else job_usage.name_of(job.previous_slot, slot.name)
+    counted = job_usage.Share(node, 1, slot.requested.cpus, slot.requested.memory_mb, seconds, sum(slot.earlier_cpu))
+    # An older starter passes our updates on to the startd, whose copy then has this attempt's figures too.
+    noted = "" if claim.number("ChirpTetherStarted") == job.started else claim.word(f"Chirp{job_usage.ATTRIBUTE}")
+    return job_usage.as_text(job_usage.so_far(noted, counted))
 
 
 def _job(machine: Ad, claim: Ad, most_grace: int) -> Job:

@@ -13,9 +13,9 @@ from itertools import chain
 from .. import codec
 from ..ownership.model.records import Usage
 from . import job_lookup, packing
+from .chirp import LONGEST
 
 ATTRIBUTE = "TetherByNode"
-LONGEST = 988  # a starter takes 993 bytes, quotes included
 Programs = dict[tuple[str, str], dict[int, str]]  # by attempt and node, then by number
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, Callable
 
 from ..knobs import Settings
 from ..ownership.model.records import MOST_PROGRAMS, Attempt
-from ..reports import endings, journal, metrics
+from ..reports import endings, journal
 from ..reports.journal import Event
 from ..tasks import Notifier, offload
 
@@ -25,7 +25,7 @@ class Journal:
         self.readers: list[Callable[[Event], None]] = []
         self.number_programs: Callable[[Attempt, list[str]], dict[str, int]] = lambda attempt, names: {}
         self.counts: Counter[str] = Counter()
-        self.totals: dict[str, float] = dict.fromkeys(metrics.TOTALS, 0)
+        self.totals: dict[tuple[str, str], float] = defaultdict(float)  # as `metrics` has them
         self.problem = ""
 
     def note(self, kind: str, attempt: Attempt | None = None, **fields: Any) -> None:
@@ -38,8 +38,9 @@ class Journal:
             names = event["programs"] = list(dict.fromkeys(process["program"] for process in listed))[:MOST_PROGRAMS]
             if attempt and kind != "suspect-ended":  # a suspect may be a person's, so no job's ad names it
                 event["program_numbers"] = list(map(self.number_programs(attempt, names).get, names))
-        self.totals["ended"] += endings.newly_ended(event)
-        self.totals["killed"] += event["count"] if kind == "killed" else 0
+        if ended := endings.newly_ended(event):
+            self.totals["ended", event.get("owner", "")] += ended
+        self.totals["killed", ""] += event["count"] if kind == "killed" else 0
         self.counts[kind] += 1
         user = journal.user_of(line := journal.line_of(event))
         if self._unwritten_bytes[user] < UNWRITTEN_BYTES:

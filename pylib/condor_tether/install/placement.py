@@ -31,7 +31,7 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
             )
         return []
     lines, files = assignments.read(), list(contents)
-    usual = ours or _new_file(include.FILE_NAME) or _editable(files[-1])
+    usual = ours or new_file(include.FILE_NAME) or _editable(files[-1])
     if not usual:
         raise TetherError(
             f"HTCondor would not read a {include.FILE_NAME}, given its LOCAL_CONFIG_DIR and its "
@@ -88,7 +88,7 @@ def _folders() -> list[Path]:
     return [path for path in folders if path.is_relative_to(ETC)] or folders
 
 
-def _new_file(*names: str) -> Path | None:
+def new_file(*names: str) -> Path | None:
     """The first of these that HTCondor would read, in the folder that it reads last."""
     excluded = condor_config.value("LOCAL_CONFIG_DIR_EXCLUDE_REGEXP")
     with contextlib.suppress(re.error):  # HTCondor's dialect is richer; what is written is checked anyway
@@ -100,7 +100,7 @@ def _file_after(theirs: Path) -> Path | None:
     if theirs.parent not in _folders()[-1:]:
         return None
     names = ("zz-tether.conf", f"{theirs.name}-tether{theirs.suffix}")
-    return _new_file(*(name for name in names if os.fsencode(name) > os.fsencode(theirs.name)))
+    return new_file(*(name for name in names if os.fsencode(name) > os.fsencode(theirs.name)))
 
 
 def _read_after(file: Path, ours: Path, files: list[Path]) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..condor import site_programs
 from ..daemon.release import release_all
 from ..errors import TetherError
-from . import condor_config, include, job_folder, libexec, pam, running, sessions, wiring
+from . import accounting, condor_config, include, job_folder, libexec, pam, running, sessions, wiring
 from .edits import Edit, applied, edits_for
 
 
@@ -19,7 +19,9 @@ def plan() -> list[Edit]:
         edits += edits_for(file, stack.removed(stack.read()) if own else pam.without_ours(file.read_bytes()))
     for file in _config_files():
         content = file.read_bytes()
-        if (rest := include.without_ours(content)) != content:
+        if file.name == accounting.FILE_NAME:
+            edits += edits_for(file, None)
+        elif (rest := include.without_ours(content)) != content:
             edits += edits_for(file, rest or (None if include.written_by_setup(content) else b""))
     return edits
 

@@ -97,4 +97,5 @@ def _is_public(event: Event, name: str) -> bool:
 
 def _is_notable(event: Event) -> bool:
     abnormal_end = event.get("reason") not in (None, "exited", "starter-exited", "all-exited")
-    return event["event"] not in _ROUTINE or abnormal_end or bool(event.get("restart")) or event.get("nodes", 1) > 1
+    is_again = bool(event.get("restart") or event.get("checkpoint"))
+    return event["event"] not in _ROUTINE or abnormal_end or is_again or event.get("nodes", 1) > 1

@@ -73,8 +73,7 @@ class Hooks:
 
     async def _update(self, request: Request) -> dict[str, Any]:
         run = self._run_of(request)
-        attempt = self._node.attempts.get(run.attempt) if run and run.leads else None
-        figures = self._job_ads.own_attributes(attempt) if attempt else {}
+        figures = self._job_ads.own_attributes(run) if run and run.attempt in self._node.attempts else {}
         return {**self._chain(request.verb), "chirp": chirp.requests(figures)}
 
     async def _exit(self, request: Request) -> dict[str, Any]:

@@ -12,8 +12,10 @@ import math
 import time
 from dataclasses import dataclass, field, replace
 
-from ...condor import attributes, chirp, summary
+from ...condor import attributes, chirp, job_usage, summary
+from ...handles import Pid
 from ...linux.sockets import plain
+from ...ownership.lifetime import attempts
 from ...ownership.model.node import Node
 from ...ownership.model.records import Attempt, Run
 from ...tasks import Notifier, Supervisor, within
@@ -29,12 +31,22 @@ REPEAT_STOCK_USAGE = 0.25
 LEAST_AGE = 3  # so that the slot's next job has a later JobStart
 
 
-def figures_of(node: Node, attempt: Attempt, with_names: bool = False) -> attributes.Attributes:
+def figures_of(node: Node, run: Run, with_names: bool = False) -> attributes.Attributes:
     """None at all, rather than false ones, for a job whose processes have not been found."""
-    if any(run.leads and not run.uid for run in node.runs_of(attempt)):
+    if not (run.leads and run.uid):
         return {}
-    by_node = {name: it if with_names else replace(it, programs=()) for name, it in node.usage_by_node(attempt).items()}
-    return attributes.of_attempt(attempt, by_node)
+    by_node = {
+        name: it if with_names else replace(it, programs=()) for name, it in node.usage_under_starter(run).items()
+    }
+    return attributes.of_attempt(node.attempts[run.attempt], by_node)
+
+
+def _amends_htcondors_figures(node: Node, run: Run) -> bool:
+    """Where those lack something. Never for a job that is only audited, since the site's policies read them."""
+    attempt = node.attempts[run.attempt]
+    has_checkpointed = attempt.job.checkpoints and run.earlier_runs
+    is_lacking = len(attempt.job.slots) > 1 or has_checkpointed or node.usage_everywhere(attempt).ssh_seconds
+    return bool(is_lacking) and node.policy.settings.stock_usage and attempts.is_enforced(node, attempt)
 
 
 def cpus_usage_ads(node: Node) -> str:
@@ -43,7 +55,7 @@ def cpus_usage_ads(node: Node) -> str:
     for run in node.latest.values():
         attempt = node.attempts.get(run.attempt) if run.leads and run.slot_name and not run.ended else None
         age = time.time() - run.since
-        if attempt and age >= LEAST_AGE and node.usage_everywhere(attempt).ssh_seconds:
+        if attempt and age >= LEAST_AGE and _amends_htcondors_figures(node, run):
             this_job = f"Name == {ad_literal(run.slot_name)} && JobStart <= {math.ceil(run.since)}"
             cores = attributes.cpus_usage(attempt.job, node.usage_by_node(attempt), age)
             ads.append(
@@ -54,7 +66,7 @@ def cpus_usage_ads(node: Node) -> str:
 
 @dataclass
 class _Outbox:
-    """For one run's starter."""
+    """For one starter, which a checkpointing job's runs share."""
 
     wanted: dict[str, str] = field(default_factory=dict)
     sent: dict[str, str] = field(default_factory=dict)
@@ -75,7 +87,7 @@ class _Outbox:
 class JobAds:
     def __init__(self, host: Host, node: Node, supervisor: Supervisor) -> None:
         self._host, self._node, self._supervisor = host, node, supervisor
-        self._outboxes: dict[str, _Outbox] = {}  # by run
+        self._outboxes: dict[Pid, _Outbox] = {}  # by starter
         self._in_step: dict[str, bool] = {}  # by attempt
 
     def update(self, attempt: Attempt, in_step: bool) -> None:
@@ -90,16 +102,18 @@ class JobAds:
             await outbox.changed.until(lambda it=outbox: not (it.sending and it.has_news), HAND_OVER_SECONDS)  # type: ignore[misc]
 
     def forget(self, record_id: str) -> None:
-        self._outboxes.pop(record_id, None)
+        self._outboxes = {starter: it for starter, it in self._outboxes.items() if starter in self._node.latest}
         self._in_step.pop(record_id, None)
 
-    def own_attributes(self, attempt: Attempt, last: bool = False) -> dict[str, str]:
+    def own_attributes(self, run: Run, last: bool = False) -> dict[str, str]:
         """`last`: the starter can wait no longer, so what is known to have been ended by now has to do."""
-        if not (figures := dict(figures_of(self._node, attempt, with_names=True))):
+        if not (figures := dict(figures_of(self._node, run, with_names=True))):
             return {}
+        attempt, under_starter = self._node.attempts[run.attempt], self._node.usage_under_starter(run)
         if by_node := summary.pack(attempt.id, self._node.usage_by_node(attempt)):
             figures[summary.ATTRIBUTE] = by_node
         job, cpu_seconds = attempt.job, self._node.usage_here(attempt).cpu_seconds
+        figures[job_usage.ATTRIBUTE] = job_usage.with_attempt(run.earlier_usage, job, under_starter)
         if not (attempt.ended or self._in_step.get(attempt.id)):
             figures = {name: value for name, value in figures.items() if name not in attributes.CPU}
         if attempt.ended and not (attempt.is_clean_everywhere or (last and figures["TetherEnded"])):
@@ -111,22 +125,21 @@ class JobAds:
         )
 
     def _stock_usage(self, attempt: Attempt, run: Run) -> dict[str, str]:
-        """None where HTCondor's own figures are whole, and under WAIT_FOR_ALL, where later nodes would add to ours."""
-        if not self._host.settings.stock_usage or attempt.job.wait_for_all:
+        if not _amends_htcondors_figures(self._node, run):
             return {}
-        usage = self._node.usage_under_starter(run)
-        return attributes.stock_usage(usage, attempt.job.started, run.earlier_cpu) if usage.ssh_seconds else {}
+        return attributes.stock_usage(attempt.job, self._node.usage_under_starter(run), run.earlier_cpu)
 
     def _post(self, attempt: Attempt) -> list[_Outbox]:
-        runs = [run for run in self._node.runs_of(attempt) if run.leads and run.chirp and not run.starter_gone]
+        runs = [run for run in self._node.runs_of(attempt) if run.leads and run.chirp]
+        runs = [run for run in runs if self._node.latest.get(run.starter) is run]
         for run in runs:
-            outbox = self._outboxes.setdefault(run.id, _Outbox())
-            outbox.wanted, outbox.stock = self.own_attributes(attempt, last=True), self._stock_usage(attempt, run)
+            outbox = self._outboxes.setdefault(run.starter, _Outbox())
+            outbox.wanted, outbox.stock = self.own_attributes(run, last=True), self._stock_usage(attempt, run)
             outbox.changed.notify()
             if outbox.has_news and not outbox.sending:
                 outbox.sending = True
                 self._supervisor.start(self._send(run, outbox))
-        return [self._outboxes[run.id] for run in runs]
+        return [self._outboxes[run.starter] for run in runs]
 
     async def _send(self, run: Run, outbox: _Outbox) -> None:
         try:
@@ -141,13 +154,11 @@ class JobAds:
         finally:
             outbox.sending, outbox.stock_sent = False, {}
             outbox.changed.notify()
-            if run.ended:
-                self.forget(run.id)
 
     async def _converse(self, run: Run, outbox: _Outbox, starter: _Starter, cookie: str) -> None:
         await starter.say([f"cookie {cookie}"])
         all_sent = 0.0
-        while not run.starter_gone:
+        while run.starter in self._node.latest:
             # One of the starter's updates can be lost.
             if outbox.unsent and time.monotonic() - all_sent > 1:
                 outbox.sent, all_sent = {}, time.monotonic()
@@ -155,10 +166,8 @@ class JobAds:
             await starter.say(chirp.requests({**unsent, **stock}))
             outbox.sent, outbox.stock_sent = {**outbox.sent, **unsent}, stock
             outbox.changed.notify()
-            # A checkpointing job's next run speaks for the same starter.
-            repeating = bool(stock) and self._node.latest.get(run.starter) is run
-            news = await outbox.changed.until(lambda: outbox.has_news, REPEAT_STOCK_USAGE if repeating else KEEP_OPEN)
-            if not (news or repeating):
+            news = await outbox.changed.until(lambda: outbox.has_news, REPEAT_STOCK_USAGE if stock else KEEP_OPEN)
+            if not (news or stock):
                 return
 
 

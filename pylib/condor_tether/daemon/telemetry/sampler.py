@@ -62,7 +62,7 @@ class UsageSampler:
         self._measuring = False
         self.progress: dict[str, Progress] = {}  # by attempt; the health check keeps it
         self.samples = 0  # while it stands still, so do all attempts' figures
-        self._in_totals: dict[str, Usage] = {}  # by annex
+        self._in_totals: dict[str, Usage] = {}  # by run or annex
         journal.readers.append(self._count_ended)
         journal.number_programs = self.number_programs
 
@@ -113,21 +113,20 @@ class UsageSampler:
             return
         system_seconds = max(before.system_seconds, cpu_seconds * _system_share(part))
         figures = {"cpu_seconds": cpu_seconds, "system_seconds": round(system_seconds, 6)}
-        if isinstance(part, Annex):
-            self._in_totals.setdefault(part.id, before)
-            self._feed(Measured(part.id, {**figures, "ssh_seconds": cpu_seconds}))
-            self._add_to_totals(part)
-        else:
-            self._feed(Measured(part.id, figures))
+        self._in_totals.setdefault(part.id, before)
+        self._feed(Measured(part.id, {**figures, "ssh_seconds": cpu_seconds} if isinstance(part, Annex) else figures))
+        self._add_to_totals(part)
 
-    def _add_to_totals(self, annex: Annex) -> None:
+    def _add_to_totals(self, part: Holder) -> None:
         """A counter must never fall, and what an earlier daemon measured is not this one's to count."""
-        before, now = self._in_totals.get(annex.id, annex.usage), annex.usage
+        before, now = self._in_totals.get(part.id, part.usage), part.usage
         grown = now.cpu_seconds - before.cpu_seconds
         system = min(now.system_seconds - before.system_seconds, grown)
-        self._journal.totals["user"] += grown - system
-        self._journal.totals["system"] += system
-        self._in_totals[annex.id] = now
+        figures = {"user": grown - system, "system": system} if isinstance(part, Annex) else {"slot": grown}
+        if attempt := self._node.attempts.get(part.attempt):
+            for name, seconds in figures.items():
+                self._journal.totals[name, attempt.job.owner] += seconds
+            self._in_totals[part.id] = now
 
     def number_programs(self, attempt: Attempt, names: list[str]) -> dict[str, int]:
         """New ones join the attempt's list on this node while it has room. That list goes to the job's ad."""
@@ -199,10 +198,10 @@ class UsageSampler:
             self._driver.feed(Observed(attempt.id, stopped, stalled))
 
     def _is_spread(self, attempt: Attempt) -> bool:
-        """Over more than its lead's slots, so that HTCondor's own figures do not tell."""
+        """Over more than one run, so that HTCondor's own figures do not tell."""
         if attempt.reports or self._node.annexes_of(attempt) or not self._node.leads(attempt):
             return True
-        return any(run.before_checkpoint.ssh_seconds for run in self._node.runs_of(attempt))
+        return len(attempt.job.slots) > 1 or any(run.earlier_runs for run in self._node.runs_of(attempt))
 
     def _pause(self, attempt: Attempt, last: float, idle: bool) -> float:
         age = time.time() - attempt.since
@@ -258,7 +257,7 @@ class UsageSampler:
         if main := processes.find(run.mains[0]):
             self.read_cpu(run, at_least=main.cpu + main.reaped_cpu)
         elif starter := processes.find(run.starter):
-            earlier = run.before_checkpoint
+            earlier = run.before_checkpoints.get(self._node.name, Usage())
             self.read_cpu(run, at_least=starter.reaped_cpu - (earlier.cpu_seconds - earlier.ssh_seconds))
         else:
             self._feed(Measured(run.id, {"cut_short": 1}))

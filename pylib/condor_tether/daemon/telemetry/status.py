@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import hashlib
 import os
+from collections import Counter
 from typing import Any
 
 from ... import __version__, codec
@@ -102,11 +103,19 @@ class Status:
         while True:
             if path := self._host.settings.metrics_file:
                 try:
-                    text = metrics.render(self.summary(), self._journal.counts, self._journal.totals)
+                    text = metrics.render(self.summary(), self._journal.counts, self._journal.totals, self._by_owner())
                     await offload(metrics.write, path, text)
                 except OSError as error:
                     log.warning("cannot write %s: %s", path, error.strerror)
             await self._host.reconfigured.wait(METRICS_EVERY if path else 3600)
+
+    def _by_owner(self) -> metrics.ByOwner:
+        found: Counter[tuple[str, str]] = Counter()
+        for attempt in (it for it in self._node.attempts.values() if not it.ended):
+            usage, is_guest = self._node.usage_here(attempt), not self._node.has_slots(attempt)
+            figures = 1, int(is_guest), usage.processes, usage.requested_cores
+            found.update({(name, attempt.job.owner): it for name, it in zip(metrics.OF_OWNERS, figures)})
+        return found
 
     def _annexes(self) -> list[Annex]:
         return [annex for annex in self._node.annexes.values() if annex.state is not AnnexState.CLOSED]
@@ -162,7 +171,7 @@ class Status:
         for run in self._node.latest.values():
             if run.slot_name and (attempt := self._node.attempts.get(run.attempt)):
                 # Only node 0's slot has the job's figures, so that they can be summed over a pool.
-                figures = figures_of(self._node, attempt, self._host.settings.program_names) if run.leads else {}
+                figures = figures_of(self._node, run, self._host.settings.program_names)
                 ghost = self._health.ghosts.get(run.id, "")
                 own: attributes.Attributes = {
                     "TetherAttempt": attempt.id,
@@ -174,5 +183,5 @@ class Status:
         # collector updated when `node` changes, and the later of two constraints counts.
         slots["processes"] = _FOR_THE_FIRST_SLOT + self._processes.lines
         ads = {"node": f"{_FOR_THE_FIRST_SLOT}{self._exports.lines}- reports\n{self._node_lines()}", "slots": slots}
-        ads["cpus_usage"] = cpus_usage_ads(self._node) if self._host.settings.stock_usage else ""
+        ads["cpus_usage"] = cpus_usage_ads(self._node)
         return {**ads, "version": hashlib.sha256(codec.dumps(ads).encode()).hexdigest()[:16]}

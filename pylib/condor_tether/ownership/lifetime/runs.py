@@ -122,8 +122,11 @@ def discover(node: Node, starter: Starter) -> Run:
     run = former = node.latest.get(starter.pid)
     if not run or run.ended:
         run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)
-        run.before_checkpoint = node.usage_under_starter(former) if former else run.before_checkpoint
         run.name_since = node.now + min(max(NAME_AFTER_FOR_EACH_RUN * len(node.latest), NAME_AFTER), LONGEST_PAUSE)
+        if former:
+            run.earlier_runs, run.before_checkpoints = former.earlier_runs + 1, node.usage_under_starter(former)
+            run.earlier_usage = former.earlier_usage
+            run.name_since = max(former.name_since, node.now)  # or a job that checkpoints often would get no name
         node.unvisited.update([] if node.policy.off else [run])
         node.latest[starter.pid] = run
         node.changed(run)
@@ -276,11 +279,14 @@ def _name(node: Node, run: Run, slot: Slot, job: Job) -> None:
         return
     run.attempt, run.slot_name, run.slot_id = attempt.id, slot.name, slot.id
     run.limits, run.gpus, run.leads, run.earlier_cpu = slot.limits, slot.gpus, slot.leads, slot.earlier_cpu
+    run.earlier_usage = run.earlier_usage or slot.earlier_usage
+    run.usage = replace(run.usage, slots=1, requested_cores=slot.requested.cpus, requested_mb=slot.requested.memory_mb)
     node.parts.setdefault(attempt.id, []).append(run)
     attempts.learn_from_run(node, attempt, run, job)
     node.save(run)
     if run.leads:
         facts = {"slot": job.slots[0], "slots": len(job.slots), "restart": bool(job.previous_slot)}
+        facts.update({"checkpoint": run.earlier_runs} if job.checkpoints and run.earlier_runs else {})
         node.note("attempt-started", attempt, time=round(run.since, 3), **facts)
 
 

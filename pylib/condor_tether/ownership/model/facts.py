@@ -37,6 +37,8 @@ class Slot:
     claimed: bool = False
     draining: bool = False  # or drained
     earlier_cpu: tuple[float, ...] = ()  # user and system time, before the job came here
+    earlier_usage: str = ""
+    requested: Limits = Limits()
 
 
 @dataclass(frozen=True)

@@ -110,10 +110,11 @@ class Node(Scheduler):
     def usage_by_node(self, attempt: Attempt) -> dict[str, Usage]:
         return {self.name: self.usage_here(attempt), **{name: report.usage for name, report in attempt.reports.items()}}
 
-    def usage_under_starter(self, run: Run) -> Usage:
-        """HTCondor counts a checkpointing job's runs as one."""
-        attempt = self.attempts.get(run.attempt)
-        return Usage.total([run.before_checkpoint, self.usage_everywhere(attempt) if attempt else run.usage])
+    def usage_under_starter(self, run: Run) -> dict[str, Usage]:
+        """By node. HTCondor counts a checkpointing job's runs as one."""
+        attempt, before = self.attempts.get(run.attempt), run.before_checkpoints
+        now = self.usage_by_node(attempt) if attempt else {self.name: run.usage}
+        return {**now, **{name: now.get(name, Usage()).after(earlier) for name, earlier in before.items()}}
 
     def withheld(self) -> dict[int, str]:
         """Why a slot takes no job, by its SlotID, which a dynamic slot shares with its parent."""

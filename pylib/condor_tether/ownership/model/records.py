@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any, Optional, Union
 
@@ -98,6 +98,15 @@ class Usage:
     seen_programs: tuple[str, ...] = ()  # on one node, a list that only grows, so that a position can stand for a name
     cut_short: int = 0  # runs that were gone before their last CPU time could be read
     suspects: int = 0
+    slots: int = 0  # in which a run has been seen, and what the job requests for those
+    requested_cores: int = 0
+    requested_mb: int = 0
+
+    def after(self, earlier: Usage) -> Usage:
+        """With the times and peaks of what ran before it."""
+        sums = {name: it + vars(earlier)[name] for name, it in vars(self).items() if name.endswith("_seconds")}
+        peaks = {name: max(it, vars(earlier)[name]) for name, it in vars(self).items() if name.startswith("peak_")}
+        return replace(self, **sums, **peaks)
 
     @classmethod
     def total(cls, parts: Iterable[Usage]) -> Usage:
@@ -189,8 +198,10 @@ class Run:
     gpus: Optional[Gpus] = None
     grant: Optional[Grant] = None
     usage: Usage = Usage()
-    before_checkpoint: Usage = Usage()  # of its starter's earlier runs, on every node
+    earlier_runs: int = 0  # under its starter, as after checkpoints
+    before_checkpoints: dict[str, Usage] = field(default_factory=dict)  # theirs, by node
     earlier_cpu: tuple[float, ...] = ()  # user and system time, under earlier starters
+    earlier_usage: str = ""  # and on each node, as the job's ad has it
     ended: str = ""
     ended_at: float = 0
     starter_gone: bool = False

@@ -1,0 +1,104 @@
+"""This host's queue and history, one ad at a time.
+
+The bindings return each answer as one list, and through them a schedd of 23.9 silently stops after 50,000 ads of its
+history. So this reads what HTCondor's tools print, which evaluate nothing for it.
+"""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..errors import TetherError
+from .history import PARALLEL
+from .queries import Ad, quote
+
+RUNNING = (2, 6, 7)
+_WANTED = ("ClusterId", "ProcId", "TotalSubmitProcs", "JobUniverse", "JobStatus", "QDate", "EnteredCurrentStatus")
+
+
+def number(ad: Ad, *names: str) -> float:
+    """The first of these that is a positive literal, or 0."""
+    return next((it for it in map(ad.get, names) if isinstance(it, (int, float)) and 0.001 < it < 1e15), 0)
+
+
+@dataclass
+class Search:
+    selection: str | None  # a job or a cluster, whoever owns it
+    owner: str | None
+    since: float
+    gaps: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def jobs(self, wanted: Sequence[str]) -> Iterator[Ad]:
+        """The queue comes first, so that a job which leaves it meanwhile is not missed. Then the last to leave."""
+        only = ["-constraint", f"Owner =?= {quote(self.owner)}"] if self.owner else []
+        only = [self.selection] if self.selection else only
+        # The schedd is asked for no attribute by name, for the reason that `literals` gives.
+        sources = {"queue": _ads("condor_q", "-allusers", "-stream-results", *only)}
+        sources["history"] = self._history(*only, "-attributes", ",".join({*_WANTED, *wanted}))
+        queued, found, since = set(), 0, self.since
+        for name, source in sources.items():
+            try:
+                for ad in source:
+                    is_parallel = ad.get("JobUniverse") == PARALLEL
+                    # A parallel job is its proc 0. Only one of its procs enters the history.
+                    key = ad["ClusterId"], 0 if is_parallel else ad["ProcId"]
+                    if key in queued or (name == "queue" and key[1] != ad["ProcId"]):
+                        continue
+                    queued.update([key] if name == "queue" else [])
+                    if ad["JobStatus"] in RUNNING or number(ad, "EnteredCurrentStatus") >= since:
+                        yield ad
+                    if self.selection:
+                        # The rest of its cluster cannot have left before it was submitted.
+                        found, self.since = found + 1, max(self.since, number(ad, "QDate"))
+                        if is_parallel or "." in self.selection or found == ad.get("TotalSubmitProcs"):
+                            return
+            except TetherError as error:
+                self.gaps.append(f"The {name} cannot be read: {error}.")
+
+    def _history(self, *options: str) -> Iterator[Ad]:
+        from .bindings import evaluate, param
+
+        files = _files()
+        for file in (it for it in files if os.path.getmtime(it) >= self.since):
+            yield from _ads("condor_history", "-file", file, *options)
+        if len(files) > int(evaluate(param("MAX_HISTORY_ROTATIONS") or "2")):  # so an older one may have been dropped
+            oldest = next(_ads("condor_history", "-file", files[-1], "-forwards", "-limit", "1"), {})
+            if (horizon := number(oldest, "EnteredCurrentStatus")) > self.since:
+                date = time.strftime("%Y-%m-%d %H:%M", time.localtime(horizon))
+                (self.gaps if self.since else self.notes).append(f"The history goes back only to {date}.")
+
+
+def _files() -> list[str]:
+    """The newest first."""
+    from .bindings import param
+
+    if not (path := param("HISTORY")):
+        raise TetherError("HISTORY is not set, so the schedd keeps none")
+    if not os.access(os.path.dirname(path), os.R_OK | os.X_OK):
+        raise TetherError(f"{os.path.dirname(path)} cannot be read")
+    return glob.glob(glob.escape(path)) + sorted(glob.glob(f"{glob.escape(path)}.[0-9]*T[0-9]*"), reverse=True)
+
+
+def _ads(*command: str) -> Iterator[Ad]:
+    """Raises TetherError. An expression comes as a string."""
+    with tempfile.TemporaryFile() as complaints:
+        with subprocess.Popen([*command, "-json"], stdout=subprocess.PIPE, stderr=complaints) as tool:
+            lines: list[bytes] = []
+            for line in tool.stdout or ():
+                if line == b"{\n":
+                    lines.clear()
+                lines.append(line)
+                if line.rstrip() == b"}":
+                    yield json.loads(b"".join(lines).decode(errors="surrogateescape"), strict=False)
+        if tool.returncode:
+            complaints.seek(0)
+            said = " ".join(complaints.read(300).decode(errors="replace").split())
+            raise TetherError(f"{command[0]} failed: {said.rstrip('.') or f'status {tool.returncode}'}")

@@ -40,9 +40,8 @@ static const char *hint(void)
 /* A starter that finds the error file sends the job back to idle, and removes the scratch folder. It looks as the user
  * condor, who cannot enter that folder. So it is opened, after all that is in it has been moved into a private one.
  */
-static void give_back(char **arguments, const char *text, const char *path, const char *cause)
+static void give_back(char **arguments, const char *error_file, const char *text, const char *path, const char *cause)
 {
-    const char *error_file = getenv(ERROR_FILE);
     char scratch[SIZE], aside[] = "private.XXXXXX";
     /* For the sshd of condor_ssh_to_job, that would end the job that runs. */
     for (; *arguments; arguments++)
@@ -68,8 +67,11 @@ static void give_back(char **arguments, const char *text, const char *path, cons
     }
 }
 
-/* The starter takes our start for the job's. So the daemon has it do what it would have done itself. */
-static int report_failure(char **command, int error, bool chained)
+/* The starter takes our start for the job's. So the daemon has it do what it would have done itself.
+ * Failing that, the job goes back to idle and never counts as run. If the daemon stays down, its next starter has no
+ * wrapper of ours, and holds it.
+ */
+static int report_failure(char **command, const char *error_file, int error, bool chained)
 {
     const char *program = command[0];
     char number[16], first_line[LONGEST_FIELD], answer[SIZE];
@@ -80,8 +82,7 @@ static int report_failure(char **command, int error, bool chained)
                                   "culprit", chained ? "site" : "job", "job_pids", getenv(JOB_PIDS), NULL};
     if (missing_here || !(ask(fields, answer) == ANSWERED && strstr(answer, "told yes\n"))) {
         dprintf(STDERR_FILENO, "condor-tether: cannot execute %s: %s\n", program, strerror(error));
-        if (chained)
-            give_back(command, "cannot execute", program, strerror(error));
+        give_back(command, error_file, "cannot execute", program, strerror(error));
     }
     return error == ENOENT ? 127 : 126;
 }
@@ -157,10 +158,11 @@ int wrapper(char **arguments)
         give_ticket(run);
     free(run);
 
+    const char *error_file = getenv(ERROR_FILE); /* its text outlives unsetenv, which only drops the pointer */
     char *chain = site_program("wrapper", answer);
     if (!chain) {
         dprintf(STDERR_FILENO, "condor-tether: cannot read " SITE_FILE "\n");
-        give_back(arguments, "cannot read", SITE_FILE, "the site's wrapper is not known");
+        give_back(arguments, error_file, "cannot read", SITE_FILE, "the site's wrapper is not known");
         return 126;
     }
     bool chained = is_the_sites(chain);
@@ -170,7 +172,7 @@ int wrapper(char **arguments)
         unsetenv(ERROR_FILE); /* the starter sets it only where there is a wrapper */
     char **command = chained ? arguments : arguments + 1;
     execv(command[0], command);
-    int status = report_failure(command, errno, chained);
+    int status = report_failure(command, error_file, errno, chained);
     free(chain);
     return status;
 }

@@ -169,13 +169,13 @@ class Settings:
         "[very short jobs start faster](performance.md#starting-jobs), and the promise still holds.",
     )
     exit_hook: bool = _knob(
-        False, _BOOLEAN, "Turn the exit hook on, from HTCondor 24.8.1. From 25.4.0 it breaks output transfer."
+        False, _BOOLEAN, "The wait of `TETHER_POST_CMD`. Where the site has an exit hook, ours waits in front of that."
     )
     post_cmd: bool = _knob(
         False,
         _BOOLEAN,
         "Have the starter wait until the job's processes are gone on every node, so that the job ad gets the final "
-        "figures and [what was ended](accounting.md#what-was-ended).",
+        "figures and [what was ended](accounting.md#what-was-ended). It takes a restart of the startd.",
     )
     stock_usage: bool = _knob(
         True,

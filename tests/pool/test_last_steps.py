@@ -26,6 +26,7 @@ GRACE = 5
 @pytest.mark.usually_on("trixie")
 def test_l13_deny_lets_a_post_scripts_login_in(tethered, bystander):
     pool = tethered
+    configure([pool.n1], "STARTER_ALLOW_JOB_PRE_AND_POST_CMD = true")  # HTCondor 25 ignores a PostCmd by default
     configure([pool.n2], "TETHER_OTHER_LOGINS = deny")
     pool.n1.write("/usr/local/bin/tidy", "#!/bin/sh\nssh n2 echo tidied >tidied 2>&1\n", 0o755)
     job = pool.submit("true", on="n1", **{"MY.PostCmd": '"/usr/local/bin/tidy"'})

@@ -127,8 +127,8 @@ def test_s5_values_are_read_as_htcondor_reads_its_own(tethered):
     values = {"yes": True, "1": True, "2 > 1": True, "TRUE": True, "no": False, "0": False, "a b": False, "": False}
     for text, on in values.items() if pool.suite == "forky" else ():
         pool.n1.write(f"{CONFIG}/50-test.conf", f"TETHER_EXIT_HOOK = {text}\n")
-        hook = pool.n1.run("condor_config_val -macro '$(STARTER.TETHER_HOOK_JOB_EXIT:none)'").stdout
-        assert hook.endswith("/exit\n") == on, text
+        transforms = pool.n1.run("condor_config_val -macro '=$(JOB_EXECUTION_TRANSFORM_NAMES)'").stdout
+        assert ("TetherPostCmd" in transforms) == on, text
         pool.n1.write(f"{CONFIG}/50-test.conf", f"TETHER_HOOKS = {text}\n")
         hook = pool.n1.run("condor_config_val -macro '$(STARTER.TETHER_HOOK_UPDATE_JOB_INFO:none)'").stdout
         assert hook.endswith("/update\n") == (on or text in ("a b", "")), text

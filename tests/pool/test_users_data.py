@@ -120,7 +120,9 @@ def test_a_job_goes_back_to_idle_while_the_sites_wrapper_is_not_known_and_shows_
     configure([pool.n1], SITE + "TETHER_HOOKS = false")
     configure([pool.n2], SITE)
     in_parallel(stop_daemon, hosts)
-    in_parallel(lambda host: host.run(f"rm -r {SITE_FILE} /run/condor-tether"), hosts)
+    # Starters take the daemon to have been up just now, however long this test takes.
+    lately = "cd /run/condor-tether; rm lock; echo TETHER_HEARTBEAT = 9999999999 >heartbeat.conf"
+    in_parallel(lambda host: host.run(f"rm {SITE_FILE}; {lately}"), hosts)
     jobs = [pool.submit("echo $WRAPPED", on=host) for host in hosts]
     wrapper = wait_for(lambda: of_user(pool.n1), "the wrapper")[0]
     with stopped(pool.n1, wrapper.ppid):

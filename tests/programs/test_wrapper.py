@@ -273,7 +273,7 @@ def test_a_program_that_cannot_start_is_reported(built, daemon, chain, program, 
     assert (told.returncode, told.stderr, Path("error").exists()) == (status, b"", False)
     assert [daemon.requests[1][key] for key in ("verb", "errno", "culprit")] == ["failed", str(error), culprit]
     alone = start(built, [program], _CONDOR_WRAPPER_ERROR_FILE=os.path.abspath("error"))
-    assert (alone.returncode, Path("error").exists()) == (status, bool(chain))
+    assert (alone.returncode, Path("error").exists()) == (status, True)
     assert f"cannot execute {chain or program}: {os.strerror(error)}" in alone.stderr.decode()
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+from collections.abc import Iterable
 
-from .. import codec
 from ..errors import TetherError
 from ..ownership.model.facts import QueueEntry
 from ..ownership.model.records import Job
@@ -30,12 +29,18 @@ def try_asking(name: str, address: str) -> None:
 
 
 def _job_ad(job: Job, address: str) -> literals.Ad | None:
-    cluster, _, proc = job.id.partition(".")
-    if not (cluster.isdigit() and proc.isdigit()):
-        raise TetherError(f"{job.id} is no job's id")
-    constraint = f"ClusterId == {cluster} && ProcId == {proc}"
-    found = tools.apart(__name__, {"Name": job.schedd, "MyAddress": address, "constraint": constraint}, seconds=10)
-    return next(map(literals.Ad, found["ads"]), None)
+    return ads([job.id], address, job.schedd).get(job.id)
+
+
+def ads(jobs: Iterable[str], address: str, name: str) -> dict[str, literals.Ad]:
+    """By id, of those that it has. Raises TetherError."""
+    wanted = []
+    for cluster, _, proc in (job.partition(".") for job in jobs):
+        if not (cluster.isdigit() and proc.isdigit()):
+            raise TetherError(f"{cluster}.{proc} is no job's id")
+        wanted.append(f"(ClusterId == {cluster} && ProcId == {proc})")
+    found = tools.apart(__name__, {"Name": name, "MyAddress": address, "constraint": " || ".join(wanted)}, seconds=10)
+    return {f"{ad.word('ClusterId')}.{ad.word('ProcId')}": ad for ad in map(literals.Ad, found["ads"])}
 
 
 def _query(constraint: str, **location: str) -> dict[str, list[str]]:
@@ -47,7 +52,4 @@ def _query(constraint: str, **location: str) -> dict[str, list[str]]:
 
 
 if __name__ == "__main__":
-    try:
-        print(codec.dumps(_query(**codec.loads(sys.stdin.read()))))
-    except Exception as error:  # noqa: BLE001 - each version of the bindings raises types of its own
-        sys.exit(f"the schedd does not answer: {error}")
+    tools.answer(_query)

@@ -52,9 +52,8 @@ def read(snapshot: str, enforce_if: str) -> list[Slot]:
     for machine in machines:
         slot = _slot(machine)
         if claim := claims.get(machine):
-            job = _job(machine, claim, vacate_times.get(machine, MACHINE_VACATE))
-            if enforce_if:
-                job = replace(job, enforced=verdicts[machine], verdicts={enforce_if: verdicts[machine]})
+            job = _job(slot.name, claim, vacate_times.get(machine, MACHINE_VACATE))
+            job = _judged(job, enforce_if, verdicts.get(machine))
             # Where the list does not name node 0's own slot, the attempt lasts as long as any run that could be node 0.
             unnamed = job.slots[0] not in names and host_of(job.slots[0]) == host_of(slot.name)
             leads = job.slots[0] == slot.name or (unnamed and claim.number("ProcId") == 0)
@@ -65,6 +64,17 @@ def read(snapshot: str, enforce_if: str) -> list[Slot]:
             slot = replace(slot, earlier_usage=_earlier_usage(claim, job, slot))
         found.append(slot)
     return found
+
+
+def local_slots(name: str, ads: list[Ad], enforce_if: str) -> list[Slot]:
+    """What stands for a slot in the local universe, for each of these jobs. It has no size."""
+    verdicts = literals.verdicts(enforce_if, ads) if enforce_if else [False] * len(ads)
+    jobs = (_judged(_job(name, ad, MACHINE_VACATE), enforce_if, verdict) for ad, verdict in zip(ads, verdicts))
+    return [Slot(name, 0, "Busy", False, Limits(), job, leads=True) for job in jobs]
+
+
+def _judged(job: Job, enforce_if: str, verdict: bool | None) -> Job:
+    return replace(job, enforced=bool(verdict), verdicts={enforce_if: bool(verdict)}) if enforce_if else job
 
 
 def _slot(machine: Ad) -> Slot:
@@ -110,7 +120,7 @@ def _earlier_usage(claim: Ad, job: Job, slot: Slot) -> str:
     return job_usage.as_text(job_usage.so_far(noted, counted))
 
 
-def _job(machine: Ad, claim: Ad, most_grace: int) -> Job:
+def _job(slot: str, claim: Ad, most_grace: int) -> Job:
     """Where the job has an expression, it gets the value by which its processes live longest."""
     hosts = claim.word("AllRemoteHosts", LONGEST_SLOT_LIST)
     parallel = claim.number("JobUniverse") == PARALLEL and bool(hosts)
@@ -123,7 +133,7 @@ def _job(machine: Ad, claim: Ad, most_grace: int) -> Job:
         schedd=claim.word("GlobalJobId").partition("#")[0],
         user=claim.word("User"),
         owner=claim.word("Owner"),
-        slots=hosts.split(",") if parallel else [machine.word("Name")],
+        slots=hosts.split(",") if parallel else [slot],
         parallel=parallel,
         wait_for_all=parallel and (waits or not claim.is_literal("ParallelShutdownPolicy")),
         started=claim.number("JobCurrentStartDate") or 0,

@@ -11,13 +11,21 @@ from ..linux import peeking, processes
 from ..linux.processes import Process
 
 NAME = "condor_starter"
+_PARENTS = ("condor_startd", "condor_schedd")
 READ_SECONDS = 3
+LOCAL = "local"  # stands for the slot of a job in the local universe, which has none
 
 
 def is_starter(process: Process, master: int) -> bool:
-    """Of this node's own startd, and not of a glidein's, a container's or a second one: their slots have our names."""
-    startd = processes.look(process.parent) if _is_roots(process, NAME) else None
-    return bool(startd and is_startd(startd, master))
+    """Of this node's schedd or own startd. A glidein's, a container's or a second startd's slots have our names."""
+    above = daemon_above(process, master)
+    return bool(above and (above.name == "condor_schedd" or is_startd(above, master)))
+
+
+def daemon_above(starter: Process, master: int) -> Process | None:
+    """Whichever of the master's startds and schedds has started it, if it is a starter."""
+    above = processes.look(starter.parent) if _is_roots(starter, NAME) else None
+    return above if above and above.parent == master and any(_is_roots(above, name) for name in _PARENTS) else None
 
 
 def is_startd(process: Process, master: int) -> bool:
@@ -53,10 +61,23 @@ def slot_of(starter: Process) -> str | None:
     arguments = _arguments(starter.pid)
     if b"-classad" in arguments or arguments == [b""]:
         return None
-    for option in (b"-slot-name", b"-a"):
-        if option in arguments[:-1]:
-            return os.fsdecode(arguments[arguments.index(option) + 1]).partition("@")[0]
-    return ""
+    return LOCAL if local_job(starter.pid) else _option(starter.pid, b"-slot-name", b"-a").partition("@")[0]
+
+
+def local_job(starter: Pid) -> tuple[str, str] | None:
+    """The address of the schedd that has started it, and its job's id."""
+    job = f"{_option(starter, b'-job-cluster')}.{_option(starter, b'-job-proc')}"
+    return (address, job) if (address := _option(starter, b"-schedd-addr")) else None
+
+
+def has_schedd(starter: Pid) -> bool:
+    """Nobody can say whose a job without one is, or that it is over: one that is fetched, on demand, or backfill."""
+    return bool(local_job(starter)) or not _option(starter, b"-job-input-ad", b"-job-keyword")
+
+
+def _option(daemon: Pid, *names: bytes) -> str:
+    arguments = _arguments(daemon)
+    return next((os.fsdecode(arguments[arguments.index(name) + 1]) for name in names if name in arguments[:-1]), "")
 
 
 def is_helper(child: Process, starter: Process) -> bool:

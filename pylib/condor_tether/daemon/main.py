@@ -10,11 +10,12 @@ import os
 import resource
 import signal
 import sys
+import time
 from collections.abc import Coroutine
 from typing import Any
 
 from .. import __version__
-from ..client.channel import DEADLINE, DOWN_SINCE, HUNG_SINCE
+from ..client.channel import DEADLINE, DOWN_SINCE, HUNG_SINCE, RUN_DIR
 from ..linux import libc, processes
 from ..tasks import log
 from ..text import printable
@@ -22,6 +23,8 @@ from . import keeper, settings
 from .assembly import Daemon
 from .host import LOCK, take_lock
 from .sensors.runs import exit_of
+
+HEARTBEAT = f"{RUN_DIR}/heartbeat.conf"
 
 
 class _Formatter(logging.Formatter):
@@ -78,13 +81,16 @@ def _beat(heartbeat: int) -> None:
 
 
 def _stay_fresh(daemon: Daemon, last: float) -> None:
-    """By this the wrapper tells a daemon that is restarting from one that is down."""
+    """By this the wrapper and tether.conf tell a daemon that is restarting from one that is down."""
     loop = asyncio.get_running_loop()
     if loop.time() - last > DEADLINE:
         daemon.stood_still(loop.time() - last)
     with contextlib.suppress(OSError):
         os.utime(LOCK)
         os.unlink(HUNG_SINCE)
+    # In place, so that no starter finds it empty and a full /run does not matter.
+    with contextlib.suppress(OSError), open(os.open(HEARTBEAT, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        file.write(f"TETHER_HEARTBEAT = {int(time.time()):<20}\n")
     loop.call_later(1, _stay_fresh, daemon, loop.time())
 
 

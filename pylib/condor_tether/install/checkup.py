@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from ..client.channel import exchange
@@ -19,6 +20,7 @@ from . import (
     setting_checks,
     slot_checks,
     ssh_checks,
+    starter_checks,
     wiring,
 )
 from .findings import OK, PROBLEM, Finding, from_message
@@ -35,9 +37,10 @@ def examine(peer: str | None) -> Iterator[Finding]:
         "versions": node_checks.check_versions(),
         "programs": node_checks.check_programs(folder),
         "config": _check_config(folder),
+        "jobs": starter_checks.check_coverage(),
         "settings": setting_checks.check_settings(),
         "pam": node_checks.check_pam(folder),
-        "sshd": ssh_checks.check_sshd(),
+        "sshd": chain(ssh_checks.check_sshd(), ssh_checks.check_each_listener(folder)),
         "sessions": ssh_checks.check_sessions(folder),
         "selinux": selinux_checks.check_selinux(folder),
         "switch": node_checks.check_switch(),
@@ -61,7 +64,7 @@ def _check_config(folder: Path) -> Iterator[Finding]:
     if wiring.included():
         # The slot ads show what no file does, such as a change made with `condor_config_val -rset`.
         yield from list(wiring.check_startd()) or slot_checks.check_slots()
-        yield from wiring.check_hooks(folder)
+        yield from starter_checks.check_hooks(folder)
 
 
 def _check_daemon(peer: str | None) -> Iterator[Finding]:

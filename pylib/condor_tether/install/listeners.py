@@ -20,9 +20,9 @@ from .running import output_of
 PATIENCE = 30
 
 
-def sshd(option: str) -> str:
+def sshd(*options: str) -> str:
     """What `sshd -t` or `sshd -T` prints."""
-    command = [shutil.which("sshd") or "/usr/sbin/sshd", option]
+    command = [shutil.which("sshd") or "/usr/sbin/sshd", *options]
     try:
         return output_of(*command)
     except TetherError as error:
@@ -38,24 +38,27 @@ def values(name: str, shown: str) -> list[str]:
     return [line.partition(" ")[2] for line in shown.splitlines() if line.lower().startswith(f"{name} ")]
 
 
-def by_config() -> dict[psutil.Process, bool]:
-    """Each listener, and whether it reads the node's sshd_config."""
+def commands() -> dict[psutil.Process, list[str]]:
+    """Each listener, and how it was started. A second one often runs through a link with a name of its own."""
     found, parents = {}, {}
-    for process in running.processes("sshd"):
+    for process in running.processes("*sshd*"):
         with contextlib.suppress(OSError, psutil.Error):
-            if Path(process.exe()).name != "sshd":
-                continue
-            if title := re.fullmatch(r"sshd: (/.*) \[listener\] \d+ of \S+ startups\s*", " ".join(process.cmdline())):
-                named = re.search(r" -[46Deq]*f ?(\S+)", title[1])
-                config = Path(f"/proc/{process.pid}/root/{named[1] if named else ssh_config.SERVER}")
-                parents[process] = process.parent()
-                found[process] = config.exists() and config.samefile(ssh_config.SERVER)
+            title = re.fullmatch(r"\S+: (/.*) \[listener\] \d+ of \S+ startups\s*", " ".join(process.cmdline()))
+            if title and "sshd" in Path(process.exe()).name:
+                parents[process], found[process] = process.parent(), title[1].split()
     # A new login has its listener's title for a moment.
-    return {process: is_ours for process, is_ours in found.items() if parents[process] not in found}
+    return {process: command for process, command in found.items() if parents[process] not in found}
 
 
 def ours() -> list[psutil.Process]:
-    return [process for process, is_ours in by_config().items() if is_ours]
+    """Those that read the node's sshd_config."""
+    found = []
+    for process, command in commands().items():
+        named = re.search(r" -[46Deq]*f ?(\S+)", " ".join(command))
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{process.pid}/root/{named[1] if named else ssh_config.SERVER}").samefile(ssh_config.SERVER):
+                found.append(process)
+    return found
 
 
 def last_read(listener: psutil.Process, shown: str) -> float | None:

@@ -78,10 +78,11 @@ def _replaced(content: bytes, rule: Rule, line: str) -> bytes:
 class SshdStack:
     folders: Sequence[Path] = FOLDERS
     user_file_by_default: bool = field(default_factory=reads_user_file_by_default)
+    service: str = "sshd"
 
     @property
     def file(self) -> Path:
-        return self.folders[0] / "sshd"
+        return self.folders[0] / self.service
 
     def read(self) -> bytes:
         if not self.file.is_file():

@@ -18,7 +18,8 @@ def check_pool() -> Iterator[Finding]:
     try:
         schedds = collector.schedds()
     except TetherError as error:
-        text = f"the collector cannot be asked where the schedds are, so {LEAK}: {str(error).rstrip('.')}"
+        cost = LEAK if config.load().settings.peers else "no login from another worker is traced"
+        text = f"the collector cannot be asked, so {cost}: {str(error).rstrip('.')}"
         yield Finding(PROBLEM, "pool", text, _fix("the collector"))
         return
     tried = sorted(schedds.items())[:MOST_SCHEDDS]

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 from typing import Any
 
 import psutil
@@ -42,12 +43,12 @@ def _is_the_nodes(process: psutil.Process) -> bool:
     return _shares("pid", process) and process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE
 
 
-def processes(name: str) -> list[psutil.Process]:
+def processes(pattern: str) -> list[psutil.Process]:
     found = []
     for pid in psutil.pids():
         # Not psutil's name(), which reads cmdline and can hang on a stuck process.
         with contextlib.suppress(OSError, psutil.Error):
-            if name_of(pid) == name and _is_the_nodes(process := psutil.Process(pid)):
+            if fnmatchcase(name_of(pid), pattern) and _is_the_nodes(process := psutil.Process(pid)):
                 found.append(process)
     return found
 

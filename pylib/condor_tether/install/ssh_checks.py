@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..client.channel import MARKER
+from ..errors import TetherError
 from . import condor_config, job_folder, listeners, running, sessions, ssh_config
 from .findings import NOTE, OK, PROBLEM, Finding
 from .job_folder import JOB_FOLDER
+from .pam import SshdStack
 
 SET_UP = "Run `condor-tether setup`; with --dry-run it shows what it would do."
 UNSEEN_SOURCES = "a job's commands through a jump host or NAT stay, and are reported"
@@ -16,6 +18,23 @@ UNSEEN_SOURCES = "a job's commands through a jump host or NAT stay, and are repo
 
 def check_sshd() -> Iterator[Finding]:
     yield judge_sshd(listeners.sshd("-T"))
+
+
+def check_each_listener(folder: Path) -> Iterator[Finding]:
+    for listener, command in listeners.commands().items():
+        # Before OpenSSH 9.8, the name that it was run by is its PAM service.
+        program = Path(command[0]).name
+        try:
+            shown = listeners.sshd("-T", *command[1:])
+            stack = SshdStack(service=[*listeners.values("pamservicename", shown), program][0])
+            why = stack.problem(stack.read(), folder) if stack.service != "sshd" else ""
+            why = why if listeners.values("usepam", shown) == ["yes"] else "it does not use PAM"
+        except TetherError as error:
+            why = str(error).partition(". ")[0]
+        if why or program != "sshd":
+            text = f"not covered: logins through the sshd with pid {listener.pid}: {why or f'it is named {program}'}"
+            fix = "If jobs log in through it, run it as sshd, with `UsePAM yes` and our line in its PAM service."
+            yield Finding(NOTE, "sshd", text, fix)
 
 
 def judge_sshd(shown: str) -> Finding:
@@ -39,10 +58,10 @@ def check_sessions(folder: Path) -> Iterator[Finding]:
 
 
 def _check_listeners() -> Iterator[Finding]:
-    found, outdated, shown = listeners.by_config(), listeners.outdated(), listeners.sshd("-T")
-    for listener, is_ours in found.items():
+    ours, outdated, shown = listeners.ours(), listeners.outdated(), listeners.sshd("-T")
+    for listener in listeners.commands():
         name = f"the running sshd (pid {listener.pid})"
-        if not is_ours:
+        if listener not in ours:
             text = f"{name} does not read {ssh_config.SERVER}"
             fix = f"If jobs log in through it, give its configuration the line `{ssh_config.ACCEPT}`."
             yield Finding(NOTE, "sessions", text, fix)

@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..condor import config
 from . import assignments, condor_config
 from .condor_config import line_of, value, words
-from .findings import NOTE, OK, PROBLEM, Finding
+from .findings import NOTE, PROBLEM, Finding
 
 HOOKS = {"prepare": "HOOK_PREPARE_JOB", "update": "HOOK_UPDATE_JOB_INFO", "exit": "HOOK_JOB_EXIT"}
-HOOKS_SAFE_FROM = (24, 8, 1)
-EXIT_HOOK_BREAKS_TRANSFER_FROM = (25, 4, 0)
 WITHHOLDING = "TetherWithheldSlots"
 NO_ATTRIBUTES = "the slot ads get no Tether attributes"
 GOES_ON_MATCHING = "a slot with a process that cannot be killed goes on matching"
@@ -61,7 +58,7 @@ def check_essentials(libexec: Path) -> Iterator[Finding]:
 
 def _lost_hooks(libexec: Path, starter: str) -> Iterator[Finding]:
     """Ours take the place of the hooks under a starter's own keyword, but run those under the node's."""
-    source, keyword = _keyword(starter)
+    source, keyword = hook_keyword(starter)
     if keyword.upper() != value("TETHER_HOOK_KEYWORD").upper():
         knobs = {role: f"{keyword}_{suffix}" for role, suffix in HOOKS.items()}
         if lost := [
@@ -71,7 +68,7 @@ def _lost_hooks(libexec: Path, starter: str) -> Iterator[Finding]:
             yield Finding(PROBLEM, "hooks", text, "Drop its prefix, or move that line after our include.")
 
 
-def _keyword(starter: str) -> tuple[str, str]:
+def hook_keyword(starter: str) -> tuple[str, str]:
     """The knob that gives a starter its hook keyword, and that keyword."""
     source = "STARTER_JOB_HOOK_KEYWORD"
     if not value(source, starter):
@@ -122,60 +119,3 @@ def _overridden(level: str, name: str, subsystem: str, cost: str) -> Finding:
     if used == name:
         fix = f"Have that line build on $({name}), or move our include after it, as `condor-tether setup` does."
     return Finding(level, "config", f"{used} in {place} overrides ours, so {cost}", fix)
-
-
-def check_hooks(libexec: Path) -> Iterator[Finding]:
-    if condor_config.version() < HOOKS_SAFE_FROM:
-        yield Finding(
-            NOTE,
-            "hooks",
-            "the prepare, update and exit hooks are off: before HTCondor 24.8.1 they cost a job its cgroup",
-            "None is needed; the wrapper and the daemon do their work. A newer HTCondor turns them on.",
-        )
-        return
-    if not config.is_true("TETHER_HOOKS", default=True):
-        yield _check_hooks_are_off(libexec)
-        return
-    kinds = starters()
-    for role in HOOKS:
-        findings = dict.fromkeys(_check_hook(libexec, role, starter) for starter in kinds)
-        yield from [finding for finding in findings if finding.level != OK] or findings
-
-
-def _check_hooks_are_off(libexec: Path) -> Finding:
-    if not any(
-        value(f"{_keyword(starter)[1]}_{HOOKS['update']}", starter) == str(libexec / "update") for starter in starters()
-    ):
-        return Finding(OK, "hooks", "the hooks are off, by TETHER_HOOKS; the wrapper and the daemon do their work")
-    text = f"the hooks are still on: {line_of('TETHER_HOOKS')} is set after our include"
-    return Finding(NOTE, "hooks", text, "Move that line to a file that is read before our include.")
-
-
-def _check_hook(libexec: Path, role: str, starter: str) -> Finding:
-    source, keyword = _keyword(starter)
-    knob = f"{keyword}_{HOOKS[role]}"
-    if role == "prepare" and value(f"{knob}_BEFORE_TRANSFER", starter) == str(libexec / "prepare-early"):
-        return Finding(OK, "hooks", f"the prepare hook is on, under the keyword {keyword}, before input transfer")
-    joined = keyword.upper() == value("TETHER_HOOK_KEYWORD").upper()
-    if role == "prepare" and joined and value(knob, starter) not in ("", str(libexec / role)):
-        text = f"the prepare hook is off: {line_of(knob, starter)} has its place"
-        fix = f"Set that knob with no prefix, before our include, and leave {knob}_BEFORE_TRANSFER to us."
-        return Finding(NOTE, "hooks", text, fix)
-    if value(knob, starter) == str(libexec / role):
-        if role == "exit" and condor_config.version() >= EXIT_HOOK_BREAKS_TRANSFER_FROM:
-            text = "the exit hook is on: from HTCondor 25.4.0 a job that transfers output then restarts for ever"
-            return Finding(NOTE, "hooks", text, "Unset TETHER_EXIT_HOOK, unless no job here transfers files.")
-        return Finding(OK, "hooks", f"the {role} hook is on, under the keyword {keyword}")
-    if role == "exit" and not config.is_true("TETHER_EXIT_HOOK"):
-        text = "the exit hook is off: it stops a starter from waiting for its shadow, and from 25.4.0 cuts off output"
-        return Finding(NOTE, "hooks", text, "None is needed. TETHER_EXIT_HOOK = true turns it on.")
-    for name in (knob, source):
-        if (used := condor_config.definition(name, starter)[0]) != name:
-            text = f"the {role} hook is off: {line_of(name, starter)} displaces it"
-            return Finding(
-                NOTE, "hooks", text, f"Drop the prefix `{used.partition('.')[0]}.`; our hook then runs yours."
-            )
-    if role == "exit" and value(f"STARTER.{keyword}_{HOOKS['update']}"):
-        source = "TETHER_EXIT_HOOK"
-    text = f"the {role} hook is off: {line_of(source, starter)} is set after our include"
-    return Finding(NOTE, "hooks", text, "Move that line to a file that is read before our include.")

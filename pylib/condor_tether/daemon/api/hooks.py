@@ -47,7 +47,8 @@ class Hooks:
 
     async def _failed(self, request: Request) -> dict[str, Any]:
         wrapper, errno = request.caller.pid, int(request["errno"]) if request["errno"].isdecimal() else 0
-        if not (0 < errno < 256 and (starter := await self._starter_of(request))):
+        # Our wrapper also stands in front of the jobs that we do not cover.
+        if not (0 < errno < 256 and (starter := await self._starter_of(request, covered=False))):
             return {"told": "no"}
         line = (await offload(lambda: peeking.peek("cmdline", [wrapper.number], most=LONGEST_COMMAND))).get(
             wrapper.number
@@ -93,13 +94,13 @@ class Hooks:
     def _run_of(self, request: Request) -> Run | None:
         return self._node.latest.get(parent.pid) if (parent := _parent(request)) else None
 
-    async def _starter_of(self, request: Request) -> Starter | None:
+    async def _starter_of(self, request: Request, covered: bool = True) -> Starter | None:
         """Only the starter's own children count, so that no process of a job can pose as its main one."""
         if not (parent := _parent(request)):
             return None
         # A look can be costly, so a flood of requests must slow down only its own user's.
         async with self._turns.setdefault(request.uid, asyncio.Lock()):
-            return await offload(self._runs.describe, parent, None, _of_the_job(request))
+            return await offload(self._runs.describe, parent, None, _of_the_job(request), covered)
 
 
 def _of_the_job(request: Request) -> set[int]:

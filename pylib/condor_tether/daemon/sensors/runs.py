@@ -9,14 +9,14 @@ import secrets
 from collections.abc import Collection
 from dataclasses import replace
 
-from ...condor import startd, starters
+from ...condor import schedd, startd, starters
 from ...condor.docker import Containers
 from ...errors import TetherError
 from ...handles import Cgroup, Holding, Pid
 from ...linux import cgroups, grants, holdings, processes
 from ...linux.processes import Process
 from ...ownership.model.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory, WatchProcess
-from ...ownership.model.facts import NoStartd, SlotContents, Snapshot, Starter
+from ...ownership.model.facts import NoStartd, Slot, SlotContents, Snapshot, Starter
 from ...tasks import offload
 from ..host import Host
 
@@ -51,9 +51,20 @@ class RunFinder:
                 if self.startd():
                     raise
                 return NoStartd("the startd is not running")
-            return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)])
+            local = self._local_slots(asked)
+            return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)], local)
 
         return await offload(ask)
+
+    def _local_slots(self, asked: ListSlots) -> dict[Pid, Slot | None]:
+        jobs = {starter: job for starter in asked.starters if (job := starters.local_job(starter))}
+        name, found = f"{starters.LOCAL}@{self._host.name}", {}
+        for address in {address for address, _ in jobs.values()}:
+            with contextlib.suppress(TetherError):  # the startd's jobs do not depend on it
+                ads = schedd.ads([job for at, job in jobs.values() if at == address], address, self._host.name)
+                slots = startd.local_slots(name, [*ads.values()], asked.enforce_if)
+                found.update({(address, job): slot for job, slot in zip(ads, slots)})
+        return {starter: found.get(job) for starter, job in jobs.items()}
 
     async def find_starters(self, asked: FindStarters) -> list[Starter]:
         def find() -> list[Starter]:
@@ -82,15 +93,16 @@ class RunFinder:
         return await offload(look)
 
     def describe(
-        self, process: Process, table: list[Process] | None = None, first: Collection[int] = ()
+        self, process: Process, table: list[Process] | None = None, first: Collection[int] = (), covered: bool = True
     ) -> Starter | None:
-        """If it is a starter of our startd's that serves a job. Call it off the event loop.
+        """If it is a starter that serves a job, and by default one that we cover. Call it off the event loop.
 
         `first` are the children that are known to be no hooks, which can be older than the job.
         """
-        if process.dead or not starters.is_starter(process, self._host.master):
+        is_one = starters.is_starter if covered else starters.daemon_above
+        if process.dead or not is_one(process, self._host.master) or (slot := starters.slot_of(process)) is None:
             return None
-        if (slot := starters.slot_of(process)) is None:
+        if covered and not starters.has_schedd(process.pid):
             return None
         # To look at every process would cost each job's start dearly on a full node.
         table = table or processes.look_at(processes.children(process.pid.number) or ())

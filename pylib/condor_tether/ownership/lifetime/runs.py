@@ -264,6 +264,7 @@ def _name_all(node: Node, asked: list[Run], snapshot: Snapshot) -> None:
     by_name = {slot.name.partition("@")[0]: slot for slot in snapshot.slots}
     for run in asked:
         slot = snapshot.slots[0] if len(snapshot.slots) == 1 else by_name.get(run.slot)
+        slot = snapshot.local.get(run.starter, slot)
         if not (slot and slot.job and run.starter in described and run.id in node.runs):
             continue
         if not run.attempt:

@@ -45,6 +45,8 @@ class Slot:
 class Snapshot:
     slots: list[Slot]
     starters: list[Pid]  # of those that were asked about, the ones that outlived the startd's answer
+    # Those of them that a schedd has started, each with what stands for its slot if the schedd has told.
+    local: dict[Pid, Optional[Slot]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,9 @@ from arbitrary import SCALE, texts
 from condor_tether.client.channel import SOCKET_PATH
 from kernel.real_daemon import running_daemon
 
-VERBS = "start failed prepare update exit session sshrc ps unowned why events end end-job ended slot-ads status "
+VERBS = (
+    "start failed prepare update exit session sshrc ps unowned why journal catch-up end end-job ended slot-ads status "
+)
 VERBS += "ping preview switched"
 FIELDS = "hint chirp job_pids errno script culprit user connection marker ticket pid job confirm version host switch"
 PLAUSIBLE = ["", "1", "2", "1.0", "-1", "9" * 30, "9" * 3000, "1e999", "nan", "\u00b2", "\u0663", "\ud800", "site"]

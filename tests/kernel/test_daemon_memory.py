@@ -5,17 +5,16 @@ import os
 import pwd
 from contextlib import ExitStack
 
-from condor_tether.daemon.api import commands, server
 from condor_tether.reports import journal
 from kernel.real_daemon import running_daemon
 from kernel.test_daemon_sockets import as_user, until_closed
 
 GREEDY, OTHER = pwd.getpwnam("daemon"), pwd.getpwnam("bin")
-EVENTS = b'{"v":1,"verb":"events","job":"7"}\n'
+EVENTS = b'{"v":1,"verb":"journal","job":"7"}\n'
 
 
 def lines(account, number):
-    line = {"event": "login", "job": "7.0", "owner": account.pw_name, "evidence": "x" * 10_000}
+    line = {"v": 1, "event": "login", "job": "7.0", "owner": account.pw_name, "evidence": "x" * 10_000}
     return [journal.line_of({**line, "time": time}) for time in range(number)]
 
 
@@ -23,7 +22,7 @@ def test_an_answer_is_bounded_and_unread_ones_cost_only_their_user(_isolated_and
     journal.append("/run/journal", 1 << 30, lines(OTHER, 100) + lines(GREEDY, 1000))
     try:
         with running_daemon(), ExitStack() as unread:
-            waiting = [unread.enter_context(as_user(GREEDY.pw_uid)).makefile("rwb") for _ in range(2)]
+            waiting = [unread.enter_context(as_user(GREEDY.pw_uid)).makefile("rwb") for _ in range(6)]
             for each in waiting:
                 unread.enter_context(each).write(EVENTS)
                 each.flush()
@@ -31,11 +30,10 @@ def test_an_answer_is_bounded_and_unread_ones_cost_only_their_user(_isolated_and
                     each.readline()
             assert "yet to read" in answer_to(GREEDY)["text"]
             hers = answer_to(OTHER)
-            assert (len(hers["events"]), hers["cut"]) == (100, False)
+            assert (len(hers["lines"].splitlines()), hers["next"]) == (100, "")
             first = waiting[0].readline()
-            his = json.loads(first)
-            assert (his["events"][-1]["time"], his["cut"]) == (999, True)
-            assert server.UNREAD_BYTES / 2 < len(first) < commands.EVENT_BYTES + 1000
+            assert journal.PAGE_BYTES <= len(first) < 1.1 * journal.PAGE_BYTES
+            assert json.loads(first)["next"]
     finally:
         os.unlink("/run/journal")
 

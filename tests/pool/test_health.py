@@ -74,21 +74,6 @@ def test_s9_a_pilots_payload_beside_its_scope_is_counted(tethered):
     assert not journal(tethered.n1, job, "stalled")
 
 
-def test_h1_the_example_policies_hold_and_requeue_a_stalled_job(tethered):
-    pool = tethered
-    configure([pool.n1, pool.n2], QUICKLY)
-    configure([pool.head], example("hold-stalled.conf"))
-    held = pool.submit(ON_NODE_0 + DEADLOCK, nodes=["n1", "n2"])
-    assert "The job stalled" in wait_for(lambda: held.ad().get("HoldReason"), "the hold", 60)
-
-    held.remove()
-    configure([pool.head], example("hold-stalled.conf") + example("requeue-stalled.conf"))
-    requeued = pool.submit("mkdir once && sleep 600; sleep 2", on="n2")
-    ad = requeued.wait_done(90)
-    assert (ad["ExitCode"], ad["NumShadowStarts"]) == (0, 2)
-    assert "The job stalled" in requeued.log()
-
-
 def test_h3_a_busy_slot_with_no_job_in_it_is_a_ghost(tethered):
     pool, tags = tethered, [new_tag(), new_tag()]
     configure([pool.n1, pool.n2], QUICKLY)

@@ -1,8 +1,7 @@
 """A process that may be either of two jobs' is a suspect of each, in every report."""
 
 import json
-
-import pytest
+import time
 
 from harness import wait_for
 from scenes import (
@@ -24,7 +23,6 @@ TETHER = "_CONDOR_UPDATE_INTERVAL=1 condor-tether"
 SSH = f"{master('/home/alice', 'suspects')} n2"
 
 
-@pytest.mark.usually_on("forky")
 def test_every_report_shows_a_suspect_for_each_of_its_jobs_also_after_a_restart(tethered):
     def told(host, command, user="alice"):
         return host.run(f"{TETHER} {command}", user=user, check=False).stdout
@@ -35,6 +33,10 @@ def test_every_report_shows_a_suspect_for_each_of_its_jobs_also_after_a_restart(
 
     def audited(host, user):
         return {it["job"]: it["suspects"] for it in json.loads(told(host, "audit --json", user))["jobs"]}
+
+    def suspects_of_alice(host, user):
+        users = json.loads(told(host, f"audit --json --user alice --since {began}", user))["users"]
+        return sum(it["suspects"] for it in users)
 
     def check_every_report():
         why = report(pool.n2, f"why {pid}", user="alice")
@@ -52,8 +54,10 @@ def test_every_report_shows_a_suspect_for_each_of_its_jobs_also_after_a_restart(
             wait_for(lambda job=job: "is a suspect" in told(pool.head, f"explain {job}"), "the story to have it")
         for host, user in ((pool.n2, "root"), (pool.head, "alice")):
             wait_for(lambda at=(host, user): [audited(*at).get(job) for job in both] == [1, 1], "audit to count it")
+            assert suspects_of_alice(host, user) == 1
         assert jobs_of_the_sleeper(pool.n2, "ps", "bob") == jobs_of_the_sleeper(pool.head, "ps", "bob") == []
 
+    began = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     pool, tag, held_open = tethered, new_tag(), new_tag()
     pool.n1.run(f"rm -f control-suspects; {SSH} true", user="alice")
     first = pool.submit(f"env -i {SSH} exec sleep {held_open} &\n{UNTIL_TOLD}", on="n1")

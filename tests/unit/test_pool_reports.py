@@ -8,12 +8,12 @@ import pytest
 
 from condor_tether import codec
 from condor_tether.cli import audit, pool_ps
-from condor_tether.condor import endings, packing, roster
+from condor_tether.condor import endings, history, packing, roster
 from condor_tether.daemon.telemetry.exports import pack_leaks
 from condor_tether.reports import survey
 from condor_tether.reports.leaks import EARLIER, Leak
 
-WELL = {"TetherHealthy": True, "TetherVersion": "9.9", "TetherStoryDays": 3, "CondorVersion": "25.0.1"}
+WELL = {"TetherHealthy": True, "TetherVersion": "9.9", "TetherStoryDays": 3, "CondorVersion": "25.14.1"}
 
 
 @pytest.fixture
@@ -49,6 +49,38 @@ def test_a_worker_that_cannot_vouch_for_itself_is_named(one_worker, ad, silent_f
     found = survey.leaks()
     [gap] = found.gaps()
     assert (found.nodes, gap.startswith("Missing n1: "), reason in gap) == ([], True, True)
+
+
+@pytest.mark.parametrize(
+    ("versions", "age"),
+    [
+        ("23.9.6 24.0.17 24.1.1 24.12.17 25.0.1 25.0.7 25.1.0 25.6.1 25.7.1", 200),
+        ("24.0.18 24.12.18 25.0.8 25.7.2 25.14.1 26.0.0", 0),
+    ],
+)
+def test_a_copy_has_an_age_where_the_startd_keeps_its_news(one_worker, versions, age):
+    for version in versions.split():
+        one_worker({**WELL, "CondorVersion": f"$CondorVersion: {version} 2026-01-01 BuildID: 1 $"}, 200)
+        assert survey.workers().age == pytest.approx(age, abs=60), version
+
+
+@pytest.mark.parametrize(
+    ("ad", "nodes", "is_behind"),
+    [
+        ({"TetherToldUntil": 99}, ["n1"], True),
+        ({"TetherToldUntil": 99}, ["n2"], False),
+        ({"TetherToldUntil": 100}, ["n1"], False),
+        ({"TetherToldUntil": 100, "TetherUnfinished": packing.pack([{"job": "s#1.0"}])[0]}, ["n2"], True),
+        ({"TetherToldUntil": 100, "TetherUnfinished": packing.pack([{"job": "t#1.0"}])[0]}, ["n1"], False),
+        ({}, ["n1"], False),  # an older release
+    ],
+)
+def test_a_worker_that_is_behind_and_cannot_be_asked_is_a_gap(one_worker, monkeypatch, ad, nodes, is_behind):
+    one_worker({**WELL, **ad, "TetherLeaks": pack_leaks("n1", 0, [], 100)})
+    monkeypatch.setattr(roster.Roster, "ask", lambda self, nodes: set())
+    ends = [history.End("1.0", "s#1.0", 100, nodes)]
+    for found in (survey.stories([1], ends=ends), survey.leaks(ends)):
+        assert found.reasons == ({"n1": survey.BEHIND} if is_behind else {})
 
 
 def test_a_story_that_may_have_been_displaced_is_a_gap(one_worker):

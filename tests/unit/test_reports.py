@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from condor_tether.cli import tree
 from condor_tether.condor import packing, summary
 from condor_tether.condor.bindings import classad
+from condor_tether.errors import TetherError
 from condor_tether.ownership.model.records import MOST_PROGRAMS, MOST_SEEN_PROGRAMS, Report, Usage
 from condor_tether.peers import messages
 from condor_tether.reports import journal, leaks, stories
@@ -32,6 +33,44 @@ def test_the_journal_stays_under_its_cap_and_keeps_the_newest_in_order(tmp_path)
     assert 6000 < sum(file.stat().st_size for file in tmp_path.iterdir()) <= 8000
     assert times == list(range(times[0], 1000))
     assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
+def test_pages_have_each_line_once_across_a_rotation_or_say_that_they_cannot(tmp_path, monkeypatch):
+    def append(numbers):
+        journal.append(path, 8000, [journal.line_of(event("login", number)) for number in numbers])
+
+    monkeypatch.setattr(journal, "PAGE_BYTES", 500)
+    path = str(tmp_path / "journal.jsonl")
+    append(range(20))
+    lines, first = journal.page(path, bool, "")
+    append(range(20, 40))
+    start = first
+    while start:
+        more, start = journal.page(path, bool, start)
+        lines += more
+    assert [line["time"] for line in journal.parse(lines.splitlines())] == list(range(40))
+    assert journal.whole_since(path) == 0
+    assert journal.page(path, bool, f"{first.partition(':')[0]}:3")[0].startswith(journal.line_of(event("login", 1)))
+    append(range(40, 200))
+    assert next(journal.read(path))["time"] < journal.whole_since(path) < 199
+    with pytest.raises(TetherError, match="rotated"):
+        journal.page(path, bool, "1:0")
+
+
+@pytest.mark.parametrize(
+    ("kinds", "leaked_and_ended"),
+    [("left ended", (0, 2)), ("ended left", (2, 0)), ("ended left ended", (0, 2)), ("ended ended", (0, 4))],
+)
+def test_a_process_counts_once_whatever_the_switches_did_to_it(kinds, leaked_and_ended):
+    lines = {"left": event("would-end", count=2, total=2), "ended": event("ended", count=2)}
+    [row] = leaks.Leaks(map(lines.get, kinds.split())).rows()
+    assert (row.leaked, row.ended) == leaked_and_ended
+
+
+@pytest.mark.parametrize("most_rows", [1, 2, 3])
+def test_a_suspect_of_several_jobs_counts_once_also_when_rows_are_folded(most_rows):
+    lines = [event("suspect", job, suspect=name) for job, name in ((1, "x"), (2, "x"), (2, "y"), (3, "x"))]
+    assert sum(row.suspects - row.shared for row in leaks.Leaks(lines, most_rows).rows()) == 2
 
 
 def test_a_torn_last_line_loses_only_that_line(tmp_path):
@@ -58,7 +97,12 @@ def test_a_story_has_no_command_lines_and_a_bounded_size():
     told.add(event("ipc", objects=[{"name": "/dev/shm/secret"}]))
     content = told.all["s#1.0"].content(True)
     assert "secret" not in json.dumps(content)
-    assert (len(content["events"]), content["logins_omitted"]) == (stories.MOST_LOGINS + 2, 500 - stories.MOST_LOGINS)
+    assert (len(content["events"]), content["logins_omitted"]) == (3, 0)
+    assert (content["events"][0]["logins"], content["cut"]) == (500, False)
+    for _ in range(stories.MOST_EVENTS):
+        told.add(event("suspended"))
+    content = told.all["s#1.0"].content(True)
+    assert (len(content["events"]), content["cut"]) == (stories.MOST_EVENTS, True)
 
 
 @pytest.mark.parametrize(("reason", "kept"), [("exited", False), ("starter-died", True)])

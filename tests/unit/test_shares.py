@@ -65,17 +65,17 @@ def test_a_flood_fills_only_its_own_part_of_what_waits_for_the_disk(tmp_path):
 
 def test_a_flood_displaces_only_its_own_stories_and_rows(monkeypatch):
     host = SimpleNamespace(name="n1", settings=Settings())
-    made = exports.Exports(host, SimpleNamespace(readers=[]))
+    made = exports.Exports(host, SimpleNamespace(readers=[]), SimpleNamespace(attempts={}))
     made._early, made._is_whole = None, True
     for number, owner in enumerate(["alice"] * 3 + ["bob"] * 2 * stories.MOST_STORIES):
         made._add(event(owner, "would-end", number, count=1, total=1, attempt=random.Random(number).randbytes(8).hex()))
     asyncio.run(made._make())
-    ad = {**classad.parseOne(made.lines), "Machine": "n1", "TetherHealthy": True, "CondorVersion": "25.0.1"}
+    ad = {**classad.parseOne(made.lines), "Machine": "n1", "TetherHealthy": True, "CondorVersion": "25.14.1"}
     workers = {"n1": roster.Worker(ad, NOW)}
     monkeypatch.setattr(roster, "take", lambda wanted: roster.Roster(wanted, workers))
 
     hers = survey.stories([0, 1, 2], NOW - 9000, ["alice"])
-    assert ([part["job"] for part in hers.parts], hers.gaps()) == (["0.0", "1.0", "2.0"], [])
+    assert (sorted(part["job"] for part in hers.parts), hers.gaps()) == (["0.0", "1.0", "2.0"], [])
     assert "displaced" in survey.stories([3], NOW - 9000, ["bob"]).gaps()[0]
     rows = survey.leaks().parts[0]["leaks"]
     assert [row.job for row in rows if row.owner == "alice"] == ["2.0", "1.0", "0.0"]

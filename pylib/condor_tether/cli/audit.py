@@ -6,15 +6,30 @@ import argparse
 import contextlib
 import re
 import time
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Callable
 
-from ..condor import config, endings, job_lookup
+from ..condor import config, endings, history, job_lookup
+from ..condor.roster import Roster, Wanted
 from ..errors import TetherError
 from ..reports import journal, survey
 from ..reports.leaks import EARLIER, Leak, Leaks, sum_of
+from ..reports.survey import Survey
 from ..text import count
-from .common import add_json_option, coverage, is_worker, print_json, print_table, say, show_coverage, whose
+from .common import (
+    add_json_option,
+    await_journal,
+    coverage,
+    is_worker,
+    print_json,
+    print_table,
+    require_known,
+    say,
+    say_if_only_this_node,
+    show_coverage,
+    whose,
+)
 
 SHOWN_JOBS = 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -23,7 +38,7 @@ _WORST_FIRST = ("core_hours", "leaked", "suspects", "cores_busy", "ended")
 _LEGEND = """\
 ENDING: "exited" by itself, and these outlived it; or "stopped", by a removal, a hold, an eviction or a fault.
 LEAKED were left running, and have used CORE-HOURS since. ENDED kept CORES-BUSY when they were ended.
-SUSPECTS may be the job's, and are left alone for want of proof. One that several jobs may own counts for each."""
+SUSPECTS may be the job's, and are left alone for want of proof. One that several jobs may own is in each job's row."""
 
 Row = tuple[Leak, str]  # with its job's ending
 
@@ -50,35 +65,47 @@ def moment(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    owner = whose(arguments.user)
-    report, leaks = (_of_pool if arguments.pool or not is_worker() else _of_node)(arguments.since, owner)
-    rows = _with_endings(leaks)
-    report["users"] = _totals(rows, lambda leak: {"owner": leak.owner})
-    report["jobs"] = _totals(rows, lambda leak: {"owner": leak.owner, "job": leak.job, "schedd": leak.schedd})
-    (print_json if arguments.json else _show)(report)
-    return int(not report["complete"])
-
-
-def _of_pool(since: float | None, owner: str | None) -> tuple[dict[str, Any], list[Leak]]:
-    found = survey.leaks()
-    leaks, undated = select([leak for part in found.parts for leak in part["leaks"]], since, owner)
+    owner, of_pool = whose(arguments.user), arguments.pool or not is_worker()
+    found = _of_pool(owner) if of_pool else _of_node(owner)
+    everything = [leak for part in found.parts for leak in part["leaks"]]
+    if not any(leak.owner == owner for leak in everything):
+        require_known(owner)
+    leaks, undated = select(everything, arguments.since, owner)
     for node in undated:
         found.reasons.setdefault(node, "the older leftovers are summed up, and cannot be split at that time")
     nodes = sorted({*found.nodes, *(part["node"] for part in found.parts)} - found.reasons.keys())
-    return {"nodes": nodes, **coverage(found), "age_seconds": found.age}, leaks
+    report, rows = {"nodes": nodes, **coverage(found), "age_seconds": found.age}, _with_endings(leaks)
+    report["users"] = _totals(rows, lambda leak: {"owner": leak.owner})
+    # A suspect of several jobs is each one's, and counts once in any sum over jobs.
+    rows = [(replace(leak, shared=0), ending) for leak, ending in rows]
+    report["jobs"] = _totals(rows, lambda leak: {"owner": leak.owner, "job": leak.job, "schedd": leak.schedd})
+    (print_json if arguments.json else _show)(report)
+    if not (of_pool or arguments.json):
+        say_if_only_this_node()
+    return int(not report["complete"])
 
 
-def _of_node(since: float | None, owner: str | None) -> tuple[dict[str, Any], list[Leak]]:
-    loaded = config.load()
-    path = loaded.settings.journal
+def _of_pool(owner: str | None) -> Survey:
     try:
-        leaks, undated = select(Leaks(journal.read(path)).rows(), since, owner)
-        is_empty = next(journal.read(path), None) is None
+        ends, notes = history.recent_ends(history.just_stopped(owner)), []
+    except TetherError as error:
+        ends, notes = [], [f"The schedd does not tell which jobs have just ended, so those may be lacking: {error}."]
+    found = survey.leaks(ends)
+    found.roster.notes += notes
+    return found
+
+
+def _of_node(owner: str | None) -> Survey:
+    loaded, found = config.load(), Survey(Roster(Wanted()))
+    path, gap = loaded.settings.journal, await_journal(owner=owner or "")
+    found.reasons = {loaded.node: gap} if gap else {}
+    try:
+        found.parts = [{"node": loaded.node, "leaks": Leaks(journal.read(path)).rows()}]
+        if next(journal.read(path), None) is None:
+            found.roster.notes.append(f"{path} is empty: the daemon has noted no job here.")
     except OSError as error:
         raise TetherError(f"cannot read {path}: {error.strerror}. Use --pool, or ask root.") from None
-    gaps = ["The older leftovers are summed up, and cannot be split at that time."] if undated else []
-    notes = [f"{path} is empty: the daemon has noted no job here."] if is_empty else []
-    return {"nodes": [loaded.node], "complete": not gaps, "missing": [], "gaps": gaps, "notes": notes}, leaks
+    return found
 
 
 def select(leaks: list[Leak], since: float | None, owner: str | None) -> tuple[list[Leak], set[str]]:
@@ -122,7 +149,7 @@ def _figures(leaks: list[Leak]) -> dict[str, Any]:
         "nodes": len({leak.node for leak in leaks}),
         "leaked": sum(leak.leaked for leak in leaks),
         "ended": sum(leak.ended for leak in leaks),
-        "suspects": sum(leak.suspects for leak in leaks),
+        "suspects": sum(leak.suspects - leak.shared for leak in leaks),
         "core_hours": round(sum(leak.cpu_seconds for leak in leaks) / 3600, 6),
         "cores_busy": sum_of(leak.cores for leak in leaks),
     }
@@ -136,15 +163,13 @@ def _show(report: dict[str, Any]) -> None:
         say(*_LEGEND.splitlines(), f"From {nodes}.")
     elif report["nodes"]:
         say(f"No job has left anything behind on the {nodes} that reported.")
-    if report.get("age_seconds", 0) > 10:
-        say(f"Some workers' figures are {report['age_seconds']} s old.")
     show_coverage(report)
 
 
 def _show_table(totals: list[dict[str, Any]], names: list[str]) -> None:
     rows = [[*(name.upper() for name in names), "NODES", "LEAKED", "CORE-HOURS", "ENDED", "CORES-BUSY", "SUSPECTS"]]
     for row in ({**total, **part} for total in totals for part in total["endings"]):
-        hours = f"{row['core_hours']:.3f}" if row["leaked"] else "-"
+        hours = f"{row['core_hours']:.3f}" if row["leaked"] or row["core_hours"] else "-"
         cores = "-" if row["cores_busy"] is None else f"{row['cores_busy']:.1f}"
         cells = [*(row[name] for name in (*names, "nodes", "leaked")), hours, row["ended"], cores, row["suspects"]]
         rows.append(list(map(str, cells)))

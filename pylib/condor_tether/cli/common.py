@@ -10,25 +10,35 @@ import pwd
 import re
 from typing import Any
 
-from ..client.channel import DEADLINE, SOCKET_PATH, exchange
-from ..condor import tools
+from ..client.channel import DEADLINE, exchange
+from ..condor import roles
 from ..errors import TetherError
 from ..reports.survey import Survey
 from ..text import printable
 
-NO_WORKER = "Only workers have one. Here, use `ps`, `explain`, `audit` or `status --pool`."
-
 
 def is_worker() -> bool:
-    """In doubt, it is."""
-    with contextlib.suppress(TetherError):
-        return os.path.exists(SOCKET_PATH) or "STARTD" in tools.run("condor_config_val", "DAEMON_LIST").upper()
-    return True
+    return roles.of_this_host().worker
+
+
+def require_worker() -> None:
+    if not is_worker():
+        here = "a submit host" if roles.of_this_host().submit_host else "a host with no startd"
+        raise TetherError(
+            f"this command acts on the worker that it is run on, and this is {here}. "
+            "Run it on each worker that you mean. Here, `status`, `ps`, `explain` and `audit` tell of all workers."
+        )
+
+
+def say_if_only_this_node() -> None:
+    """On a submit host, people expect the whole pool."""
+    if roles.of_this_host().submit_host:
+        say("This is only of this host as a worker. --pool has all workers.")
 
 
 def whose(asked: str | None) -> str | None:
     """The owner whose jobs to show, or None for all. Users see their own."""
-    name = asked.partition("@")[0] if asked and not is_account(asked) else asked
+    name = asked.partition("@")[0] if asked and not _is_account(asked) else asked
     if os.geteuid() == 0:
         return name
     try:
@@ -40,7 +50,13 @@ def whose(asked: str | None) -> str | None:
     return own
 
 
-def is_account(name: str) -> bool:
+def require_known(owner: str | None) -> None:
+    """For a report that has nothing of hers. With something, she may be a user of another submit host."""
+    if owner and not _is_account(owner):
+        raise TetherError(f"there is no user {owner}, and no job of one.")
+
+
+def _is_account(name: str) -> bool:
     with contextlib.suppress(KeyError, ValueError):
         return bool(pwd.getpwnam(name))
     return False
@@ -53,6 +69,8 @@ def coverage(found: Survey) -> dict[str, Any]:
 
 
 def show_coverage(report: dict[str, Any]) -> None:
+    if report.get("age_seconds", 0) > 10:
+        say(f"Some workers' figures are {report['age_seconds']} s old.")
     say(*report["notes"], *report["gaps"])
     if report["gaps"]:
         say("This report is incomplete.")
@@ -62,11 +80,20 @@ def ask_daemon(verb: str, **fields: str) -> dict[str, Any]:
     try:
         reply = exchange(verb, DEADLINE, **fields)
     except OSError as error:
-        hint = "Run `condor-tether doctor` to see why." if is_worker() else NO_WORKER
+        require_worker()
+        hint = "Run `condor-tether doctor` to see why."
         raise TetherError(f"the daemon does not answer ({error.strerror or error}). {hint}") from None
     if "error" in reply:
         raise TetherError(printable(reply["text"]))
     return reply
+
+
+def await_journal(**selection: str) -> str:
+    """Lets this node's daemon finish with the jobs that have ended. Returns why its journal is still not whole."""
+    try:
+        return str(ask_daemon("catch-up", **selection)["gap"])
+    except TetherError:
+        return "the daemon does not answer"
 
 
 def require_root(command: str) -> None:

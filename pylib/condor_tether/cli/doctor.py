@@ -6,7 +6,7 @@ import argparse
 import dataclasses
 
 from ..text import count
-from .common import add_json_option, print_json, require_root, say
+from .common import add_json_option, print_json, require_root, require_worker, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,7 @@ def run(arguments: argparse.Namespace) -> int:
     from ..install.checkup import examine
     from ..install.findings import PROBLEM
 
+    require_worker()
     require_root("doctor")
     findings = list(examine(arguments.peer))
     problems = sum(finding.level == PROBLEM for finding in findings)

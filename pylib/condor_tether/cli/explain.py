@@ -8,19 +8,23 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..condor import history, summary
+from ..condor import history, lost_jobs, summary
+from ..condor.history import End, schedd_of
 from ..condor.queries import Ad
 from ..errors import TetherError
-from ..reports import survey
+from ..reports import journal, survey
 from ..reports.journal import Event
-from ..reports.narration import sentence, short, usage_table
+from ..reports.narration import moment, sentence, short, usage_table
+from ..reports.stories import is_notable, with_logins_folded
 from ..reports.survey import Part, Survey
 from ..text import count
 from .common import (
     add_json_option,
     ask_daemon,
+    await_journal,
     coverage,
     is_selected,
+    is_worker,
     job_selection,
     print_json,
     say,
@@ -51,12 +55,12 @@ def _report(selection: str, schedd: str | None) -> dict[str, Any]:
     """The first job's story, with the others' in `more_jobs`."""
     doubts = []
     try:
-        ads = {job: ad for job, ad in history.job_ads(selection).items() if schedd in (None, _schedd_of(ad))}
+        ads = {job: ad for job, ad in history.job_ads(selection).items() if schedd in (None, schedd_of(ad))}
     except TetherError as error:
         ads, doubts = {}, [f"The schedd does not tell of the job: {error}."]
     found = _gather(selection, ads)
-    found.roster.doubts += doubts
-    schedd = schedd or next(map(_schedd_of, ads.values()), None)
+    found.roster.doubts += doubts + _forgotten(ads, selection)
+    schedd = schedd or next(map(schedd_of, ads.values()), None)
     parts: dict[str, list[Part]] = {job: [] for job in ads}
     for part in sorted(found.parts, key=lambda it: [number.zfill(10) for number in it["job"].split(".")]):
         if schedd in (None, part["schedd"]) and (part["job"] in ads or is_selected(part["job"], selection)):
@@ -66,10 +70,15 @@ def _report(selection: str, schedd: str | None) -> dict[str, Any]:
     if not parts:
         job = selection if "." in selection else f"{selection}.0"
         raise TetherError(" ".join([f"nothing is known of a job {job}, here or in the collector.", *found.gaps()]))
-    logs, own = history.logged_events(ads.values()), whose(None)
+    logs, own = history.logged_events(ads), whose(None)
     stories = [_story(job, ads.get(job, {}), told, logs.get(job, [])) for job, told in parts.items()]
     if not (stories := [story for story in stories if own in (None, story["owner"])]):
         raise TetherError(f"job {selection} is another user's. Only its owner and root can have it explained.")
+    running = [(schedd_of(ad), job) for job, ad in ads.items() if history.status_of(ad) == history.RUNNING]
+    lost = {it["job"]: it["text"] for it in lost_jobs.among(running, found.roster)}
+    for story in stories:
+        story["lost"] = lost.get(story["job"])
+        story["outcome"] = "running only in the queue" if story["lost"] else story["outcome"]
     events = [event for story in stories for event in story["events"]]
     if nodes := _name_programs(events):
         found.roster.notes.append(f"The job's ad does not name every program. `explain` on {survey.some(nodes)} does.")
@@ -88,8 +97,11 @@ def _name_programs(events: list[Event]) -> list[str]:
     return sorted({short(event["node"]) for event in wanted if len(event["programs"]) < len(event["program_numbers"])})
 
 
-def _schedd_of(ad: Ad) -> str:
-    return str(ad.get("GlobalJobId", "")).partition("#")[0]
+def _forgotten(ads: dict[str, Ad], selection: str) -> list[str]:
+    """A cluster's jobs are numbered without gaps. A schedd rotates its history, and gives only so much of it."""
+    numbers = [int(job.partition(".")[2]) for job in ads if job.partition(".")[0] == selection]
+    lacking = max(numbers, default=-1) + 1 - len(numbers)
+    return [f"The schedd no longer tells of at least {count(lacking, 'job')} of this cluster."] if lacking else []
 
 
 def _story(job: str, ad: Ad, parts: list[Part], logged: list[tuple[float, str]]) -> Story:
@@ -98,10 +110,11 @@ def _story(job: str, ad: Ad, parts: list[Part], logged: list[tuple[float, str]])
     events = _with_htcondors_reasons(_in_order(events + _among(events, logged)), ad)
     return {
         "job": job,
-        "schedd": _schedd_of(ad) if ad else parts[0]["schedd"],
+        "schedd": schedd_of(ad) if ad else parts[0]["schedd"],
         "owner": str(owner),
         "dag_node": ad.get("DAGNodeName"),
         "outcome": history.outcome(ad) if ad else None,
+        "restarts": history.restarts(ad),
         "events": events,
         "logins_omitted": sum(part["logins_omitted"] for part in parts),
     }
@@ -141,25 +154,45 @@ def _with_htcondors_reasons(events: list[Event], ad: dict[str, Any]) -> list[Eve
 
 
 def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
-    """This node's own journal is whole, and has command lines. The other nodes publish summaries."""
+    """This node's own journal has every line, with command lines. The other nodes publish summaries."""
     cluster = selection.partition(".")[0]
     clusters = {int(cluster), *(ad["ClusterId"] for ad in ads.values())}
-    since = min((ad.get("QDate", 0) for ad in ads.values()), default=None)
-    found = survey.stories(clusters, since, {str(ad.get("Owner")) for ad in ads.values()})
-    with contextlib.suppress(TetherError):
-        local = ask_daemon("events", job=next(iter(ads)) if len(ads) == 1 else selection)
-        parts = {(part["node"], part["schedd"], part["job"]): part for part in found.parts}
-        own: dict[tuple[str, str, str], list[Event]] = {}
-        for event in local["events"]:
-            own.setdefault((local["node"], event.get("schedd"), event["job"]), []).append(event)
-        for key, events in own.items():
-            parts[key] = {**dict(zip(("node", "schedd", "job"), key)), "events": events, "logins_omitted": 0}
-        found.parts = list(parts.values())
-        if local.get("cut"):
-            found.reasons[local["node"]] = "its journal has too much on these jobs, so only the newest is told"
-        elif len(clusters) == 1:
-            found.reasons.pop(local["node"], None)
+    gap = await_journal(cluster=cluster) if is_worker() else ""
+    events, page = _local_events(next(iter(ads)) if len(ads) == 1 else selection)
+    since = min((ad.get("QDate", 0) for ad in ads.values()), default=events[0]["time"] if events else 0)
+    recent = (e for e in events if e["event"] == "attempt-ended" and e["time"] > time.time() - history.RECENT)
+    ends = history.recent_ends(ads) if ads else [End(e["job"], e["attempt"], e["time"], [e["lead"]]) for e in recent]
+    found = survey.stories(clusters, since, {str(ad.get("Owner")) for ad in ads.values()}, ends)
+    own: dict[tuple[str, str, str], Part] = {}
+    for event in events:
+        heading = {"node": page["node"], "schedd": event.get("schedd"), "job": event["job"], "logins_omitted": 0}
+        own.setdefault(_key(heading), {**heading, "events": []})["events"].append(event)
+    found.parts = list({**{_key(part): part for part in found.parts}, **own}.values())
+    if page and len(clusters) == 1:
+        found.reasons.pop(page["node"], None)
+    if page and (gap or 0 < since < page["whole_since"]):
+        found.reasons[page["node"]] = gap or "newer lines may have displaced some in its journal"
+    for part in found.parts:
+        if part.get("cut") and (part["job"] in ads or is_selected(part["job"], selection)):
+            found.reasons.setdefault(part["node"], "a long story's beginning is only in its journal")
     return found
+
+
+def _key(part: Part) -> tuple[str, str, str]:
+    return part["node"], part["schedd"], part["job"]
+
+
+def _local_events(selection: str) -> tuple[list[Event], dict[str, Any]]:
+    """And the last page. Nothing where no daemon gives them all."""
+    events: list[Event] = []
+    with contextlib.suppress(TetherError):
+        page = ask_daemon("journal", job=selection)
+        while True:
+            events += journal.parse(page["lines"].splitlines())
+            if not page["next"]:
+                return events, page
+            page = ask_daemon("journal", job=selection, start=page["next"])
+    return [], {}
 
 
 def _in_order(events: list[Event]) -> list[Event]:
@@ -171,9 +204,12 @@ def _in_order(events: list[Event]) -> list[Event]:
 
 def _show(report: dict[str, Any]) -> None:
     """Jobs with nothing to tell are only counted."""
-    for story in [report, *(story for story in report["more_jobs"] if story["events"])]:
-        _show_story(story)
-    quiet = Counter((story["outcome"] or "").partition(":")[0] for story in report["more_jobs"] if not story["events"])
+    quiet: Counter[str] = Counter()
+    for story in [report, *report["more_jobs"]]:
+        if story is report or story["lost"] or story["restarts"] or any(map(is_notable, story["events"])):
+            _show_story(story)
+        else:
+            quiet[(story["outcome"] or "no login, restart or leftover").partition(":")[0]] += 1
     for outcome, number in quiet.items():
         say(f"{count(number, 'more job')} with nothing to tell: {outcome}")
     if not any("attempt" in event for story in [report, *report["more_jobs"]] for event in story["events"]):
@@ -187,9 +223,10 @@ def _show_story(story: Story) -> None:
     outcome = f" is {story['outcome']}" if story["outcome"] else ""
     dag_node = f" (DAG node {story['dag_node']})" if story["dag_node"] else ""
     say(f"Job {story['job']}{dag_node} of {story['owner']} on {story['schedd']}{outcome}")
+    say(*filter(None, (story["lost"], story["restarts"])))
     attempts: dict[str, list[Event]] = {}
     latest, starts = "", 0
-    for event in story["events"]:
+    for event in with_logins_folded(story["events"]):
         if "attempt" in event and event["attempt"] not in attempts:
             latest = event["attempt"]
         attempts.setdefault(event.get("attempt", latest), []).append(event)
@@ -200,8 +237,7 @@ def _show_story(story: Story) -> None:
         title = f"After checkpoint {checkpoint}" if checkpoint else f"Attempt {starts}"
         say(f"{title} ({attempt})" if attempt else "Earlier")
         for event in events:
-            when = time.strftime("%m/%d %H:%M:%S", time.localtime(event["time"]))
-            say(f"  {when}  {short(event['node']) or 'HTCondor':<{width}}  {event['text']}")
+            say(f"  {moment(event['time'])}  {short(event['node']) or 'HTCondor':<{width}}  {sentence(event)}")
             _show_processes(event, " " * (width + 22))
             for line in usage_table(event):
                 say(f"    {line}")

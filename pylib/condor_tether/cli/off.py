@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from pathlib import Path
 
-from ..client.channel import OFF_SWITCHES, exchange, switched_off
+from ..client.channel import OFF_SWITCHES, SOCKET_PATH, exchange, switched_off
 from ..daemon.release import release_all
 from ..errors import TetherError
 from ..text import count
-from .common import require_root, say
+from .common import require_root, require_worker, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_root("off")
+    if not os.path.exists(SOCKET_PATH):  # where a daemon runs, nothing may delay the switch
+        require_worker()
     for switch in map(Path, OFF_SWITCHES):
         try:
             with contextlib.suppress(FileExistsError):
@@ -32,5 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise TetherError("the switch could not be set. Use `condor_off -daemon TETHER` to stop the daemon.")
     with contextlib.suppress(OSError):
         exchange("switched", 1)
-    say(f"condor-tether is off, and has thawed and unlimited {count(released, 'annex')}. `condor-tether on` undoes it.")
+    say(f"condor-tether is off on this host only, and has thawed and unlimited {count(released, 'annex')}.")
+    say("`condor-tether on` undoes it.")
     return 0

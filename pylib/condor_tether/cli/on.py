@@ -8,7 +8,7 @@ from pathlib import Path
 from ..client.channel import OFF_SWITCHES, exchange, switched_off
 from ..errors import TetherError
 from . import preview
-from .common import require_root, say
+from .common import require_root, require_worker, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,8 @@ def run(arguments: argparse.Namespace) -> int:
     require_root("on")
     if switched_off():
         preview.announce("on", "will")
+    else:
+        require_worker()
     for switch in map(Path, OFF_SWITCHES):
         try:
             switch.unlink(missing_ok=True)

@@ -13,7 +13,18 @@ from ..ownership.model.records import PERSON
 from ..reports.narration import confinement, may_belong_to, short, size
 from ..text import count
 from . import pool_ps, tree, unowned
-from .common import add_json_option, any_selected, ask_daemon, is_worker, job_selection, print_json, say, whose
+from .common import (
+    add_json_option,
+    any_selected,
+    ask_daemon,
+    is_worker,
+    job_selection,
+    print_json,
+    require_known,
+    say,
+    say_if_only_this_node,
+    whose,
+)
 
 CLEAR_SCREEN = "\x1b[H\x1b[2J"
 REDRAW_NODE, REDRAW_POOL = 2, 10
@@ -34,7 +45,10 @@ def run(arguments: argparse.Namespace) -> int:
     of_pool = arguments.pool or not is_worker()
     make, show = (pool_ps.report, pool_ps.show) if of_pool else (_report, _show)
     report = make(arguments.job, arguments.user)
-    if arguments.job and not (report["jobs"] or report["suspects"] or report.get("gaps")):
+    is_empty = not (report["jobs"] or report["suspects"])
+    if arguments.user and is_empty:
+        require_known(whose(arguments.user))
+    if arguments.job and is_empty and not report.get("gaps"):
         where = "any worker" if of_pool else "this node"
         job = arguments.job if "." in arguments.job else f"{arguments.job}.0"
         raise TetherError(
@@ -80,3 +94,4 @@ def _show(report: dict[str, Any]) -> None:
     for suspect in report["suspects"]:
         say(f"suspect of {suspect['user']}, which {may_belong_to(suspect.get('jobs', []))}: {suspect['evidence']}")
         tree.show(suspect["processes"])
+    say_if_only_this_node()

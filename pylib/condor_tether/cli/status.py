@@ -5,28 +5,52 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from ..condor import job_lookup, lost_jobs
 from ..condor.roster import Worker
+from ..errors import TetherError
 from ..reports import survey
 from ..text import count
-from .common import add_json_option, ask_daemon, coverage, print_json, print_table, say, show_coverage
+from .common import (
+    add_json_option,
+    ask_daemon,
+    coverage,
+    is_worker,
+    print_json,
+    print_table,
+    say,
+    say_if_only_this_node,
+    show_coverage,
+    whose,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--pool", action="store_true", help="every worker that the collector knows")
+    parser.add_argument("--pool", action="store_true", help="every worker, also when run on a worker")
     parser.add_argument("--check", action="store_true", help="exit 1 unless every worker is healthy and enforces")
     add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.pool:
+    if not arguments.pool and is_worker():
         status = ask_daemon("status")
         (print_json if arguments.json else _show_node)(status)
         return int(arguments.check and not (status["healthy"] and status["mode"] == "enforce"))
     found = survey.workers()
     workers = [_row(node, it, found.reasons.get(node)) for node, it in sorted(found.roster.workers.items())]
-    report = {"workers": workers, **coverage(found), "age_seconds": found.age}
+    lost = _lost_jobs(found)
+    report = {"workers": workers, "lost_jobs": lost, **coverage(found), "age_seconds": found.age}
     (print_json if arguments.json else _show_pool)(report)
     return int(not report["complete"] or (arguments.check and not all(worker["protected"] for worker in workers)))
+
+
+def _lost_jobs(found: survey.Survey) -> list[dict[str, Any]]:
+    running = []
+    for schedd, jobs in job_lookup.running().items():
+        if isinstance(jobs, TetherError):
+            found.roster.notes.append(f"The schedd {schedd} does not tell which jobs it runs: {jobs}.")
+        else:
+            running += [(schedd, job) for job in jobs]
+    return [job for job in lost_jobs.among(running, found.roster) if whose(None) in (None, job["owner"])]
 
 
 def _show_node(status: dict[str, Any]) -> None:
@@ -45,6 +69,7 @@ def _show_node(status: dict[str, Any]) -> None:
     ]
     for problem in dict.fromkeys(filter(None, problems)):
         say(f"problem: {problem}")
+    say_if_only_this_node()
 
 
 def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
@@ -54,6 +79,7 @@ def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
         "node": node,
         "version": ad.get("TetherVersion"),
         "mode": ad.get("TetherMode"),
+        "enforce_if": ad.get("TetherEnforceIf"),
         "healthy": healthy,
         "protected": healthy and ad.get("TetherMode") == "enforce",
         "problem": silence or ad.get("TetherProblem", survey.NOT_SET_UP),
@@ -71,7 +97,13 @@ def _show_pool(report: dict[str, Any]) -> None:
     workers = report["workers"]
     rows = [["-" if worker[name] is None else str(worker[name]) for name in columns] for worker in workers]
     print_table([[name.upper() for name in columns], *rows])
-    say(f"Protected: {sum(worker['protected'] for worker in workers)} of {count(len(workers), 'worker')}.")
+    narrowed = [worker for worker in workers if worker["protected"] and worker["enforce_if"]]
+    partly = f", {len(narrowed)} of them only for some jobs" if narrowed else ""
+    say(f"Protected: {sum(worker['protected'] for worker in workers)} of {count(len(workers), 'worker')}{partly}.")
+    for condition in dict.fromkeys(worker["enforce_if"] for worker in narrowed):
+        nodes = survey.some([worker["node"] for worker in narrowed if worker["enforce_if"] == condition])
+        say(f"On {nodes}, only jobs for which TETHER_ENFORCE_IF is true are enforced: {condition}")
     if unprotected := [worker["node"] for worker in workers if not worker["protected"]]:
         say(f"Not protected: {survey.some(unprotected)}.")
+    say(*(job["text"] for job in report["lost_jobs"]))
     show_coverage(report)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import TetherError
 from ..reports.narration import size
-from .common import ask_daemon, print_json, say
+from .common import ask_daemon, print_json, require_known, say
 
 _UNITS = ((86400, "d"), (3600, "h"), (60, "m"))
 
@@ -17,6 +17,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise TetherError("--unowned shows this node once. It goes only with --user and --json.")
     report = ask_daemon("unowned")
     report["unowned"] = [process for process in report["unowned"] if arguments.user in (None, process["user"])]
+    if not report["unowned"]:
+        require_known(arguments.user)
     (print_json if arguments.json else _show)(report)
     return 0
 

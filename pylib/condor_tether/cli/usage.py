@@ -19,7 +19,7 @@ from ..reports.efficiency import Figures, percent
 from ..reports.narration import size
 from ..text import count, printable
 from .audit import moment
-from .common import add_json_option, is_account, job_selection, print_table, say, show_coverage, whose
+from .common import add_json_option, job_selection, print_table, require_known, say, show_coverage, whose
 
 PROGRESS_EVERY = 1000
 BAR = 20
@@ -57,8 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise TetherError(" ".join([f"found no job {arguments.job} in this host's queue or history.", *gaps, *notes]))
     if first and owner not in (None, first[0].get("Owner")):
         raise TetherError(f"job {arguments.job} is not {owner}'s. Users see their own jobs, and root sees all.")
-    if arguments.user and not first and not is_account(owner or ""):
-        raise TetherError(f"there is no user {owner}, and no job of one.")
+    if arguments.user and not first:
+        require_known(owner)
     rows: Iterable[Figures] = map(efficiency.of_job, itertools.chain(first, ads))
     rows = _by_user(rows) if arguments.by == "user" else rows
     if arguments.json:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import time
 from typing import Any
 
 from ..errors import TetherError
 from ..ownership.model.records import PERSON
-from ..reports.narration import confinement, may_belong_to, route, signal_name
+from ..reports.narration import confinement, may_belong_to, moment, route, signal_name
 from .common import add_json_option, ask_daemon, print_json, process_id, say
 
 
@@ -34,8 +33,7 @@ def run(arguments: argparse.Namespace) -> int:
         if answer.get("confinement"):
             say(f"Its annex is {confinement(answer['confinement'])}.")
     elif answer["verdict"] == "ended":
-        when = time.strftime("%m/%d %H:%M:%S", time.localtime(answer["time"]))
-        say(f"It was ended at {when}, with {signal_name(answer['signal'])}.")
+        say(f"It was ended at {moment(answer['time'])}, with {signal_name(answer['signal'])}.")
         if job:
             say(f"It belonged to job {job['job']} of {job['owner']} (attempt {job['attempt']}).")
     elif answer["verdict"] == "suspect":

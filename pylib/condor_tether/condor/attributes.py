@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Union
 
-from ..ownership.model.records import Attempt, Job, Usage, host_of
+from ..ownership.model.records import EVICTIONS, Attempt, Job, Usage, host_of
 from ..text import ad_literal, count
 
 Attributes = Mapping[str, Union[str, float, bool]]
@@ -68,7 +68,9 @@ def _ended_notice(total: Usage, by_node: Mapping[str, Usage]) -> str:
     ]
     deeds = [f"left {count(total.suspects, 'suspect')} running that may be the job's"] if total.suspects else []
     if total.ended:
-        deeds.append(f"ended {count(total.ended, 'process')} that the job had left running: {', '.join(places)}")
+        why = EVICTIONS.get(total.evicted)
+        which = f"of the job, beginning when {why}" if why else "that the job had left running"
+        deeds.append(f"ended {count(total.ended, 'process')} {which}: {', '.join(places)}")
     text = f"condor-tether {', and '.join(deeds)}" if deeds else ""
     return text if len(text) <= LONGEST_TEXT else f"{text[: LONGEST_TEXT - 3]}..."
 

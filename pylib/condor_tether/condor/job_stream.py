@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import TetherError
-from .history import PARALLEL
+from .job_lookup import PARALLEL
 from .queries import Ad, quote
 
 RUNNING = (2, 6, 7)

@@ -76,11 +76,12 @@ def be_patient() -> None:
 
 
 def plain(ad: Any, attributes: Sequence[str]) -> Ad:
-    """Without what is undefined, is still an expression, or is not UTF-8."""
+    """Without what is undefined, is still an expression, or is not UTF-8. An inner ad comes as its text."""
     values = {}
     for name in attributes:
         with contextlib.suppress(UnicodeDecodeError):
-            values[name] = ad.get(name)
+            value = ad.get(name)
+            values[name] = " ".join(repr(value).split()).strip("[] ") if type(value) is type(ad) else value
     return {name: value for name, value in values.items() if type(value) in (str, int, float, bool)}
 
 

@@ -6,7 +6,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..errors import TetherError
@@ -17,11 +17,14 @@ from .queries import Ad
 # Beyond this many, a report makes do with the collector's copies.
 MOST_ASKED_DIRECTLY = 100
 _OF_A_WORKER = (
-    *("Machine", "MyAddress", "LastHeardFrom", "CondorVersion", "Offline"),
+    *("Machine", "Name", "MyAddress", "LastHeardFrom", "CondorVersion", "Offline"),
     *("TetherVersion", "TetherMode", "TetherHealthy", "TetherProblem", "TetherSuspects"),
     *("TetherAnnexes", "TetherGuests", "TetherStoryDays", "TetherStoriesSince", "TetherDisplaced"),
+    *("TetherEnforceIf", "TetherToldUntil", "TetherUnfinished"),
 )
-_OF_A_SLOT = ("Machine", "JobId", "TetherAttempt", "TetherStalled", "TetherGhost")
+# Each series of HTCondor, from its first version, and the first in it that sends a cron job's news at once.
+_FIXES = {(0,): (24, 0, 18), (24, 1): (24, 12, 18), (25,): (25, 0, 8), (25, 1): (25, 7, 2)}
+_OF_A_SLOT = ("Machine", "JobId", "GlobalJobId", "TetherAttempt", "TetherStalled", "TetherGhost")
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Worker:
     def hides_news(self) -> bool:
         """Such a startd keeps what a cron job tells it from the collector until its next regular update."""
         version = tuple(map(int, re.findall(r"\d+", str(self.ad.get("CondorVersion")))[:3]))
-        return version < (24, 0, 18) or (24, 1) <= version < (25,)
+        return not version or any(first <= version < fixed for first, fixed in _FIXES.items())
 
 
 @dataclass
@@ -57,15 +60,18 @@ class Roster:
     asked_directly: set[str] = field(default_factory=set)
 
     def refresh(self, nodes: Iterable[str]) -> None:
-        """Ask their startds. Where that fails, the collector's copy stands."""
-        fresh = (self.workers.keys() & set(nodes)) - self.asked_directly
-        chosen = sorted(fresh, key=lambda node: self.workers[node].heard)
-        chosen = chosen[: MOST_ASKED_DIRECTLY - len(self.asked_directly)]
+        """Those that have not been asked yet, as long as there are few."""
+        self.ask(set(nodes) - self.asked_directly, MOST_ASKED_DIRECTLY - len(self.asked_directly))
+
+    def ask(self, nodes: Iterable[str], most: int = MOST_ASKED_DIRECTLY) -> set[str]:
+        """Ask their startds, and return those that have answered. For the others, the collector's copy stands."""
+        chosen = sorted(self.workers.keys() & set(nodes), key=lambda node: self.workers[node].heard)[: max(most, 0)]
         self.asked_directly.update(chosen)
         questions = [partial(_workers, self.workers[node].ad.get("MyAddress"), self.wanted) for node in chosen]
-        for node, answer in zip(chosen, queries.at_once(questions)):
-            if not isinstance(answer, TetherError) and node in answer:
-                self.workers[node], answer[node].heard = answer[node], time.time()
+        answers = zip(chosen, queries.at_once(questions))
+        fresh = {node: it[node] for node, it in answers if not isinstance(it, TetherError) and node in it}
+        self.workers.update((node, replace(worker, heard=time.time())) for node, worker in fresh.items())
+        return set(fresh)
 
 
 def take(wanted: Wanted) -> Roster:

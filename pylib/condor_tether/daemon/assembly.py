@@ -74,8 +74,8 @@ class Daemon:
             lambda why: alarms.set("cannot-tell", "accept-peer", why and f"cannot accept a peer's connection: {why}"),
             tasks,
         )
-        health = self._health = Health(host, driver, journal, sampler, schedds)
-        exports = self._exports = Exports(host, journal)
+        health = self._health = Health(host, driver, journal, sampler, schedds, tasks)
+        exports = self._exports = Exports(host, journal, driver.node)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, self._runs = Hooks(host, driver, runs, job_ads), runs
         sessions = SessionTracer(driver, leads)
@@ -111,7 +111,11 @@ class Daemon:
             actions.AwaitQuiet: contents.await_quiet,
             actions.ListProcesses: lambda request: contents.list_processes(request, journal),
         }
-        driver.connect(sensors, peers.tell, sampler.changed, sampler.dropped)  # type: ignore[arg-type]
+        driver.connect(sensors, peers.tell, self._changed, sampler.dropped)  # type: ignore[arg-type]
+
+    def _changed(self, record: Record) -> None:
+        self._health.changed(record)
+        self._sampler.changed(record)
 
     async def start(self) -> None:
         host, tasks = self._host, self.tasks
@@ -128,6 +132,7 @@ class Daemon:
             self._health.keep_checking,
             self._exports.keep_current,
             self._status.keep_writing_metrics,
+            self._status.wiring.keep_checking,
         ):
             tasks.keep(chore)
 
@@ -148,6 +153,8 @@ class Daemon:
 
     async def stop(self) -> None:
         await self._journal.flushed()
+        with contextlib.suppress(TimeoutError):
+            await within(3, self._status.write_metrics(stopping=True))
 
     def _open_run_folder(self, restored: list[Record] | None = None) -> None:
         os.makedirs(STATE_DIR, mode=0o700, exist_ok=True)

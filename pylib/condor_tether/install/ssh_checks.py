@@ -47,12 +47,15 @@ def judge_sshd(shown: str) -> Finding:
 
 
 def check_sessions(folder: Path) -> Iterator[Finding]:
-    if not (edits := sessions.edits(folder)):
-        yield from [*_check_listeners(), *_check_client()] or [Finding(OK, "sessions", "each ssh session is covered")]
-    elif sessions.DECLINED.exists():
+    found = list(check_session_lines(folder)) or [*_check_listeners(), *_check_client()]
+    yield from found or [Finding(OK, "sessions", "each ssh session is covered")]
+
+
+def check_session_lines(folder: Path) -> Iterator[Finding]:
+    if (edits := sessions.edits(folder)) and sessions.DECLINED.exists():
         text = "sessions are off, so a job's commands over a shared connection, a jump host or NAT stay"
         yield Finding(NOTE, "sessions", text, "`condor-tether setup --sessions` turns them on.")
-    else:
+    elif edits:
         text = f"sessions are not set up in {', '.join(str(edit.path) for edit in edits)}"
         yield Finding(PROBLEM, "sessions", text, SET_UP)
 

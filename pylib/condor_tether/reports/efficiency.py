@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from ..condor import history, job_usage
+from ..condor import history, job_lookup, job_usage
 from ..condor.job_stream import RUNNING, number
 from ..condor.job_usage import Share
 from ..condor.queries import Ad
@@ -42,7 +42,7 @@ def of_job(ad: Ad) -> Figures:
         last = max(number(ad, "ServerTime") - number(ad, "JobCurrentStartDate", "ServerTime"), 0)
         last = min(last, number(ad, "StatsLifetimeStarter") or last)
         seconds += last
-    is_parallel = ad.get("JobUniverse") == history.PARALLEL
+    is_parallel = ad.get("JobUniverse") == job_lookup.PARALLEL
     hosts = str(ad.get("AllRemoteHosts" if is_parallel else "RemoteHost") or ad.get("LastRemoteHost", "")).split(",")
     slots = max(len(hosts), number(ad, "MaxHosts"))
     counted = Share(

@@ -7,13 +7,15 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Callable
 
 from .. import codec
+from ..errors import TetherError
 from .shares import largest_share
 
 FORMAT = 1
 FILES = 4
+PAGE_BYTES = 1 << 20
 Event = dict[str, Any]
 # A quote inside a value is escaped, so no text can pose as this.
 _USER = re.compile(rb'"(?:owner|user)":"?([^",}]*)')
@@ -44,14 +46,43 @@ def append(path: str, cap_bytes: int, lines: list[bytes]) -> None:
 
 
 def read(path: str, containing: str = "") -> Iterator[Event]:
-    """The oldest first. A damaged line is passed over."""
+    """The oldest first."""
     wanted = containing.encode()
-    for line in _lines(reversed(_names(path))):
-        if wanted in line:
-            with contextlib.suppress(codec.Malformed):
-                event = codec.loads(line)
-                if isinstance(event.get("event"), str) and isinstance(event.get("time"), (int, float)):
-                    yield event
+    return parse(line for line in _lines(reversed(_names(path))) if wanted in line)
+
+
+def parse(lines: Iterable[bytes | str]) -> Iterator[Event]:
+    """A damaged line is passed over."""
+    for line in lines:
+        with contextlib.suppress(codec.Malformed):
+            event = codec.loads(line)
+            if isinstance(event.get("event"), str) and isinstance(event.get("time"), (int, float)):
+                yield event
+
+
+def page(path: str, is_wanted: Callable[[bytes], bool], start: str) -> tuple[bytes, str]:
+    """The oldest lines from `start` on, and where the next page starts if there is one. Raises TetherError."""
+    inode, _, offset = start.partition(":")
+    found = bytearray()
+    for name in reversed(_names(path)):
+        with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
+            if inode in ("", own := str(os.fstat(file.fileno()).st_ino)):
+                file.seek(int(offset) if re.fullmatch("[0-9]{1,12}", offset) else 0)
+                inode = offset = ""
+                # Whoever asks chooses the offset, which may be inside another user's line.
+                for line in (it for it in file if it.startswith(b'{"v"') and it.endswith(b"\n") and is_wanted(it)):
+                    found += line
+                    if len(found) >= PAGE_BYTES:
+                        return bytes(found), f"{own}:{file.tell()}"
+    if inode:
+        raise TetherError("the journal has been rotated meanwhile.")
+    return bytes(found), ""
+
+
+def whole_since(path: str) -> float:
+    """Older lines are in the last file, where others may have displaced them."""
+    *_, older, oldest = _names(path)
+    return next(parse(_lines([older])), {"time": 0})["time"] if os.path.exists(oldest) else 0
 
 
 def _names(path: str) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Optional
 
 from ..ownership.model.records import PERSON
+from .endings import newly_ended
 from .journal import Event
 from .shares import greediest
 
@@ -33,6 +34,7 @@ class Leak:
     first: int = 0
     last: int = 0
     suspects: int = 0  # that are there, or that outlived the attempt
+    shared: int = 0  # of the suspects, those that a newer row has too
 
 
 class Leaks:
@@ -40,6 +42,7 @@ class Leaks:
         self._most_rows = most_rows
         self.by_attempt: dict[str, Leak] = {}
         self.earlier: list[Leak] = []
+        self.suspects: dict[str, set[str]] = {}  # by attempt
         self.reasons: dict[str, str] = {}  # of the latest attempts' ends
         self.changed_at: float = 0
         for event in events:
@@ -51,20 +54,24 @@ class Leaks:
             self._note_end(event)
         elif kind == "suspect-gone" and not event["outlived"]:
             self._clear_suspect(event)
-        if kind not in ("would-end", "ended", "leak", "suspect") or event.get("job", PERSON) == PERSON:
+        ended = newly_ended(event) if kind != "suspect-ended" else 0
+        if not (ended or kind in ("would-end", "leak", "suspect")) or event.get("job", PERSON) == PERSON:
             return
         new = Leak(event["owner"], event["job"], event["schedd"], event["node"])
         new.first = new.last = int(event["time"])
         new.stopped = self.reasons.get(event["attempt"], "exited") not in _MAY_HAVE_EXITED
         row = self.by_attempt.setdefault(event["attempt"], new)
+        # After `off`, `on` or a change of the mode, a process has lines of both kinds. It counts by the last.
         if kind == "would-end":
-            row.leaked = max(row.leaked, event["total"])
+            more = max(event["total"] - row.leaked, 0)
+            row.leaked, row.ended = row.leaked + more, max(row.ended - more, 0)
+        elif ended:
+            row.leaked, row.ended = max(row.leaked - ended, 0), row.ended + ended
+            row.stopped = row.stopped or "evidence" in event  # it has some of its own if its attempt goes on
+            row.cores = sum_of([row.cores, *(process.get("cores") for process in event.get("processes", ()))])
         elif kind == "suspect":
             row.suspects += 1
-        elif kind == "ended":
-            row.stopped = row.stopped or "evidence" in event  # it has some of its own if its attempt goes on
-            row.ended += event["count"]
-            row.cores = sum_of([row.cores, *(process.get("cores") for process in event.get("processes", ()))])
+            self.suspects.setdefault(event["attempt"], set()).update(filter(None, [event.get("suspect")]))
         else:
             row.cpu_seconds = max(row.cpu_seconds, event["cpu_seconds"])
         self.changed_at = event["time"]
@@ -72,8 +79,10 @@ class Leaks:
             owner = greediest(it.owner for it in self.by_attempt.values())
             own = (attempt for attempt, it in self.by_attempt.items() if it.owner == owner)
             # One that still burns CPU would come back, and be counted twice.
-            least = self.by_attempt.pop(min(own, key=lambda attempt: self.by_attempt[attempt].cpu_seconds))
-            self.earlier = folded([*self.earlier, least])
+            least = min(own, key=lambda attempt: self.by_attempt[attempt].cpu_seconds)
+            suspects = self.suspects.pop(least, set())
+            shared = sum(any(name in others for others in self.suspects.values()) for name in suspects)
+            self.earlier = folded([*self.earlier, replace(self.by_attempt.pop(least), shared=shared)])
 
     def _note_end(self, event: Event) -> None:
         self.reasons[event["attempt"]] = event["reason"]
@@ -86,12 +95,18 @@ class Leaks:
     def _clear_suspect(self, event: Event) -> None:
         if (row := self.by_attempt.get(event["attempt"])) and row.suspects:
             row.suspects, self.changed_at = row.suspects - 1, event["time"]
+            self.suspects[event["attempt"]].discard(event.get("suspect", ""))
             if not (row.suspects or row.leaked or row.ended):
-                del self.by_attempt[event["attempt"]]
+                del self.by_attempt[event["attempt"]], self.suspects[event["attempt"]]
 
     def rows(self) -> list[Leak]:
         """Copies, the newest first, and the folded ones last."""
-        return [replace(row) for row in (*reversed(self.by_attempt.values()), *self.earlier)]
+        rows: list[Leak] = []
+        seen: set[str] = set()
+        for attempt, row in reversed(self.by_attempt.items()):
+            rows.append(replace(row, shared=len(seen.intersection(self.suspects.get(attempt, ())))))
+            seen.update(self.suspects.get(attempt, ()))
+        return rows + [replace(row) for row in self.earlier]
 
 
 def folded(rows: Iterable[Leak]) -> list[Leak]:
@@ -100,7 +115,7 @@ def folded(rows: Iterable[Leak]) -> list[Leak]:
         total = totals.setdefault(row.owner, Leak(row.owner, EARLIER, "", row.node, first=row.first))
         total.leaked += row.leaked
         total.ended += row.ended
-        total.suspects += row.suspects
+        total.suspects += row.suspects - row.shared
         total.cpu_seconds += row.cpu_seconds
         total.cores = sum_of([total.cores, row.cores])
         total.first, total.last = min(total.first, row.first), max(total.last, row.last)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from typing import Any, Callable
 
 from ..text import count
@@ -15,6 +16,10 @@ def short(host: str) -> str:
 
 def route(hosts: list[str]) -> str:
     return " > ".join(map(short, hosts))
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%m/%d %H:%M:%S", time.localtime(seconds))
 
 
 def size(amount: float) -> str:
@@ -55,7 +60,8 @@ def _started(event: Event) -> str:
 def _login(event: Event) -> str:
     late = ", traced after it had begun" if event["late"] else ""
     source = f" from {event['connection'].split()[0]}," if "connection" in event else ""
-    return f"login{source} by the route {route(event['route'])}{late}"
+    again = f", {event['logins']} times until {moment(event['until'])}" if "logins" in event else ""
+    return f"login{source} by the route {route(event['route'])}{late}{again}"
 
 
 def _suspect(event: Event) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any, Callable
 
 from .. import codec
 from ..condor import packing, roster
+from ..condor.history import End
 from ..condor.queries import Ad, quote
 from ..condor.roster import Roster, Wanted, Worker, node_of
 from ..text import count
@@ -18,8 +20,11 @@ from .leaks import Leak
 Part = dict[str, Any]
 NAMED = 8
 NOT_SET_UP = "condor-tether is not set up"
-# The probe's words for a daemon that is not following jobs.
-_NOT_WATCHING = ("the daemon does not answer", "switched off")
+UNWIRED = "not wired in"
+# How a problem begins if the daemon is not following jobs.
+_NOT_WATCHING = ("the daemon does not answer", "switched off", UNWIRED)
+BEHIND = "it has yet to tell of a job that has just ended"
+PATIENCE = 30
 
 
 @dataclass
@@ -63,24 +68,60 @@ def some(nodes: list[str]) -> str:
 
 def workers() -> Survey:
     """Each one's health and slots are in the roster."""
-    found = Survey(_current(Wanted(slots="TetherAttempt =!= undefined")))
+    found = Survey(_current(Wanted(slots="JobId =!= undefined || TetherAttempt =!= undefined")))
     found.reasons = {node: why for node, it in found.roster.workers.items() if (why := _silence(found.roster, it))}
     return found
 
 
-def stories(clusters: Iterable[int], since: float | None = None, owners: Collection[str] = ()) -> Survey:
-    """A part is one node's story of one job. `since` is when the first of these owners' jobs was submitted."""
-    listed = quote(",".join(map(str, sorted(set(clusters)))))
-    found = _survey(_current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})")))
-    wanted = listed.strip('"').split(",")
-    for node, ad in _with_slot_reports(found.roster):
-        found.parts += [it for it in found.read(ad, "TetherStories", _story) if it["job"].partition(".")[0] in wanted]
-        if since and since < time.time() - ad["TetherStoryDays"] * 86400:
+def stories(
+    clusters: Iterable[int], since: float = 0, owners: Collection[str] = (), ends: Collection[End] = ()
+) -> Survey:
+    """A part is one node's story of one job. `since` is when the first of these owners' jobs was submitted.
+
+    It waits a while for the workers that have yet to tell of `ends`.
+    """
+    wanted = set(map(str, clusters))
+    listed, give_up, pause = quote(",".join(sorted(wanted))), time.monotonic() + PATIENCE, 0.0
+    in_slots = f'stringListMember(split(JobId, ".")[0], {listed})'
+    known = _current(Wanted("TetherStories", f"stringListsIntersect(TetherClusters, {listed})", in_slots))
+    while behind := _behind(found := _stories(known, wanted), ends):
+        time.sleep(pause)
+        if time.monotonic() > give_up or not known.ask(behind):
+            break
+        pause = 1
+    found.reasons.update(dict.fromkeys(behind, BEHIND))
+    since = since or min((part["events"][0]["time"] for part in found.parts), default=0)
+    owners = owners or {str(part["events"][0].get("owner")) for part in found.parts}
+    for node, ad in _with_slot_reports(known) if since else ():
+        if since < time.time() - ad["TetherStoryDays"] * 86400:
             found.reasons.setdefault(node, f"stories are told for {count(ad['TetherStoryDays'], 'day')}")
-        elif since and since < _whole_since(ad, owners):
+        elif since < _whole_since(ad, owners):
             found.reasons.setdefault(node, "newer jobs may have displaced the story, which is then only in the journal")
-    found.parts.sort(key=lambda part: part["events"][-1]["time"])
     return found
+
+
+def _stories(known: Roster, clusters: set[str]) -> Survey:
+    found = _survey(known)
+    told = [part for _, ad in _with_slot_reports(known) for part in found.read(ad, "TetherStories", _story)]
+    found.parts = [part for part in told if part["job"].partition(".")[0] in clusters]
+    return found
+
+
+def _behind(found: Survey, ends: Collection[End]) -> list[str]:
+    """Those that took part and have said nothing since, and any that says that it is not done."""
+    times, keys = {end.job: end.time for end in ends}, {end.key for end in ends}
+    due = [(end.time, node) for end in ends for node in end.nodes]
+    for part in (part for part in found.parts if part["job"] in times):
+        others = (row for event in part["events"] for row in event.get("by_node", ()))
+        due += [(times[part["job"]], it["node"]) for it in (part, *others)]
+    latest = {node: moment for moment, node in sorted(due)}
+
+    def is_behind(node: str, ad: Ad) -> bool:
+        unfinished = (key for it in found.read(ad, "TetherUnfinished") for key in it.values())
+        # An older release does not say how far it has told.
+        return ad.get("TetherToldUntil", math.inf) < latest.get(node, 0) or not keys.isdisjoint(unfinished)
+
+    return [node for node in found.nodes if ends and is_behind(node, found.roster.workers[node].ad)]
 
 
 def _whole_since(ad: Ad, owners: Collection[str]) -> float:
@@ -98,9 +139,13 @@ def _story(part: Part) -> Part:
     return {**part, "node": part["node"], "job": str(last["job"]), "schedd": last["schedd"]}
 
 
-def leaks() -> Survey:
-    """A part is one node's `leaks`."""
-    found = _survey(_current(Wanted("TetherLeaks")))
+def leaks(ends: Collection[End] = ()) -> Survey:
+    """A part is one node's `leaks`. Only the stories tell which workers have to be waited for."""
+    waited = stories({int(end.job.partition(".")[0]) for end in ends}, ends=ends) if ends else Survey(Roster(Wanted()))
+    known = _current(Wanted("TetherLeaks"))
+    known.refresh(waited.roster.asked_directly)
+    found = _survey(known)
+    found.reasons.update((node, reason) for node, reason in waited.reasons.items() if reason == BEHIND)
     found.parts = [it for _, ad in _with_slot_reports(found.roster) for it in found.read(ad, "TetherLeaks", _leaks)]
     for node in set(found.nodes) - {part["node"] for part in found.parts}:
         found.reasons[node] = "its report is too large for its slot's ad"
@@ -167,7 +212,7 @@ def _silence(known: Roster, worker: Worker) -> str:
 def _lack(ad: Ad) -> str:
     if "TetherHealthy" not in ad:
         return NOT_SET_UP
-    if ad.get("TetherProblem") in _NOT_WATCHING:
+    if str(ad.get("TetherProblem")).startswith(_NOT_WATCHING):
         return str(ad["TetherProblem"])
     if "TetherStoryDays" not in ad:
         return "the daemon has not read its journal"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections import Counter, deque
+import time
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +23,7 @@ from ...ownership.model.node import Node
 from ...ownership.model.policy import Policy, Proof
 from ...ownership.model.records import NAMELESS, Annex, AnnexState, Attempt, Holder, Run, Suspect
 from ...peers.messages import Ping
-from ...reports import endings, journal
+from ...reports import endings, journal, survey
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host, policy_of
@@ -31,11 +32,10 @@ from ..sensors.leads import LeadWatch
 from ..sensors.logins import LoginTracer
 from ..sensors.schedds import Schedds
 from ..sensors.unowned import Unowned
+from ..telemetry.exports import unfinished
 from ..telemetry.process_list import job_ids, state_of
 from ..telemetry.status import Status
 from .server import Handler, Request
-
-EVENT_BYTES = 4 << 20  # in one answer
 
 
 class Commands:
@@ -57,7 +57,7 @@ class Commands:
             "ps": self._ps,
             "unowned": self._list_unowned,
             "why": self._why,
-            "events": self._events,
+            "journal": self._page,
             "end": self._end,
             "end-job": self._end_job,
             "ended": self._ended,
@@ -65,6 +65,7 @@ class Commands:
         self.handlers: dict[str, Handler] = {
             **{verb: self._one_at_a_time(report) for verb, report in reports.items()},
             "slot-ads": lambda request: status.slot_ads(request["version"]),
+            "catch-up": self._catch_up,
             "status": self._summary,
             "ping": self._ping,
             "preview": self._preview,
@@ -189,24 +190,32 @@ class Commands:
             reply["evidence"] = "it is in no job's slot or annex, and no sweep has found proof that it is a job's"
         return reply
 
-    async def _events(self, request: Request) -> dict[str, Any]:
-        """The journal's newest lines on one job, or on all of a cluster."""
+    async def _page(self, request: Request) -> dict[str, Any]:
+        """A page of the journal's lines on one job, or on all of a cluster. They are left for the caller to parse."""
+        own = journal.user_of(journal.line_of({"owner": await self._name_of(request.uid) or "?"}))
+        job, path = request["job"], self._host.settings.journal
+        about = codec.dumps({"job": job})[1:-2].encode() + (b'"' if "." in job else b".")
+
+        def is_wanted(line: bytes) -> bool:
+            return about in line and (request.uid == 0 or journal.user_of(line) == own)
+
+        lines, rest = await offload(journal.page, path, is_wanted, request["start"])
+        since = await offload(journal.whole_since, path)
+        return {"node": self._host.name, "lines": lines.decode("ascii", "replace"), "next": rest, "whole_since": since}
+
+    async def _catch_up(self, request: Request) -> dict[str, Any]:
+        """Waits a while for the journal to have all on the attempts that have ended."""
+        ended = {
+            attempt
+            for attempt in self._node.attempts.values()
+            if attempt.ended and request["owner"] in ("", attempt.job.owner)
+            if request["cluster"] in ("", attempt.job.id.partition(".")[0])
+        }
+        give_up = time.monotonic() + survey.PATIENCE
+        while (behind := not ended.isdisjoint(unfinished(self._node))) and time.monotonic() < give_up:
+            await asyncio.sleep(0.2)
         await self._journal.flushed()
-        name, job, path = await self._name_of(request.uid), request["job"], self._host.settings.journal
-
-        def read() -> dict[str, Any]:
-            newest: deque[str] = deque()
-            size, cut = 0, False
-            for event in journal.read(path, codec.dumps({"job": job})[1:-2]):
-                is_own = request.uid == 0 or event.get("owner") == name
-                if is_own and job in (event.get("job"), str(event.get("job")).partition(".")[0]):
-                    newest.append(codec.dumps(event))
-                    size += len(newest[-1])
-                while size > EVENT_BYTES:
-                    size, cut = size - len(newest.popleft()), True
-            return {"events": list(map(codec.loads, newest)), "cut": cut}
-
-        return {"node": self._host.name, **await offload(read)}
+        return {"gap": survey.BEHIND if behind else self._journal.problem}
 
     async def _ended(self, request: Request) -> dict[str, Any]:
         await self._journal.flushed()

@@ -12,6 +12,8 @@ import time
 
 from ...condor import attributes, packing
 from ...errors import TetherError
+from ...ownership.model.node import Node
+from ...ownership.model.records import Attempt
 from ...reports.journal import Event
 from ...reports.leaks import Leak, folded
 from ...reports.shares import in_turns
@@ -28,15 +30,29 @@ CHANGES_A_SECOND, CHANGES_AT_ONCE = 0.1, 60
 
 
 class Exports:
-    def __init__(self, host: Host, written: Journal) -> None:
-        self._host, (self._stories, self.leaks) = host, read_back.empty()
+    def __init__(self, host: Host, written: Journal, node: Node) -> None:
+        self._host, self._node, (self._stories, self.leaks) = host, node, read_back.empty()
         self._news, self._allowance = Notifier(), Allowance(CHANGES_A_SECOND, CHANGES_AT_ONCE)
         self._began = time.time()
         self._early: list[Event] | None = []  # until the journal has been read back
         self._is_whole = False
         self._made_from: object = None
-        self.lines = ""  # for the first slot's ad
+        self.lines = self._progress = ""  # for the first slot's ad
         written.readers.append(self._add)
+
+    def progress(self) -> str:
+        """Up to when `lines` tell all, and the attempts of which there was more to come then."""
+        if not self._has_news():
+            self._progress = self._progress_now()
+        return self._progress
+
+    def _progress_now(self) -> str:
+        jobs = [(f"{it.job.schedd}#{it.job.id}", it) for it in unfinished(self._node)]
+        keys = [{"job": job, "attempt": it.id, "ended": it.ended and f"{job} ended"} for job, it in jobs]
+        return attributes.lines({"TetherToldUntil": round(time.time(), 3), "TetherUnfinished": packing.pack(keys)[0]})
+
+    def _has_news(self) -> bool:
+        return bool(self._stories.changed) or self._made_from != self._sources()
 
     async def keep_current(self) -> None:
         if self._early is not None:
@@ -52,7 +68,7 @@ class Exports:
         while True:
             await self._make()
             # The wait is limited since stories also go by growing old.
-            await self._news.until(lambda: self._stories.changed or self._made_from != self._sources(), 3600)
+            await self._news.until(self._has_news, 3600)
             await asyncio.sleep(GATHER)
             while not self._allowance.take():
                 await asyncio.sleep(GATHER)
@@ -72,7 +88,7 @@ class Exports:
         self._news.notify()
 
     async def _make(self) -> None:
-        self._made_from, self._stories.changed = self._sources(), set()
+        sources, progress, self._made_from, self._stories.changed = self._sources(), self._progress_now(), None, set()
         node, days, displaced = self._host.name, self._host.settings.story_days, dict(self._stories.displaced)
         is_on, oldest = self._is_whole and days > 0, time.time() - days * 86400
         newest_first = reversed(self._stories.all.values()) if is_on else ()
@@ -94,6 +110,12 @@ class Exports:
             "TetherLeaks": leaks,
         }
         self.lines = attributes.lines(report) + f"TetherStoryDays = {days if self._is_whole else 'undefined'}\n"
+        self._made_from, self._progress = sources, progress
+
+
+def unfinished(node: Node) -> list[Attempt]:
+    """Those whose last line is not in the journal yet."""
+    return [attempt for attempt in node.attempts.values() if not attempt.settled or node.tasks_of(attempt)]
 
 
 def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> str:

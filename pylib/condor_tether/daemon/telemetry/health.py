@@ -15,8 +15,8 @@ from ...ownership.lifetime.leases import why_not_running
 from ...ownership.model.actions import AskSchedd
 from ...ownership.model.events import Measured
 from ...ownership.model.facts import Program
-from ...ownership.model.records import Annex, Attempt, Run
-from ...tasks import offload
+from ...ownership.model.records import Annex, Attempt, Record, Run
+from ...tasks import Supervisor, offload
 from ..driver import Driver
 from ..host import Host
 from ..journal import Journal
@@ -30,8 +30,10 @@ TRANSFER_RATE = 20_000
 
 
 class Health:
-    def __init__(self, host: Host, driver: Driver, journal: Journal, sampler: UsageSampler, schedds: Schedds) -> None:
-        self._host, self._driver, self._node = host, driver, driver.node
+    def __init__(
+        self, host: Host, driver: Driver, journal: Journal, sampler: UsageSampler, schedds: Schedds, tasks: Supervisor
+    ) -> None:
+        self._host, self._driver, self._node, self._tasks = host, driver, driver.node, tasks
         self._journal, self._sampler, self._schedds = journal, sampler, schedds
         self._zombies: set[Pid] = set()
         self._stalled: set[str] = set()
@@ -63,7 +65,6 @@ class Health:
                 self._note_zombies(attempt, part, sum(unreaped[n] for n in unreaped.keys() & listed[part.id]))
             await self._check_progress(attempt, parts[attempt.id], [n for p in parts[attempt.id] for n in listed[p.id]])
         self._zombies = {process.pid for process in dead}
-        self._stalled &= {attempt.id for attempt in attempts if attempt.stalled}
         connected = await offload(sockets.established) if runs else set()
         ghosts = {run.id: reason for run in runs if (reason := await self._ghost(run, table, connected))}
         for run in runs:
@@ -97,16 +98,22 @@ class Health:
         progress.ssh_balance = await offload(_ssh_balance, numbers) if is_quiet else 0
         if attempt.stalled != is_quiet or not self._node.leads(attempt):
             self._sampler.attend(attempt)
-        if attempt.stalled and attempt.id not in self._stalled and numbers:
-            members = await offload(processes.look_at, numbers)
-            self._stalled.add(attempt.id)
-            self._journal.note(
-                "stalled",
-                attempt,
-                seconds=round(progress.quiet_seconds),
-                states=listing.states(members),
-                processes=await offload(listing.describe, members[: listing.LISTED]),
-            )
+
+    def changed(self, record: Record) -> None:
+        """A policy may end a stalled job well before the next check."""
+        if isinstance(record, Attempt) and not record.stalled:
+            self._stalled.discard(record.id)
+        elif isinstance(record, Attempt) and record.id not in self._stalled:
+            self._stalled.add(record.id)
+            self._tasks.start(self._note_stall(record), OSError)
+
+    async def _note_stall(self, attempt: Attempt) -> None:
+        held = [holdings.as_counted(part.holding) for part in self._live_parts(attempt)]
+        progress = self._sampler.progress.get(attempt.id)
+        if members := await offload(lambda: [process for holding in held for process in holdings.members(holding)]):
+            described = await offload(listing.describe, members[: listing.LISTED])
+            seconds = round(progress.quiet_seconds) if progress else self._host.settings.stall_after
+            self._journal.note("stalled", attempt, seconds=seconds, states=listing.states(members), processes=described)
 
     async def _ghost(self, run: Run, table: list[Process], connected: set[str]) -> str:
         attempt, starter = self._node.attempts.get(run.attempt), run.starter.number

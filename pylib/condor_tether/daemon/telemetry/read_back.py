@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import pickle
+from typing import cast
 
 from ... import codec
 from ...condor import tools
 from ...reports import journal
 from ...reports.journal import Event
-from ...reports.leaks import Leak, Leaks
-from ...reports.stories import MOST_STORIES, Stories, Story
+from ...reports.leaks import Leaks
+from ...reports.stories import MOST_STORIES, Stories
 
 SECONDS = 3600  # it runs after the jobs
 
@@ -25,12 +27,7 @@ def empty() -> tuple[Stories, Leaks]:
 def read(path: str, before: float, but_for: list[Event]) -> tuple[Stories, Leaks]:
     """Raises TetherError."""
     told = tools.apart(__name__, {"path": path, "before": before, "but_for": but_for}, SECONDS, urgent=False)
-    stories, leaks = empty()
-    stories.displaced, leaks.changed_at, leaks.reasons = told["displaced"], told["changed_at"], told["reasons"]
-    stories.all = {key: Story(**{**it, "packed": base64.b64decode(it["packed"])}) for key, it in told["all"].items()}
-    leaks.by_attempt = {attempt: Leak(**row) for attempt, row in told["by_attempt"].items()}
-    leaks.earlier = [Leak(**row) for row in told["earlier"]]
-    return stories, leaks
+    return cast("tuple[Stories, Leaks]", pickle.loads(base64.b64decode(told["pickled"])))
 
 
 def _tell(path: str, before: float, but_for: list[Event]) -> dict[str, object]:
@@ -40,8 +37,7 @@ def _tell(path: str, before: float, but_for: list[Event]) -> dict[str, object]:
             with contextlib.suppress(KeyError, TypeError):
                 stories.add(event)
                 leaks.add(event)
-    as_text = {key: {**vars(it), "packed": base64.b64encode(it.packed).decode()} for key, it in stories.all.items()}
-    return {**vars(leaks), "all": as_text, "displaced": stories.displaced}
+    return {"pickled": base64.b64encode(pickle.dumps((stories, leaks))).decode()}
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from ...ownership.ending import confinement
 from ...ownership.lifetime.leases import HEARTBEAT
 from ...ownership.model.events import Measured, Observed
 from ...ownership.model.records import (
+    EVICTIONS,
     MOST_SEEN_PROGRAMS,
     Annex,
     AnnexState,
@@ -143,7 +144,9 @@ class UsageSampler:
         annexes = self._node.annexes_of(attempt) if attempt and event["event"] != "suspect-ended" else []
         if attempt and annexes and (number := endings.newly_ended(event)):
             usage = Usage.total([annexes[0].usage, Usage(ended=number, programs=tuple(event.get("programs", ())))])
-            self._feed(Measured(annexes[0].id, {"ended": usage.ended, "programs": usage.programs}, save=True))
+            evicted = usage.evicted or next((key for key, why in EVICTIONS.items() if why == event.get("evidence")), "")
+            figures = {"ended": usage.ended, "programs": usage.programs, "evicted": evicted}
+            self._feed(Measured(annexes[0].id, figures, save=True))
             # The lead's starter may not wait for as long as the grace period lasts.
             self._leads.report(attempt)
             self.attend(attempt)

@@ -25,6 +25,7 @@ from .health import Health
 from .job_ads import cpus_usage_ads, figures_of
 from .process_list import ProcessList
 from .sampler import UsageSampler
+from .wiring import Wiring
 
 # The probe's request is held this long while nothing changes. Slots' figures are looked at only that often, too.
 HOLD_SECONDS = 10
@@ -59,6 +60,7 @@ class Status:
         self._host, self._node, self._journal, self._alarms = host, node, journal, alarms
         self._sampler, self._health, self._server = sampler, health, server
         self._exports, self._processes = exports, ProcessList(host, node, sampler.number_programs)
+        self.wiring = Wiring()
         self._cached: tuple[object, dict[str, Any]] = (None, {})
 
     def summary(self, for_root: bool = False) -> dict[str, Any]:
@@ -97,17 +99,24 @@ class Status:
                 if self._outline() != before or self._processes.is_unsettled:
                     break
             ads = await self._ads()
-        return {"version": ads["version"]} if ads["version"] == version else ads
+        # This part is new in each answer, so it is in no version, and the collector is not updated for it.
+        slots = {**ads["slots"], "progress": _FOR_THE_FIRST_SLOT + self._exports.progress()}
+        return {**({"version": version} if ads["version"] == version else ads), "slots": slots}
 
     async def keep_writing_metrics(self) -> None:
         while True:
-            if path := self._host.settings.metrics_file:
-                try:
-                    text = metrics.render(self.summary(), self._journal.counts, self._journal.totals, self._by_owner())
-                    await offload(metrics.write, path, text)
-                except OSError as error:
-                    log.warning("cannot write %s: %s", path, error.strerror)
-            await self._host.reconfigured.wait(METRICS_EVERY if path else 3600)
+            await self.write_metrics()
+            await self._host.reconfigured.wait(METRICS_EVERY if self._host.settings.metrics_file else 3600)
+
+    async def write_metrics(self, stopping: bool = False) -> None:
+        """The file outlives a daemon that has been taken out of HTCondor's configuration."""
+        if path := self._host.settings.metrics_file:
+            summary = {**self.summary(), **({"healthy": False, "off": True} if stopping else {})}
+            text = metrics.render(summary, self._journal.counts, self._journal.totals, self._by_owner())
+            try:
+                await offload(metrics.write, path, text)
+            except OSError as error:
+                log.warning("cannot write %s: %s", path, error.strerror)
 
     def _by_owner(self) -> metrics.ByOwner:
         found: Counter[tuple[str, str]] = Counter()
@@ -135,6 +144,7 @@ class Status:
     def _problem(self, for_root: bool = False) -> str:
         problems = [
             "switched off" if switched_off() else "",
+            self.wiring.problem,
             *self._host.config.errors,
             "" if self._server.port else f"cannot listen on port {self._host.settings.peer_port}",
             *self._node.withheld().values(),
@@ -148,6 +158,7 @@ class Status:
             {
                 "TetherVersion": __version__,
                 "TetherMode": self._host.settings.mode,
+                "TetherEnforceIf": self._host.settings.enforce_if[:300],
                 "TetherHealthy": not problem,
                 "TetherProblem": problem[:300],
                 "TetherAnnexes": len(self._annexes()),

@@ -39,7 +39,7 @@ def add(node: Node, news: Suspect, pid: int) -> None:
     )
     for attempt in [it for it in node.attempts_suspected(news) if it.id not in suspect.attempts]:
         suspect.attempts.append(attempt.id)
-        fields = {"user": news.account.name, "pid": pid, "connection": news.connection}
+        fields = {"user": news.account.name, "pid": pid, "connection": news.connection, "suspect": suspect.id}
         node.note("suspect", attempt, **fields, evidence=news.evidence)
         node.save(attempt)
     node.save(suspect)
@@ -54,7 +54,7 @@ def drop(node: Node, name: str) -> None:
     if suspect := node.suspects.pop(name, None):
         node.drop(suspect)
         for attempt in node.attempts_suspected(suspect):
-            node.note("suspect-gone", attempt, outlived=attempt.settled)
+            node.note("suspect-gone", attempt, outlived=attempt.settled, suspect=name)
             node.save(attempt)
 
 

@@ -94,6 +94,7 @@ class Usage:
     system_seconds: float = 0  # of cpu_seconds
     ssh_seconds: float = 0  # of cpu_seconds: in annexes, where HTCondor counts nothing
     ended: int = 0  # processes
+    evicted: str = ""  # why some were ended while the job ran
     programs: tuple[str, ...] = ()  # some of their names
     seen_programs: tuple[str, ...] = ()  # on one node, a list that only grows, so that a position can stand for a name
     cut_short: int = 0  # runs that were gone before their last CPU time could be read
@@ -112,10 +113,11 @@ class Usage:
     def total(cls, parts: Iterable[Usage]) -> Usage:
         """Peaks are added, so a total peak is an upper bound."""
         columns = dict(zip(vars(cls()), zip(*(vars(part).values() for part in (cls(), *parts)))))
-        notice = next(filter(None, columns.pop("notice")), "")
+        notice, evicted = (next(filter(None, columns.pop(name)), "") for name in ("notice", "evicted"))
         programs = tuple(dict.fromkeys(name for names in columns.pop("programs") for name in names))[:MOST_PROGRAMS]
         seen = max(columns.pop("seen_programs"), key=len)
-        return cls(notice=notice, programs=programs, seen_programs=seen, **{k: sum(it) for k, it in columns.items()})
+        sums = {name: sum(column) for name, column in columns.items()}
+        return cls(notice=notice, evicted=evicted, programs=programs, seen_programs=seen, **sums)
 
 
 @dataclass(frozen=True)

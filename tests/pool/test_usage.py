@@ -213,6 +213,7 @@ def test_usage_lists_jobs_and_users_and_never_calls_a_part_complete(accounted):
     assert sorted((it["cluster"], it["proc"], it["name"]) for it in rows) == [
         (cluster, proc, r"'=1+1;@x \x1b[2J") for proc in "012"
     ]
+    assert {it["memory_mb"] for it in rows} == {"0" if pool.suite == "trixie" else "128"}  # HTCondor's defaults
     assert_documented(rows)
     assert f"{cluster}.0" not in shown(pool, "", user="bob")
     assert "No job was found." in shown(pool, "--since 2100-01-01")

@@ -89,7 +89,8 @@ def _by_user(jobs: Iterable[Figures]) -> Iterator[Figures]:
     """Those who requested the most come first. Memory is weighed by each job's time."""
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for job in jobs:
-        over_time = {name: job[name] * job["seconds"] for name in ("cores", "memory_mb", "peak_memory_mb")}
+        names = ["cores", "memory_mb", "peak_memory_mb"] if job["memory_mb"] else ["cores"]
+        over_time = {name: job[name] * job["seconds"] for name in names}
         totals[job["owner"]].update(over_time, jobs=1, cpu=job["cpu_seconds"], ssh=job["ssh_seconds"] or 0)
     for owner, total in sorted(totals.items(), key=lambda it: -it[1]["cores"]):
         yield {

@@ -27,7 +27,6 @@ WANTED = (
 # In percent of the request.
 IDLE, FEW_CORES, TOO_MANY_CORES, LITTLE_MEMORY, NEAR_LIMIT = 5, 50, 120, 25, 90
 WORTH_SAVING_MB = 500
-SMALL_MB = 64  # a slot is seldom smaller, whatever was requested
 
 Figures = dict[str, Any]
 
@@ -54,7 +53,9 @@ def of_job(ad: Ad) -> Figures:
         cpu_seconds=max(sum(number(ad, name) for name in names) for names in _CPU),
         peak_mb=max(number(ad, "ResidentSetSize") / 1024, number(ad, "ChirpTetherPeakMemoryMB")),
     )
-    total, *nodes = job_usage.so_far(str(ad.get(_BY_NODE, "")), counted)
+    shares = job_usage.so_far(str(ad.get(_BY_NODE, "")), counted)
+    # Where the submitter has requested no memory, 23.9 goes by the size of the executable.
+    total, *nodes = (it._replace(memory_mb=0) if "ImageSize" in str(ad.get("RequestMemory")) else it for it in shares)
     limit = min(filter(None, (number(ad, name) for name in _TIME_LIMITS)), default=None)
     job = {
         "job": f"{ad['ClusterId']}.{ad['ProcId']}",
@@ -117,7 +118,7 @@ def _too_small(job: Figures) -> Iterator[str]:
     if guests := [it["node"] for it in job["by_node"] if not it["cores"]]:
         yield f"It ran on {some(guests)} without a slot there."
     fullest = max(job["by_node"] or [job], key=lambda it: it["memory_percent"] or 0)
-    if (fullest["memory_percent"] or 0) >= NEAR_LIMIT and fullest["peak_memory_mb"] >= SMALL_MB:
+    if (fullest["memory_percent"] or 0) >= NEAR_LIMIT:
         where = f" on {fullest['node']}" if "node" in fullest else ""
         used, requested = (size(fullest[name] * 2**20) for name in ("peak_memory_mb", "memory_mb"))
         yield f"Memory{where} was at or near its limit: {used} of {requested}."

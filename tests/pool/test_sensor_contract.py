@@ -17,13 +17,14 @@ from ssh_scenes import on_both_opensshs
 pytestmark = on_both_opensshs
 
 ASK = """import asyncio, base64, pickle, sys, types
-from condor_tether.daemon.sensors import connections, sessions
+from condor_tether.daemon.sensors import connections, contents
 from condor_tether.linux.cgroups import Tree
 host = types.SimpleNamespace(master=0, cgroup_path=Tree("/sys/fs/cgroup", False).path_of, in_a_jobs_cgroup=bool)
 finder, asked = connections.ConnectionFinder(host, None), pickle.loads(base64.b64decode(sys.argv[1]))
 sensor = {"FindSocket": finder.find_socket, "FindOpener": finder.find_opener, "FindJoinable": finder.find_joinable,
-          "FindConnected": sessions.find_connected}[type(asked).__name__]
-print(base64.b64encode(pickle.dumps(asyncio.run(sensor(asked)), 4)).decode())"""
+          "FindConnected": contents.find_connected}[type(asked).__name__]
+answer = asyncio.run(answer) if asyncio.iscoroutine(answer := sensor(asked)) else answer
+print(base64.b64encode(pickle.dumps(answer, 4)).decode())"""
 OBEY = "mkfifo orders; echo $CONDOR_TETHER_RUN >m; mv m marker; while :; do sh orders; done"
 ROUTES = {"direct": "", "proxy": "-o 'ProxyCommand socat - TCP:%h:%p'", "jump": "-J n3"}
 _ports = itertools.count(13000)

@@ -7,6 +7,7 @@ import contextlib
 import os
 import signal
 import time
+from functools import partial
 
 from ..client.channel import RUN_DIR, SOCKET_PATH, STATE_DIR
 from ..condor.config import Config
@@ -34,7 +35,6 @@ from .sensors.leads import LeadWatch
 from .sensors.logins import LoginTracer
 from .sensors.runs import RunFinder, exit_of
 from .sensors.schedds import Schedds
-from .sensors.sessions import SessionTracer, find_connected, find_loose
 from .sensors.sweep import Sweeper
 from .sensors.unowned import Unowned
 from .sensors.workers import Workers
@@ -78,16 +78,15 @@ class Daemon:
         exports = self._exports = Exports(host, journal, driver.node)
         status = self._status = Status(host, driver.node, journal, alarms, sampler, health, self._server, exports)
         hooks, self._runs = Hooks(host, driver, runs, job_ads), runs
-        sessions = SessionTracer(driver, leads)
-        pam = LoginRequests(host, driver, logins, sessions)
+        pam = LoginRequests(host, driver, logins, leads)
         commands = Commands(host, driver, journal, status, logins, leads, schedds)
         handlers = {**hooks.handlers, **pam.handlers, **commands.handlers}
         self._local = LocalServer(handlers, driver.shortage, alarms, tasks)
         self._local.root_has_left = pam.missed
         sensors = {
-            actions.WatchProcess: runs.watch,
-            actions.ListSlots: runs.list_slots,
-            actions.FindStarters: runs.find_starters,
+            actions.WatchProcess: lambda request: exit_of(request.pid),
+            actions.ListSlots: partial(offload, runs.list_slots),
+            actions.FindStarters: partial(offload, runs.find_starters),
             actions.LookInSlot: runs.look_in_slot,
             actions.MeasureMemory: runs.measure_memory,
             actions.Sweep: Sweeper(host).sweep,
@@ -96,19 +95,19 @@ class Daemon:
             actions.IsSubmitHost: logins.is_submit_host,
             actions.WhichHost: logins.which_host,
             actions.FindSocket: connections.find_socket,
-            actions.FindOpener: connections.find_opener,
-            actions.FindJoinable: connections.find_joinable,
-            actions.AskMarker: sessions.ask_marker,
-            actions.FindConnected: find_connected,
-            actions.FindLoose: find_loose,
-            actions.FindHeld: Unowned(host).find_held,
+            actions.FindOpener: partial(offload, connections.find_opener),
+            actions.FindJoinable: partial(offload, connections.find_joinable),
+            actions.AskMarker: leads.ask_marker,
+            actions.FindConnected: partial(offload, contents.find_connected),
+            actions.FindLoose: partial(offload, contents.find_loose),
+            actions.FindHeld: partial(offload, Unowned(host).find_held),
             actions.AskSchedd: schedds.ask,
             actions.Judge: schedds.judge,
             actions.KeepWatch: leads.keep_watch,
             actions.SignOff: leads.sign_off,
             actions.AwaitRunsOn: leads.await_runs,
             actions.AwaitCleanAt: leads.await_clean,
-            actions.AwaitQuiet: contents.await_quiet,
+            actions.AwaitQuiet: partial(offload, contents.await_quiet),
             actions.ListProcesses: lambda request: contents.list_processes(request, journal),
         }
         driver.connect(sensors, peers.tell, self._changed, sampler.dropped)  # type: ignore[arg-type]

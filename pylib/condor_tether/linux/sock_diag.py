@@ -1,4 +1,4 @@
-"""The kernel's socket tables. pyroute2 can only dump all sockets, and hides the errors."""
+"""The kernel's tables of sockets and connections. pyroute2 can only dump all sockets, and hides the errors."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import socket
 import struct
 from collections.abc import Iterator
 
-_NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, _NLM_F_DUMP, _NLMSG_ERROR, _NLMSG_DONE = 4, 20, 1, 0x300, 2, 3
+_NLM_F_REQUEST, _NLM_F_DUMP, _NLMSG_ERROR, _NLMSG_DONE = 1, 0x300, 2, 3
+SOCKETS, CONNTRACK = (4, 20), (12, 0x101)  # each table's netlink protocol, and the type of a question to it
 _HEADER = struct.Struct("=IHHII")
 
 
-def ask(request: bytes, dump: bool = False) -> Iterator[bytes]:
+def ask(request: bytes, dump: bool = False, table: tuple[int, int] = SOCKETS) -> Iterator[bytes]:
     """One answer for each socket, in the calling thread's network namespace."""
     flags = _NLM_F_REQUEST | _NLM_F_DUMP * dump
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETLINK_SOCK_DIAG) as kernel:
-        kernel.send(_HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, flags, 1, 0) + request)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, table[0]) as kernel:
+        kernel.send(_HEADER.pack(_HEADER.size + len(request), table[1], flags, 1, 0) + request)
         while True:
             messages, offset = kernel.recv(1 << 16 if dump else 1 << 12), 0
             while offset < len(messages):
@@ -30,6 +31,10 @@ def ask(request: bytes, dump: bool = False) -> Iterator[bytes]:
                 yield answer
             if not dump:
                 return
+
+
+def attribute(kind: int, value: bytes) -> bytes:
+    return struct.pack("=HH", 4 + len(value), kind) + value.ljust(_aligned(len(value)), b"\0")
 
 
 def attributes(rest: bytes) -> dict[int, bytes]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import ipaddress
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -15,6 +18,7 @@ _INET_DIAG_INFO = 2
 _ESTABLISHED, _TIME_WAIT, _LISTEN = 1, 6, 10
 _ANSWER = struct.Struct("=x B 2x 48x 4x IIII")
 _BYTE_COUNTS = struct.Struct("=120x QQ")  # in tcp_info
+_ORIGINAL, _REPLY = _ADDRESSES, _PORTS = 0x8001, 0x8002  # conntrack's nested attributes
 
 
 def plain(address: str) -> str:
@@ -52,6 +56,28 @@ def held_by(found: Socket, number: int) -> bool:
 def client_end(connection: Connection) -> Socket | None:
     """In the calling thread's network namespace."""
     return _lookup(connection.client, connection.client_port, connection.server, connection.server_port)
+
+
+def before_nat(seen: Connection) -> Connection:
+    """As its client has opened it, if this node has translated it on its way out."""
+    if not os.path.exists("/proc/sys/net/netfilter/nf_conntrack_count"):  # the question would load that module
+        return seen
+    family, source, target = (socket.AF_INET6, 3, 4) if ":" in seen.client else (socket.AF_INET, 1, 2)
+    field, packed = sock_diag.attribute, functools.partial(socket.inet_pton, family)
+    addresses = field(source, packed(seen.server)) + field(target, packed(seen.client))
+    ports = field(2, struct.pack("!H", seen.server_port)) + field(3, struct.pack("!H", seen.client_port))
+    reply = field(_ADDRESSES, addresses) + field(_PORTS, field(1, bytes([socket.IPPROTO_TCP])) + ports)
+    # A daemon in a container may not ask, and must still trace the connections that are not translated.
+    with contextlib.suppress(OSError):
+        for answer in sock_diag.ask(struct.pack("=B3x", family) + field(_REPLY, reply), table=sock_diag.CONNTRACK):
+            original = sock_diag.attributes(sock_diag.attributes(answer[4:])[_ORIGINAL])
+            hosts, numbers = (sock_diag.attributes(original[kind]) for kind in (_ADDRESSES, _PORTS))
+            client, server = (socket.inet_ntop(family, hosts[kind]) for kind in (source, target))
+            client_port, server_port = struct.unpack("!HH", numbers[2] + numbers[3])
+            # Conntrack has the sides swapped if the first packet that it saw was the server's.
+            if (client, client_port) != (seen.server, seen.server_port):
+                return Connection(client, client_port, server, server_port)
+    return seen
 
 
 def server_end(connection: Connection) -> Socket | None:

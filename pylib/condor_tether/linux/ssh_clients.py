@@ -76,6 +76,9 @@ class Snapshot:
         if len(inodes) + len(ends.other_inputs) <= 1:  # that one is its own connection
             return ends
         table, pairs = self._unix_table(number), set()
+        # The kernel lists a connection in its client's network namespace, which need not be the master's.
+        if any(_CONTROL_SOCKET.fullmatch(table[inode].path) for inode in inodes & table.keys()):
+            table = {**unix_sockets.within_reach_of(self._uid), **table}
         for inode in inodes & table.keys():
             socket = table[inode]
             peer = table[socket.peer].path if socket.peer in table else ""

@@ -27,6 +27,14 @@ def table(number: int) -> dict[int, UnixSocket]:
     return (namespaces.inside(number, _table) or {}) if namespaces.foreign([number]) else _table()
 
 
+def within_reach_of(uid: int) -> dict[int, UnixSocket]:
+    """All in the network namespaces of that user's processes and of root's."""
+    found = _table()
+    for members in namespaces.foreign(n for n in processes.numbers() if processes.real_uid(n) in (0, uid)).values():
+        found.update(next((it for number in members if (it := namespaces.inside(number, _table)) is not None), {}))
+    return found
+
+
 def _table() -> dict[int, UnixSocket]:
     request = struct.pack("=B3x I I I 8x", socket.AF_UNIX, 0xFFFFFFFF, 0, _SHOW_NAME_AND_PEER)
     found = {}

@@ -248,7 +248,7 @@ class Commands:
             account = await self._logins.look_up(lookup)
         if isinstance(why := self._host.policy().exemption(account), str) and why:
             raise TetherError(f"process {number} is never ended: {why}.")
-        if await self._unowned.find_held(FindHeld(holding, self._holdings())):
+        if await offload(self._unowned.find_held, FindHeld(holding, self._holdings())):
             raise TetherError(f"process {number}, or one below it, is a job's or HTCondor's. `condor_rm` ends a job.")
         return Suspect(suspects.id_of(process.pid), account, "", [], "it is no job's", holding)
 

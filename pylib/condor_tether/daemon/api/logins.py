@@ -17,8 +17,8 @@ from ...ownership.model.facts import Admission, NewLogin
 from ...tasks import offload
 from ..driver import Driver
 from ..host import Host
+from ..sensors.leads import LeadWatch
 from ..sensors.logins import LoginTracer
-from ..sensors.sessions import SessionTracer
 from ..sensors.sweep import login_of
 from .lines import plain
 from .server import Handler, Request
@@ -27,8 +27,8 @@ _MARKER = re.compile(r"\w{1,64}(@[\w.-]{1,180})?", re.ASCII)
 
 
 class LoginRequests:
-    def __init__(self, host: Host, driver: Driver, logins: LoginTracer, sessions: SessionTracer) -> None:
-        self._host, self._driver, self._logins, self._sessions = host, driver, logins, sessions
+    def __init__(self, host: Host, driver: Driver, logins: LoginTracer, leads: LeadWatch) -> None:
+        self._host, self._driver, self._logins, self._leads = host, driver, logins, leads
         self.handlers: dict[str, Handler] = {"session": self._login, "sshrc": self._session}
 
     def missed(self) -> None:
@@ -72,7 +72,7 @@ class LoginRequests:
         session = NewLogin(process.pid, request.uid, carrier.connection if carrier else "")
         marker, ticket = (text if _MARKER.fullmatch(text) else "" for text in (request["marker"], request["ticket"]))
         silent = self._logins.failed_lately(session.connection.partition(" ")[0])
-        facts = session, carrier, holder, marker, ticket, silent or self._sessions.failed_lately(ticket or marker)
+        facts = session, carrier, holder, marker, ticket, silent or self._leads.failed_lately(ticket or marker)
         await self._driver.call(lambda it: events.SessionOpened(it, *facts), request.is_waiting)
         return {}
 

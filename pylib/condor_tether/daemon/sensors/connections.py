@@ -43,28 +43,23 @@ class ConnectionFinder:
 
     async def find_socket(self, asked: FindSocket) -> Socket | None:
         """A user's own namespace can hold any address, so the host's is searched first."""
-        connection = Connection.parse(asked.connection)
+        # Conntrack comes first: a container may have been given the very port that a socket of the host's has.
+        connection = sockets.before_nat(Connection.parse(asked.connection))
         socket = sockets.client_end(connection)
         return socket if socket or asked.within == [] else await offload(_in_other_namespaces, connection, asked)
 
-    async def find_opener(self, asked: FindOpener) -> Party | None:
-        def look() -> Party | None:
-            opener = None
-            for _ in range(LOOKS if asked.socket.inode else 0):
-                with contextlib.suppress(ssh_clients.Changed):
-                    opener = _Look(self._host, self._runs, asked).opener()
-                    if opener and Party() not in opener.everyone():
-                        break
-            return opener
+    def find_opener(self, asked: FindOpener) -> Party | None:
+        opener = None
+        for _ in range(LOOKS if asked.socket.inode else 0):
+            with contextlib.suppress(ssh_clients.Changed):
+                opener = _Look(self._host, self._runs, asked).opener()
+                if opener and Party() not in opener.everyone():
+                    break
+        return opener
 
-        return await offload(look)
-
-    async def find_joinable(self, asked: FindJoinable) -> Joinable:
-        def look() -> Joinable:
-            found = terminal_servers.joinable(holdings.trace(asked.holding))
-            return Joinable(found, bool(found) and _is_elsewhere(asked.uid, asked.all_held))
-
-        return await offload(look)
+    def find_joinable(self, asked: FindJoinable) -> Joinable:
+        found = terminal_servers.joinable(holdings.trace(asked.holding))
+        return Joinable(found, bool(found) and _is_elsewhere(asked.uid, asked.all_held))
 
 
 class _Look:
@@ -157,7 +152,6 @@ def _is_elsewhere(uid: int, all_held: Iterable[Holding]) -> bool:
 
 def _in_other_namespaces(connection: Connection, asked: FindSocket) -> Socket | None:
     numbers = processes.numbers() if asked.within is None else [n for it in asked.within for n in holdings.numbers(it)]
-    for members in namespaces.foreign(numbers).values():
-        if socket := namespaces.inside(members[0], functools.partial(sockets.client_end, connection)):
-            return replace(socket, foreign=True)
-    return None
+    look = functools.partial(sockets.client_end, connection)
+    found = [it for members in namespaces.foreign(numbers).values() if (it := namespaces.inside(members[0], look))]
+    return replace(found[0], foreign=True) if len(found) == 1 else None  # of two, either may be the real one

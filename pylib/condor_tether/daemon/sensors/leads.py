@@ -7,15 +7,16 @@ import contextlib
 import time
 from dataclasses import replace
 
-from ...ownership.model.actions import AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
-from ...ownership.model.events import LeadSaid
-from ...ownership.model.facts import AttemptState
+from ...ownership.model.actions import AskMarker, AwaitCleanAt, AwaitRunsOn, KeepWatch, SignOff
+from ...ownership.model.events import LeadSaid, WhoseMarker
+from ...ownership.model.facts import AttemptState, Finding, Unknown
 from ...ownership.model.records import Attempt, Report
 from ...peers.links import Link, Links
-from ...peers.messages import AwaitClean, AwaitExit, Confirm, Disowned, Done, Ping, Watch
+from ...peers.messages import AwaitClean, AwaitExit, Confirm, Disowned, Done, Ping, Watch, WhichJob
 from ...peers.wire import Wire
-from ...tasks import within
+from ...tasks import Patience, within
 from ..driver import Driver
+from .logins import PATIENCE, ask_over
 from .schedds import Schedds
 from .workers import Workers
 
@@ -28,6 +29,7 @@ class LeadWatch:
         self._by_name: dict[str, Link] = {}
         self._sent: dict[str, Report] = {}
         self.idleness: dict[str, Report] = {}
+        self._restarts = Patience(PATIENCE, lambda error: isinstance(error, OSError))
         links.on_state = self._heard
 
     async def keep_watch(self, asked: KeepWatch) -> None:
@@ -65,6 +67,19 @@ class LeadWatch:
     async def await_clean(self, asked: AwaitCleanAt) -> None:
         link, job = await self.link_to(asked.host), asked.job
         await within(asked.seconds, link.request(lambda number: AwaitClean(number, job.key, job.started)))
+
+    async def ask_marker(self, asked: AskMarker) -> Finding | Unknown:
+        async def ask_worker() -> Finding:
+            return await ask_over(await self.link_to(node), lambda number: WhichJob(number, asked.marker))
+
+        if (node := asked.marker.partition("@")[2]) == self._driver.node.name:
+            finding: Finding = await self._driver.call(lambda ticket: WhoseMarker(ticket, asked.marker))
+        else:
+            finding = await self._restarts.wait_out(node, ask_worker)
+        return finding if finding.certain else Unknown(finding.evidence)
+
+    def failed_lately(self, marker: str) -> bool:
+        return self._restarts.has_run_out(marker.partition("@")[2])
 
     async def confirm(self, wire: Wire) -> None:
         """Call back the worker that it comes from. A container there can send from any port, but not listen on one."""

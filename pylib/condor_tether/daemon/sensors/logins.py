@@ -8,6 +8,7 @@ import os
 import time
 from dataclasses import replace
 from functools import partial
+from typing import Callable
 
 from ...client.channel import RUN_DIR
 from ...condor import collector
@@ -17,8 +18,8 @@ from ...linux.sockets import Connection
 from ...ownership.model.actions import AskSource, IsSubmitHost, LookUpAccount, WhichHost
 from ...ownership.model.events import WhoseConnection
 from ...ownership.model.facts import Finding, NoWorker, Origin, Question, Unknown
-from ...peers.links import Links
-from ...peers.messages import Found, Ping, Whose
+from ...peers.links import Link, Links
+from ...peers.messages import Found, Message, Ping, Whose
 from ...tasks import Lookups, Supervisor, offload
 from ..alarms import Alarms
 from ..driver import Driver
@@ -112,7 +113,8 @@ class LoginTracer:
         give_up = time.monotonic() + PATIENCE
         while True:
             try:
-                finding = await self._request(address, connection, asked)
+                link, question = await self._links.to(address), await _question(asked)
+                finding = await ask_over(link, partial(Whose, connection=str(connection), question=question))
             except OSError as error:
                 has_daemon = address in self._answered or any(
                     worker.tethered for worker in await self._workers.directory.find(address, latest=True) or ()
@@ -123,13 +125,6 @@ class LoginTracer:
             else:
                 self._recovered(address)
                 return finding
-
-    async def _request(self, address: str, connection: Connection, asked: AskSource) -> Finding:
-        link, question = await self._links.to(address), await _question(asked)
-        answer, source = await link.request(lambda it: Whose(it, str(connection), question)), link.wire.peer.node
-        if not isinstance(answer, Found):
-            return Finding(f"{address} did not understand the question", certain=False, source=source)
-        return checked(answer.finding, source, address)
 
     def _was_silent(self, address: str) -> bool:
         return address in self._failed and time.monotonic() - self._failed[address] < UNREACHABLE_FOR
@@ -163,6 +158,12 @@ class LoginTracer:
         self._answered.add(address)
         self._failed.pop(address, None)
         self._alarms.set("peer-unreachable", address, "")
+
+
+async def ask_over(link: Link, question: Callable[[int], Message]) -> Finding:
+    if isinstance(answer := await link.request(question), Found):
+        return checked(answer.finding, link.wire.peer.node, link.wire.address)
+    return Finding(f"{link.wire.peer.node} did not understand the question", certain=False)
 
 
 async def _question(asked: AskSource) -> Question:

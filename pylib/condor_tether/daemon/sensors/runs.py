@@ -15,7 +15,7 @@ from ...errors import TetherError
 from ...handles import Cgroup, Holding, Pid
 from ...linux import cgroups, grants, holdings, processes
 from ...linux.processes import Process
-from ...ownership.model.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory, WatchProcess
+from ...ownership.model.actions import FindStarters, ListSlots, LookInSlot, MeasureMemory
 from ...ownership.model.facts import NoStartd, Slot, SlotContents, Snapshot, Starter
 from ...tasks import offload
 from ..host import Host
@@ -40,21 +40,15 @@ class RunFinder:
     def __init__(self, host: Host) -> None:
         self._host, self._containers = host, Containers()
 
-    async def watch(self, asked: WatchProcess) -> bool:
-        return await exit_of(asked.pid)
-
-    async def list_slots(self, asked: ListSlots) -> Snapshot | NoStartd:
-        def ask() -> Snapshot | NoStartd:
-            try:
-                slots = startd.slots(self._host.config.startd_address_file, asked.enforce_if)
-            except TetherError:
-                if self.startd():
-                    raise
-                return NoStartd("the startd is not running")
-            local = self._local_slots(asked)
-            return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)], local)
-
-        return await offload(ask)
+    def list_slots(self, asked: ListSlots) -> Snapshot | NoStartd:
+        try:
+            slots = startd.slots(self._host.config.startd_address_file, asked.enforce_if)
+        except TetherError:
+            if self.startd():
+                raise
+            return NoStartd("the startd is not running")
+        local = self._local_slots(asked)
+        return Snapshot(slots, [starter for starter in asked.starters if processes.alive(starter)], local)
 
     def _local_slots(self, asked: ListSlots) -> dict[Pid, Slot | None]:
         jobs = {starter: job for starter in asked.starters if (job := starters.local_job(starter))}
@@ -66,17 +60,14 @@ class RunFinder:
                 found.update({(address, job): slot for job, slot in zip(ads, slots)})
         return {starter: found.get(job) for starter, job in jobs.items()}
 
-    async def find_starters(self, asked: FindStarters) -> list[Starter]:
-        def find() -> list[Starter]:
-            parents, named = {}, []
-            for process in processes.one_by_one():
-                parents[process.pid.number] = process.parent
-                named += [process] if process.name == starters.NAME else []
-            numbers = {process.pid.number for process in named}
-            table = named + processes.look_at(n for n in parents.keys() - numbers if parents[n] in numbers)
-            return [starter for process in named if (starter := self.describe(process, table))]
-
-        return await offload(find)
+    def find_starters(self, asked: FindStarters) -> list[Starter]:
+        parents, named = {}, []
+        for process in processes.one_by_one():
+            parents[process.pid.number] = process.parent
+            named += [process] if process.name == starters.NAME else []
+        numbers = {process.pid.number for process in named}
+        table = named + processes.look_at(n for n in parents.keys() - numbers if parents[n] in numbers)
+        return [starter for process in named if (starter := self.describe(process, table))]
 
     async def look_in_slot(self, asked: LookInSlot) -> SlotContents:
         def look() -> SlotContents:

@@ -164,20 +164,16 @@ class Sweeper:
             elif root := sshd.login_above(process):
                 uid = processes.real_uid(process.pid.number)  # it may still have been root's at the first look
                 if uid and not asked.knows_login(root.pid, uid) and (connection := sshd.connection_of(root)):
-                    logins.append(
-                        replace(login_of(self._host, root, uid, connection), predates_us=self._predates_us(root))
-                    )
+                    login = login_of(self._host, root, uid, connection)
+                    logins.append(replace(login, predates_us=self._predates_us(root)))
             else:
                 candidates.append(process)
         marked = [p.pid.number for p in candidates if self._outsiders[p.pid.number].uid in asked.marked_uids]
         markers, sightings = peeking.variable(MARKER, marked), []
         for process in candidates:
             in_namespace = self._namespaces.get(namespaces.of(process.pid.number)) if self._namespaces else None
-            former, parents, marker = (
-                formerly.get(process.pid, ""),
-                self._parent_in(process),
-                markers.get(process.pid.number, ""),
-            )
+            former, parents = formerly.get(process.pid, ""), self._parent_in(process)
+            marker = markers.get(process.pid.number, "")
             if former or parents or in_namespace or marker:
                 seen = replace(sighting_of(self._host, process), formerly_in=former, parent_in=parents, marker=marker)
                 # What was read of a process that has exited meanwhile says nothing.

@@ -11,7 +11,6 @@ from ...handles import Holding
 from ...linux import cgroups, holdings, listing, peeking, processes, sshd
 from ...linux.processes import Process
 from ...ownership.model.actions import FindHeld
-from ...tasks import offload
 from ..host import Host
 
 NOBODY = 65534
@@ -21,11 +20,8 @@ class Unowned:
     def __init__(self, host: Host) -> None:
         self._host = host
 
-    async def find_held(self, asked: FindHeld) -> bool:
-        def any_held() -> bool:
-            return any(self._is_held(it, asked.holdings) for it in holdings.members(holdings.trace(asked.holding)))
-
-        return await offload(any_held)
+    def find_held(self, asked: FindHeld) -> bool:
+        return any(self._is_held(it, asked.holdings) for it in holdings.members(holdings.trace(asked.holding)))
 
     def describe(self, held: dict[str, Holding], only_uid: int) -> list[tuple[Process, int, dict[str, Any]]]:
         """Each with its uid. Call it off the event loop."""

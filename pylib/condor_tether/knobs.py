@@ -140,7 +140,7 @@ class Settings:
     exempt_users: tuple[str, ...] = _knob((), _USERS, "Users whose logins and processes are never touched.")
     exempt_groups: tuple[str, ...] = _knob((), _GROUPS, "Groups whose members are exempt.")
     min_uid: int = _knob(
-        1000, _whole_number("a user id", 1, 2**31), "Accounts below it are system accounts, whose logins are exempt."
+        1000, _whole_number("a user id", 1, 2**31), "Accounts below it are exempt, except for what their jobs start."
     )
     peers: tuple[str, ...] = _knob(
         (),

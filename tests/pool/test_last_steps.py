@@ -8,12 +8,14 @@ from scenes import (
     configure,
     finish,
     journal,
+    leave_on,
     new_tag,
     sleepers,
     start_daemon,
     stays,
     stop_daemon,
     tell,
+    until,
     wait_annex_removed,
     wait_census,
     wait_event,
@@ -33,6 +35,30 @@ def test_l13_deny_lets_a_post_scripts_login_in(tethered, bystander):
     job.wait_done()
     assert job.read("tidied") == "tidied\n"
     assert "login refused" in pool.n1.run("ssh n2 true", user="bob", check=False).stdout
+
+
+@pytest.mark.usually_on("trixie")
+@pytest.mark.parametrize("where", [{"on": "n1"}, {"nodes": ["n1"]}], ids=["vanilla", "parallel"])
+def test_what_a_post_script_detaches_outlasts_the_job_and_ends_with_the_starter(outcome, bystander, where):
+    """It gets in on n3, which takes neither guests nor people."""
+    pool, before, own, after = outcome.pool, new_tag(), new_tag(), new_tag()
+    everywhere = {"n1": 1, "n2": 1, "n3": 1}
+    configure([pool.n2], "TETHER_KILL_GRACE = 0")
+    configure([pool.n3], "TETHER_OTHER_LOGINS = deny\nTETHER_GUESTS = deny")
+    pool.n1.write("/usr/local/bin/prepare", f"#!/bin/sh\n{leave_on(['n2'], before)}\n", 0o755)
+    pool.n1.write("/usr/local/bin/tidy", f"#!/bin/sh\n{leave_on(everywhere, after)}\n{until('tidied')}\n", 0o755)
+    scripts = {"MY.PreCmd": '"/usr/local/bin/prepare"', "MY.PostCmd": '"/usr/local/bin/tidy"'}
+    job = pool.submit(f"{leave_on(['n2'], own)}\n{UNTIL_TOLD}", **where, **scripts)
+    wait_census(pool, own, {"n2": 1})
+    stays(pool, before, {"n2": 1})
+    tell(job)
+    wait_census(pool, after, everywhere)
+    for tag in (before, own):
+        wait_census(pool, tag, {} if outcome.tethered else {"n2": 1})
+    stays(pool, after, everywhere, 2)
+    tell(job, "tidied")
+    assert job.wait_done()["ExitCode"] == 0
+    outcome.after_the_job(after, everywhere)
 
 
 @pytest.mark.usually_on("forky")

@@ -38,6 +38,7 @@ class History:
         self.adopts, self.has_stranger = seed % 8 == 2, seed % 7 == 5
         self.has_partitionable_slots = seed % 3 == 1
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
+        self.has_a_portal = seed % 11 < 3  # alice is a system account
         self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
@@ -95,6 +96,7 @@ class History:
             denials = {knob: "deny" for knob in ("other_logins", "guests") if chance() < 0.2}
             denials.update({"other_logins": "adopt"} if self.adopts else {})
             denials.update({"guests": "undrained"} if "drain" in self.faults and chance() < 0.5 else {})
+            denials.update({"min_uid": USERS["alice"] + 1} if self.has_a_portal else {})
             worker.configure(remove_ipc=True, confine=CONFINEMENTS[: self.random.choice((3, 3, 5))], **denials)
             worker.start_daemon()
         if "loss" in self.faults:

@@ -78,6 +78,24 @@ class Execution:
             self.world.after(self.world.random.choice((0, 1, 4)), part.evict)
 
 
+class AfterRun:
+    """What one starter runs after the job. It is over with that starter."""
+
+    parts, suspended_at = (), None
+
+    def __init__(self, part):
+        self.job, self.execution, self._starter_exited_at = part.execution.job, part.execution, None
+        part.starter.on_exit.append(lambda: setattr(self, "_starter_exited_at", part.world.now))
+
+    def __repr__(self):
+        return f"the post script of {self.execution}"
+
+    @property
+    def over_at(self):
+        """A daemon that has missed the run's start or lost its record cannot tell the script from the job."""
+        return (self.job.world.troubles and self.execution.over_at) or self._starter_exited_at
+
+
 class Part:
     """One slot's share of an execution."""
 
@@ -189,8 +207,8 @@ class Part:
 
     def _post_script(self):
         if self.starter.alive and self.kernel is self.worker.kernel:
-            script = self.kernel.spawn(self.execution.job.uid, self.starter, "post", owner=self.execution)
-            Login(self.world, self.worker, script, self.world.pick(self.world.workers.values()), seconds=1, plain=True)
+            script = self.kernel.spawn(self.execution.job.uid, self.starter, "post", owner=AfterRun(self))
+            Login(self.world, self.worker, script, self.world.pick(self.world.workers.values()), seconds=1)
 
     def _starter_exits(self):
         if self.starter:

@@ -5,7 +5,7 @@ from signal import SIGKILL, SIGSTOP
 from condor_tether.ownership.model import actions
 
 from .daemon import ADOPTED, CONTAINERS, NAMES, SUSPECT, is_aside
-from .jobs import LEASE
+from .jobs import LEASE, AfterRun
 from .kernel import SSHDS
 from .worker import SLOT_MB
 
@@ -51,7 +51,8 @@ class Oracle:
         owner = session.process.owner if session else login and login.owner
         unseen = login and (login.by_head or self.began_outside(login) or owner in self.excused)
         unseen = unseen or (session and not session.is_from_a_slot and session.client is not login.ssh)
-        return login and (not owner or unseen) and worker.policy.settings.other_logins == "adopt"
+        settings = worker.policy.settings
+        return login and (not owner or unseen) and settings.other_logins == "adopt" and login.uid >= settings.min_uid
 
     def _may_stray_in(self, process):
         """A window in a job's tmux is moved with that, and set apart before anything is ended."""
@@ -82,6 +83,7 @@ class Oracle:
             return
         if process.ordered_ended:
             require(not process.cgroup or is_aside(process.cgroup), f"{what}, though a job holds it")
+            require(execution or process.uid >= worker.policy.settings.min_uid, f"{what}, and is a system account's")
             return
         with_a_person = process.cgroup.path.startswith(ADOPTED) if process.cgroup else self._is_adopted(worker, process)
         as_a_jobs = execution and self.may_end(worker, execution) and not with_a_person
@@ -107,6 +109,7 @@ class Oracle:
             due = execution.over_at + worker.policy.settings.kill_grace
             require(self.world.now >= due, f"{what} before its grace period was over")
         self.world.counts["signals"] += 1
+        self.world.counts["signals after a post script"] += isinstance(execution, AfterRun)
 
     def limited(self, worker, cgroup):
         self._may_act(worker, f"{cgroup} on {worker} was limited", int(cgroup.path.rpartition("_")[2]))
@@ -190,6 +193,7 @@ class Oracle:
             escaped = login.owner and (login.by_head or self.began_outside(login) or login.owner in self.excused)
             # Nobody can tell who is behind a tunnel or a jump host's master, and as a guest it would be refused too.
             escaped = escaped or ((login.through or login.hop) and settings.guests == "deny")
+            require(login.uid >= settings.min_uid, f"{what}, and is a system account's")
             require(not login.owner or escaped, f"{what}, though a job opened it")
             parts = [part for part in worker.slots.values() if part.running and part.execution.job.uid == login.uid]
             require(not any(part.since < login.opened_at for part in parts), f"{what}, though its user has a job")
@@ -238,7 +242,7 @@ class Oracle:
                 execution, cgroup = process.owner, process.cgroup
                 live = execution and execution.over_at is None and execution.job.owner not in self.spared_users
                 live = live and not process.through_server and not (process.login and process.login.adopted)
-                live = live and not (cgroup and is_aside(cgroup))
+                live = live and not (cgroup and is_aside(cgroup)) and not isinstance(execution, AfterRun)
                 if live and cgroup and cgroup.ours and not self._is_over(execution) and execution not in self.excused:
                     parts = [part for part in execution.parts if part.worker is worker]
                     limit, gpus = worker.kernel.limits.get(cgroup), worker.kernel.gpus.get(cgroup)

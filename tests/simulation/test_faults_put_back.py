@@ -96,11 +96,23 @@ FAULTS = {
         '    return Finding("no worker")',
         "has outlived its job|though a job opened it",
     ),
-    "a post script's login is a person's": (
-        "ownership/attribution/logins.py",
-        "finding.certain) or finding.of_starter:",
-        "finding.certain):",
-        "though a job opened it",
+    "a post script's login is its run's": (
+        "ownership/attribution/origins.py",
+        "evidence, after_run=True)",
+        "evidence)",
+        "while its job runs",
+    ),
+    "a low uid spares a job's processes": (
+        "ownership/model/policy.py",
+        "if in_a_job or account.uid",
+        "if account.uid",
+        "has outlived its job",
+    ),
+    "a low uid spares nothing": (
+        "ownership/model/policy.py",
+        "if in_a_job or account.uid",
+        "if True or account.uid",
+        "is a system account's",
     ),
     "a later start ends an attempt": (
         "ownership/lifetime/attempts.py",

@@ -10,10 +10,12 @@ from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
 from condor_tether.ownership.model.policy import Policy
+from condor_tether.ownership.model.records import Attempt
 from condor_tether.ownership.model.resources import Limits
 from unit.rig import JOB, Rig, from_job, in_slot
 
 ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)
+PORTAL = Account("galaxy", 899)
 LENIENT, STRICT = Settings(mode="enforce"), Settings(mode="enforce", guests="deny", other_logins="deny")
 NO_JOBS, SILENCE = Finding("elsewhere"), Unknown("silence")
 UNDECIDED = None
@@ -52,6 +54,12 @@ def place_of(rig, finding, account=ALICE):
         (ALICE, Finding("it closed untraced", certain=False), STRICT, "b", Place.UNTOUCHED),
         (Account("root", 0), from_job(uid=0), STRICT, "b", Place.UNTOUCHED),
         (Account("backup", 999), NO_JOBS, STRICT, "b", Place.UNTOUCHED),
+        (Account("backup", 999), from_job(), STRICT, "b", Place.UNTOUCHED),
+        (Account("sshd", 74), from_job(uid=74), LENIENT, "b", Place.UNTOUCHED),
+        (PORTAL, from_job(uid=PORTAL.uid), LENIENT, "b", Place.ANNEX),
+        (PORTAL, from_job(uid=PORTAL.uid), replace(LENIENT, exempt_users=("galaxy",)), "b", Place.UNTOUCHED),
+        (PORTAL, replace(NO_JOBS, doubt="a forward"), STRICT, "b", Place.UNTOUCHED),
+        (ALICE, replace(from_job(), of_starter=True), STRICT, "b", Place.ANNEX),
         (ALICE, NO_JOBS, replace(STRICT, exempt_users=("alice",)), "b", Place.UNTOUCHED),
         (ALICE, from_job(), replace(STRICT, exempt_groups=("staff",)), "b", Place.UNTOUCHED),
     ],
@@ -69,6 +77,11 @@ def test_place(account, finding, settings, node, place):
 def test_nobody_is_denied_without_leave(policy):
     assert place_of(Rig("b", policy), NO_JOBS) is Place.UNTOUCHED
     assert place_of(Rig("b", policy), from_job()) is Place.ANNEX
+
+
+def test_the_leads_address_that_a_login_brings_is_kept_for_an_attempt_that_is_known():
+    rig = Rig("b", Policy(LENIENT), [Attempt("id", JOB, "a")])
+    assert rig.log_in(from_job(lead_address="10.0.0.1")).attempt.lead_address == "10.0.0.1"
 
 
 def test_nobody_is_denied_with_a_job_on_the_node():

@@ -62,15 +62,15 @@ async def attribute(node: Node, login: Login, source_silent: bool) -> None:
         await placing.take_in(node, login, finding, finding.origin)
     elif not finding.certain:  # the journal has said already that it was left alone
         placing.settle(node, login, Place.UNTOUCHED, finding.evidence)
-    elif finding.of_starter:
+    elif finding.of_starter:  # a source of release 0.2.0 names no job for it
         placing.leave(node, login, finding.evidence)
     else:
         await adopt_or_leave(node, login, finding)
 
 
 async def may_be_touched(node: Node, login: Login) -> bool:
-    """Looks its user up. No knob applies to root, a system account or an exempt user."""
-    while not login.account or isinstance(exemption := node.policy.exemption(login.account), Unknown):
+    """Looks its user up. Nothing applies to root or an exempt user, even if a job has logged in."""
+    while not login.account or isinstance(exemption := node.policy.exemption(login.account, in_a_job=True), Unknown):
         account = await node.answer(LookUpAccount(login.seen.user, node.policy.settings.exempt_groups))
         if isinstance(account, Account):
             login.account = node.accounts[account.uid] = account
@@ -84,7 +84,10 @@ async def may_be_touched(node: Node, login: Login) -> bool:
 
 
 async def adopt_or_leave(node: Node, login: Login, finding: Finding) -> None:
-    """For a login or a session that is a person's."""
+    """For a login or a session that is no job's."""
+    if node.policy.exemption(login.user):
+        placing.settle(node, login, Place.UNTOUCHED, f"{login.user.name} is a system account, and {finding.evidence}")
+        return
     if _may_refuse(node, login) and node.policy.settings.other_logins == "adopt":
         if not all(run.attempt for run in node.live_runs()):
             await runs.list_slots(node, login.since)
@@ -157,7 +160,7 @@ async def _is_refused(node: Node, login: Login, finding: Finding) -> bool:
 
 async def _why_no_person(node: Node, login: Login) -> str:
     user = login.user
-    if node.policy.settings.other_logins == "allow" or node.jobs_of(user):
+    if node.policy.settings.other_logins == "allow" or node.policy.exemption(user) or node.jobs_of(user):
         return ""
     # Only a startd that answers can tell that the user has no job here.
     slots = told.slots if isinstance(told := await runs.list_slots(node, login.since), Snapshot) else []

@@ -19,8 +19,6 @@ from ..model.records import Annex, Attempt, Holder, Run, Suspect
 from ..model.resources import Limits
 from . import strays
 
-# A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
-STARTD_PATIENCE = 300
 MOST_SENDERS = 500
 
 
@@ -55,9 +53,8 @@ async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
     else:
         finding = await _with_sharing(node, finding, opener, question, knows_all_runs)
     if question.about is About.JOBS:
-        finding = replace(
-            finding, senders=[*finding.senders, *_recent_jobs(node, socket.uid, question.seconds)][:MOST_SENDERS]
-        )
+        senders = [*finding.senders, *_recent_jobs(node, socket.uid, question.seconds)]
+        finding = replace(finding, senders=senders[:MOST_SENDERS])
     if question.about is About.CLIENTS:
         # Read last, so that it covers the news of each client that had left before the look.
         socket = await node.answer(FindSocket(asked.connection, within))
@@ -135,7 +132,7 @@ async def _with_sharing(
     senders = []
     for kind, party in samples.items():
         whose = await _whose(node, party, knows_all_runs)
-        proved = whose.certain and not (whose.doubt or whose.of_starter or (question.relayed and party.inbound))
+        proved = whose.certain and not (whose.doubt or (question.relayed and party.inbound))
         senders.append(Sender(party.marker, whose.origin and replace(whose.origin, run=""), proved, counts[kind]))
     return replace(finding, senders=senders)
 
@@ -176,7 +173,8 @@ async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
     holder, seen = node.holder(party.holder), party.seen
     if party.starter:
         if not runs.may_be_running(node, party.starter):
-            return Finding(f"its client on {node.name} is HTCondor's own, after the job's run", of_starter=True)
+            evidence = f"its client on {node.name} is a PostCmd or a hook"
+            return await _of_holder(node, node.latest[party.starter.pid], evidence, after_run=True)
         holder = runs.discover(node, party.starter)
         if runs.has_left(holder, party.starter):  # the process is the next run's, and this one's end is on its way
             return _not_yet_known(node)
@@ -194,14 +192,16 @@ async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
     return finding
 
 
-async def _of_holder(node: Node, holder: Holder, evidence: str) -> Finding:
-    attempt = await runs.name(node, holder, STARTD_PATIENCE)
+async def _of_holder(node: Node, holder: Holder, evidence: str, after_run: bool = False) -> Finding:
+    attempt = await runs.name(node, holder)
     if isinstance(attempt, Unknown):
         return Finding(attempt.why, certain=False)
     if attempt.job.is_person:
         return _outside_jobs(node)
+    if after_run and isinstance(holder, Run):
+        attempt = attempts.after_run(node, holder, attempt.job)
     place = holder.slot or "the slot" if isinstance(holder, Run) else "the job's annex"
-    return Finding(f"{evidence} of {place}", origin_of(node, holder, attempt))
+    return Finding(f"{evidence} of {place}", origin_of(node, holder, attempt), of_starter=attempt.job.after_run)
 
 
 def _is_in_an_untraced_login(node: Node, seen: Sighting) -> bool:

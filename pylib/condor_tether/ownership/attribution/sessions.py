@@ -58,7 +58,7 @@ async def attribute(node: Node, session: Login, event: SessionOpened) -> None:
         await _take_in(node, session, replace(finding, evidence=evidence), senders[0].origin)
     elif proved:
         await logins.adopt_or_leave(node, session, Finding("its ssh client is outside every job"))
-    elif finding.outside_jobs or finding.of_starter:
+    elif finding.outside_jobs:
         placing.settle(node, session, Place.UNTOUCHED, finding.evidence)
     else:
         await _go_by_its_variables(node, session, event, look, senders, deadline)

@@ -112,9 +112,9 @@ def _add(node: Node, claim: Claim) -> None:
 
 async def _settle(node: Node, claim: Claim) -> None:
     try:
-        since = node.now
         # By the process's own user, who need not be the job's.
-        while isinstance(exemption := node.policy.exemption(account := await node.look_up(claim.uid)), Unknown):
+        since, as_job = node.now, claim.uid == claim.holder.uid
+        while isinstance(exemption := node.policy.exemption(account := await node.look_up(claim.uid), as_job), Unknown):
             pass
         if exemption:
             return

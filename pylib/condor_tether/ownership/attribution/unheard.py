@@ -34,11 +34,8 @@ async def watch(node: Node, login: Login, finding: Finding) -> None:
         if not loose or (login.heard and not was_deaf):
             continue
         question = Question(About.JOBS, is_transport=finding.shared, seconds=node.now - min(loose.values()) + SLACK)
-        told = (
-            None
-            if login.closed
-            else await origins.ask(node, AskSource(login.seen.connection, login.user.uid, question))
-        )
+        asked = AskSource(login.seen.connection, login.user.uid, question)
+        told = None if login.closed else await origins.ask(node, asked)
         if isinstance(told, Finding) and told.senders:
             candidates = [sender.origin for sender in told.senders]
         if jobs := placing.attempts_of(node, login, finding, candidates):

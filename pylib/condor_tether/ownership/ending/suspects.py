@@ -75,7 +75,8 @@ async def end(node: Node, order: EndSuspect) -> str:
         return "it is no longer a suspect"
     if isinstance(node.policy.exemption(account := await node.look_up(suspect.account.uid)), Unknown):
         return "its user cannot be looked up"
-    proof, grace = Proof(account, by_root=True), node.policy.settings.kill_grace
+    attempt = next(iter(node.attempts_suspected(suspect)), None)
+    proof, grace = Proof(account, attempt.job if attempt else None, by_root=True), node.policy.settings.kill_grace
 
     async def step(request: Signal | AwaitQuiet | Kill) -> Outcome | Unknown:
         if isinstance(outcome := await node.answer(request), Outcome):
@@ -92,7 +93,7 @@ async def end(node: Node, order: EndSuspect) -> str:
         return why
     if isinstance(outcome := await step(Signal(suspect.holding, SIGTERM, [], proof, None)), Unknown):
         return outcome.why
-    node.note("suspect-ended", next(iter(node.attempts_suspected(suspect)), None), **order.line)
+    node.note("suspect-ended", attempt, **order.line)
     if isinstance(outcome := await step(AwaitQuiet(suspect.holding, grace)), Unknown):
         return outcome.why
     if why := await why_not():

@@ -33,11 +33,21 @@ def learn(node: Node, news: Attempt) -> Attempt | None:
     """An attempt has shown itself, by a run or a login. None if that contradicts what is known under its id."""
     if known := node.attempts.get(news.id):
         return known if (known.job.key, known.lead) == (news.job.key, news.lead) else None
-    for other in node.attempts_of(news.job.key):
+    for other in () if news.job.after_run else node.attempts_of(news.job.key):
         doubt(node, other)
     restore(node, news)
     node.save(news)
     return news
+
+
+def after_run(node: Node, run: Run, job: Job) -> Attempt:
+    """The run's own attempt may be over, or go on elsewhere. So what its starter runs next gets one of its own."""
+    job = replace(job, slots=[run.slot_name], parallel=False, wait_for_all=False, started=0, after_run=True)
+    news = Attempt(f"{run.id[:12]}post", job, node.name, since=node.wall_clock, lead_incarnation=node.incarnation)
+    attempt = learn(node, news) or node.attempts[news.id]
+    attempt.starter = run.starter
+    node.save(attempt)
+    return attempt
 
 
 def restore(node: Node, attempt: Attempt) -> None:
@@ -69,7 +79,8 @@ def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
     job = origin.job if source == origin.lead else replace(origin.job, started=0)
     news = Attempt(origin.attempt, job, origin.lead, origin.lead_address, node.wall_clock)
     news.lead_incarnation = origin.lead_incarnation
-    attempt = learn(node, news)
+    if attempt := learn(node, news):
+        attempt.lead_address = attempt.lead_address or origin.lead_address  # a run brings only its lead's name
     if attempt and origin.ended and source == attempt.lead != node.name:
         amend(node, attempt, enforced=origin.job.enforced)
         end(node, attempt, origin.ended)
@@ -78,7 +89,7 @@ def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
 
 def doubt(node: Node, attempt: Attempt) -> None:
     """That another attempt has superseded this one is only the schedd's to say, so it is asked."""
-    if not attempt.ended and not attempt.lease.inquiry.doubted:
+    if not (attempt.ended or attempt.job.after_run or attempt.lease.inquiry.doubted):
         attempt.lease.doubt()
         node.changed(attempt)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from ..model.actions import AskSchedd, AwaitRunsOn, KeepWatch, Reply, Tell
+from ..model.actions import AskSchedd, AwaitRunsOn, KeepWatch, Reply, Tell, WatchProcess
 from ..model.events import LeadSaid, Observed, Watched
 from ..model.facts import AttemptState, QueueEntry, Silence, Snapshot
 from ..model.node import Node
@@ -22,6 +22,9 @@ RUNNING = (2, 6, 7)
 
 def advance(node: Node, attempt: Attempt) -> None:
     if attempt.ended:
+        return
+    if attempt.starter:
+        node.ask(attempt, WatchProcess(attempt.starter), lambda _: attempts.end(node, attempt, "starter-exited"))
         return
     if node.leads(attempt):
         lead_absent = not _go_by_runs(node, attempt)
@@ -105,7 +108,7 @@ def _quarter_lease(attempt: Attempt) -> float:
 
 def _vouches_for(node: Node, attempt: Attempt) -> bool:
     """Not for one that it has only heard of from a login: that may be from before a reboot."""
-    return node.leads(attempt) and (bool(attempt.ended) or any(run.leads for run in node.runs_of(attempt)))
+    return node.leads(attempt) and bool(attempt.ended or attempt.starter or any(r.leads for r in node.runs_of(attempt)))
 
 
 def _go_by_runs(node: Node, attempt: Attempt) -> bool:

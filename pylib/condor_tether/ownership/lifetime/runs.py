@@ -27,7 +27,8 @@ SWEEP_AFTER_SHORT_RUNS = 2
 CGROUP_LINGER = 10
 # A startd that evicts or stops may not name a run, which needs no name once its starter has gone too.
 ASK_AGAIN_FOR, ASK_AGAIN_AFTER = 4, 0.25
-HANGS_AFTER, PAUSE_IF_HUNG = 5, 1
+# A login goes on meanwhile, and once it has closed nobody asks again. So a startd that hangs is worth waiting for.
+HANGS_AFTER, PAUSE_IF_HUNG, PATIENCE_IF_HUNG = 5, 1, 300
 
 
 def advance(node: Node, run: Run) -> None:
@@ -227,22 +228,18 @@ async def list_slots(node: Node, since: float) -> Snapshot | Unknown:
     return await node.shared_answer(lambda: slots(node, node.task, since))
 
 
-async def name(node: Node, holder: Holder, patience: float) -> Attempt | Unknown:
+async def name(node: Node, holder: Holder) -> Attempt | Unknown:
+    """For a login. A startd that fails is asked again only about a young run, or it would hold up every login."""
     began = since = node.now
-    while True:
-        told = await attempt_of(node, holder, since)
-        if isinstance(told, Attempt) or (seconds := _pause_to_name(node, holder, node.now - began, patience)) is None:
-            return told
-        since = node.now + seconds
-
-
-def _pause_to_name(node: Node, holder: Holder, waited: float, patience: float) -> float | None:
-    """How long to wait before the startd is asked again, if at all. `patience` is for one that hangs."""
-    if holder.id in node.runs and HANGS_AFTER <= waited < patience:
-        return PAUSE_IF_HUNG
-    # Only about a young run, or a startd that is broken for good would hold up every login.
-    young = isinstance(holder, Run) and node.wall_clock - holder.since < LONGEST_PAUSE + ASK_AGAIN_FOR
-    return ASK_AGAIN_AFTER if young and waited < ASK_AGAIN_FOR and holder in node.latest.values() else None
+    while isinstance(told := await attempt_of(node, holder, since), Unknown):
+        young = isinstance(holder, Run) and node.wall_clock - holder.since < LONGEST_PAUSE + ASK_AGAIN_FOR
+        if holder.id in node.runs and HANGS_AFTER <= node.now - began < PATIENCE_IF_HUNG:
+            since = node.now + PAUSE_IF_HUNG
+        elif young and node.now - began < ASK_AGAIN_FOR and holder in node.latest.values():
+            since = node.now + ASK_AGAIN_AFTER
+        else:
+            break
+    return told
 
 
 def attempt_id(job: Job, shadow: str, run: Run) -> str:

@@ -144,7 +144,7 @@ class Finding:
     evidence: str
     origin: Optional[Origin] = None
     certain: bool = True
-    of_starter: bool = False  # HTCondor's own work for a job, such as its PostCmd
+    of_starter: bool = False  # what a starter runs after the job, such as its PostCmd. It is never refused
     outside_jobs: bool = False  # its client was seen, is no job's, and has the connection to itself
     source: str = ""  # the node that says so, as the one that asked knows it
     doubt: str = ""  # why what comes over it may be others' work

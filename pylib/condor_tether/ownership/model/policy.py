@@ -58,10 +58,10 @@ class Policy:
     def covers(self, job: Job) -> bool:
         return job.enforced and self.verdict(job) is True
 
-    def exemption(self, account: Account) -> str | Unknown:
-        """Why this account is never touched, or "" if it may be."""
+    def exemption(self, account: Account, in_a_job: bool = False) -> str | Unknown:
+        """Why this account is not touched, or "" if it may be. A low uid spares only what is no job's."""
         settings, name = self.settings, account.name or f"uid {account.uid}"
-        if account.uid == 0 or account.uid < settings.min_uid:
+        if account.uid == 0 or name == "sshd":  # a login runs as that until it has authenticated
             return f"{name} is root or a system account"
         if name in settings.exempt_users or str(account.uid) in settings.exempt_users:
             return f"{name} is in TETHER_EXEMPT_USERS"
@@ -69,7 +69,7 @@ class Policy:
             return f"{name} is in one of TETHER_EXEMPT_GROUPS"
         if (settings.exempt_users and not account.name) or not {*settings.exempt_groups} <= {*account.groups_asked}:
             return Unknown(f"{name} has not been looked up")
-        return ""
+        return "" if in_a_job or account.uid >= settings.min_uid else f"{name} is root or a system account"
 
     def objection(self, proof: Proof) -> str | Unknown:
         """Why nothing may be done on this proof, or "" if it may."""
@@ -80,4 +80,4 @@ class Policy:
         if proof.job and not proof.by_root and not self.covers(proof.job):
             undecided = proof.job.enforced and self.verdict(proof.job) is None
             return Unknown("TETHER_ENFORCE_IF has not been evaluated") if undecided else "the job is audited"
-        return self.exemption(proof.account)
+        return self.exemption(proof.account, bool(proof.job and not proof.job.is_person))

@@ -62,6 +62,7 @@ class Job:
     grace: Optional[int] = None
     lease: int = 2400
     checkpoints: bool = False  # its starter may run it again
+    after_run: bool = False  # this attempt stands for what one starter runs after the job, such as its PostCmd
     enforced: bool = True  # by its lead's TETHER_ENFORCE_IF
     verdicts: dict[str, bool] = field(default_factory=dict)  # what each such expression gives for it
 
@@ -171,6 +172,7 @@ class Attempt:
     settled: bool = False  # all that this node does at the end is done
     reports: dict[str, Report] = field(default_factory=dict)
     namespaces: list[str] = field(default_factory=list)
+    starter: Optional[Pid] = None  # at the lead of one that is `after_run`, which lasts as long
     lease: Lease = unsaved(Lease)
     saved_at: float = unsaved(0.0)  # with its reports
 

@@ -96,7 +96,7 @@ class Kernel:
 
     def members(self, holding):
         cgroup, family = holding.cgroup, holding.family
-        below = f"{cgroup.path}/" if cgroup and cgroup.path.startswith("/apart") else "none"
+        below = f"{cgroup.path}/" if cgroup else "none"
         inside = [p for p in self.processes.values() if p.cgroup and (p.cgroup == cgroup or below in p.cgroup.path)]
         return [p for p in self.processes.values() if p.pid in family or p in inside] if family else inside
 

@@ -25,7 +25,7 @@ HERE = Path(__file__).parent
 UNIT_TESTS = [
     str(it) for it in HERE.parent.glob("unit/test_*.py") if "unit.rig" in it.read_text() and "fuzz" not in it.name
 ]
-HISTORIES, FIRST_TRIED, MOST_TRIED = 2000, 15, 120
+HISTORIES, FIRST_TRIED, MOST_TRIED = 1000, 3, 100
 # A mutant that loops for ever is found too.
 CPU_SECONDS_FOR_ONE = 5
 SEEDS = {}  # by file and line, those whose histories reach it

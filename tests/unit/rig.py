@@ -1,6 +1,7 @@
 """Feed events to the real core, and answer its requests as a node where all goes well would."""
 
 import itertools
+from dataclasses import replace
 
 from condor_tether.handles import Account, Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
@@ -24,6 +25,17 @@ from condor_tether.ownership.model.resources import Controls, Limits, SlotRules
 ALICE = Account("alice", 2001)
 JOB = Job("1.0", "schedd", "alice@x", "alice", ["slot1@a"], started=100)
 ENFORCE = Policy(Settings(mode="enforce"), slot_rules=SlotRules(base_cgroup="jobs", limits_memory=True))
+AUDIT = replace(ENFORCE, settings=Settings(mode="audit"))
+BOB = Account("bob", 2002)
+STARTER, MAIN, SLOT = Pid(10, 1), Pid(11, 1), Cgroup("/jobs/slot1", 1)
+
+
+def with_knobs(**knobs):
+    return replace(ENFORCE, settings=replace(ENFORCE.settings, **knobs))
+
+
+def busy(job=JOB, name="slot1@a", activity="Busy", leads=True):
+    return Slot(name, 1, activity, False, Limits(100, 1), job, "shadow", leads, claimed=True)
 
 
 def from_job(job=JOB, attempt="id", uid=ALICE.uid, source="a", **more):
@@ -33,8 +45,7 @@ def from_job(job=JOB, attempt="id", uid=ALICE.uid, source="a", **more):
 
 def in_slot(job=JOB):
     """The records of a job that runs on node a."""
-    slot = Holding(Cgroup("/jobs/slot1", 1))
-    run = Run("r", Pid(10, 1), "slot1", ALICE.uid, [Pid(11, 1)], slot, attempt="id", slot_name="slot1@a", leads=True)
+    run = Run("r", STARTER, "slot1", ALICE.uid, [MAIN], Holding(SLOT), attempt="id", slot_name="slot1@a", leads=True)
     return [Attempt("id", job, "a"), run]
 
 
@@ -77,8 +88,8 @@ class Rig:
         """The reply to an event with a ticket."""
         ticket = next(self._numbers)
         self.feed(make(ticket))
-        (reply,) = [reply for reply in self.seen(actions.Reply) if reply.ticket == ticket]
-        return reply.value
+        (reply,) = self.replies(ticket)
+        return reply
 
     def log_in(self, finding, account=ALICE):
         number = next(self._numbers)
@@ -89,6 +100,30 @@ class Rig:
 
     def end_at_lead(self):
         self.feed(events.LeadSaid("a", "boot", AttemptState("id", True, "exited")))
+
+    def exit(self, pid, seen=True):
+        """Without `seen`, it was gone before it could be watched."""
+        watches = [it for it in self.out if isinstance(it, actions.WatchProcess) and it.pid == pid]
+        assert watches, f"{pid} is not watched"
+        for watch in watches:
+            self.out = [it for it in self.out if it is not watch]
+            self.feed(events.Answer(watch, seen))
+
+    def sweep(self, **found):
+        """The next sweep finds that, and those after it nothing."""
+        surveys = [Survey(**found)]
+        self.answers[actions.Sweep] = lambda _: surveys.pop() if surveys else Survey()
+        while surveys:
+            self.wait(1)
+
+    def set_slots(self, *slots):
+        self.answers[actions.ListSlots] = lambda asked: Snapshot([*slots], asked.starters)
+
+    def replies(self, ticket):
+        return [reply.value for reply in self.seen(actions.Reply) if reply.ticket == ticket]
+
+    def notes(self, *kinds):
+        return [note for note in self.seen(actions.Note) if note.kind in kinds]
 
     def seen(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]

@@ -83,3 +83,15 @@ def test_a_stop_waits_for_the_grace_period_of_an_ended_job():
     assert actions.Reply(1) not in rig.actions
     rig.answer(actions.AwaitQuiet, Outcome(Holding()))
     assert actions.Reply(1) in rig.actions
+
+
+def test_another_partitionable_slots_drain_is_no_loss():
+    rig, _ = after_the_scripts_exit([replace(PARENT, name="slot2@b", id=2, draining=True), PARENT])
+    assert rig.seen(actions.Signal) == []
+
+
+def test_the_startd_is_asked_often_at_first_and_seldom_later():
+    rig, _ = after_the_scripts_exit([OWN])
+    at_first = len(rig.seen(actions.ListSlots))
+    rig.wait(20)
+    assert (at_first > 5, len(rig.seen(actions.ListSlots)) - at_first) == (True, 2)

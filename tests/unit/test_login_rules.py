@@ -8,11 +8,11 @@ from condor_tether.handles import Account, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
-from condor_tether.ownership.model.facts import Finding, NewLogin, Slot, Snapshot, Survey, Unknown
+from condor_tether.ownership.model.facts import Finding, NewLogin, NoStartd, Slot, Snapshot, Survey, Unknown
 from condor_tether.ownership.model.policy import Policy
 from condor_tether.ownership.model.records import Attempt
 from condor_tether.ownership.model.resources import Limits
-from unit.rig import JOB, Rig, from_job, in_slot
+from unit.rig import JOB, MAIN, Rig, busy, from_job, in_slot
 
 ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)
 PORTAL = Account("galaxy", 899)
@@ -116,3 +116,68 @@ def test_a_login_that_was_found_before_it_had_authenticated_is_judged_anew(annou
         sweep(replace(early, user=ALICE.uid))
     assert sweep(early) is Place.ANNEX
     assert len(rig.seen(actions.Admit)) == 1
+
+
+def test_a_run_of_hers_that_has_no_name_yet_lets_her_in_and_anothers_does_not():
+    for uid, place in ((ALICE.uid, Place.UNTOUCHED), (GIT.uid, Place.DENIED)):
+        assert place_of(Rig("a", Policy(STRICT), [replace(in_slot()[1], attempt="", uid=uid)]), NO_JOBS) is place
+
+
+@pytest.mark.parametrize(("is_submit_host", "place"), [(True, Place.DENIED), (False, UNDECIDED), (SILENCE, UNDECIDED)])
+def test_a_silent_source_is_no_worker_only_if_it_is_known_as_a_submit_host(is_submit_host, place):
+    rig = Rig("b", Policy(STRICT), answers={actions.IsSubmitHost: lambda _: is_submit_host})
+    assert place_of(rig, SILENCE) is place
+
+
+@pytest.mark.parametrize(
+    ("told", "place"),
+    [
+        (Snapshot([replace(busy(), draining=True)], []), Place.DENIED),
+        (NoStartd("gone"), Place.DENIED),
+        (Snapshot([busy()], []), Place.ANNEX),
+        (SILENCE, Place.ANNEX),
+    ],
+)
+def test_a_drained_node_takes_no_guest(told, place):
+    rig = Rig("b", Policy(replace(LENIENT, guests="undrained")), answers={actions.ListSlots: lambda _: told})
+    assert place_of(rig, from_job()) is place
+
+
+@pytest.mark.parametrize(("mode", "place"), [("enforce", Place.SLOT), ("audit", Place.ANNEX)])
+def test_only_an_enforced_login_goes_back_into_its_slot_and_only_while_the_job_lives(mode, place):
+    rig = Rig("a", Policy(Settings(mode=mode)), in_slot())
+    assert place_of(rig, from_job(run="r")) is place
+    assert [act.mains for act in rig.seen(actions.MoveToSlot)] == [[MAIN]] * (place is Place.SLOT)
+
+
+@pytest.mark.parametrize(("mode", "marker"), [("enforce", "id_2001@b"), ("audit", "")])
+def test_only_an_enforced_login_gets_a_marker(mode, marker):
+    rig = Rig("b", Policy(Settings(mode=mode)))
+    rig.log_in(from_job())
+    assert [reply.value.marker for reply in rig.seen(actions.Reply)] == [marker]
+
+
+@pytest.mark.parametrize("predates_us", [True, False])
+def test_a_login_that_pam_has_missed_is_late_and_alarmed_unless_it_is_older_than_we_are(predates_us):
+    rig = Rig(answers={actions.AskSource: lambda _: from_job(), actions.LookUpAccount: lambda _: ALICE})
+    rig.sweep(logins=[NewLogin(Pid(20, 1), ALICE.uid, "10.0.0.1 20 10.0.0.2 22", predates_us=predates_us)])
+    assert [(note.fields["user"], note.fields["late"]) for note in rig.notes("login")] == [("alice", True)]
+    assert [alarm.code for alarm in rig.seen(actions.Alarm) if alarm.text] == ["pam-missed"] * (not predates_us)
+
+
+@pytest.mark.parametrize(("finding", "stays"), [(NO_JOBS, False), (from_job(), False), (None, True)])
+def test_a_login_from_a_silent_host_of_her_job_is_its_suspect_until_it_is_traced(finding, stays):
+    job = replace(JOB, slots=["slot1@a", "slot1@c"], parallel=True)
+    rig = Rig("a", records=in_slot(job), answers={actions.WhichHost: lambda _: "c"})
+    login = rig.log_in(SILENCE)
+    assert [note.fields["evidence"] for note in rig.notes("login-left", "suspect")] == [
+        "silence",
+        "its source is a host of job 1.0, and silence",
+    ]
+    if finding:
+        rig.answers[actions.AskSource] = lambda _: replace(finding, origin=finding.origin and from_job(job).origin)
+    else:
+        rig.exit(login.seen.root)
+    rig.wait(1)
+    assert (bool(rig.node.suspects), len(rig.seen(actions.WhichHost))) == (stays, 1)
+    assert len(rig.notes("login-left")) == 1 + (finding is NO_JOBS)

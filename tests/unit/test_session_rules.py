@@ -6,11 +6,12 @@ import pytest
 
 from condor_tether.handles import Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
+from condor_tether.ownership.ending import suspects
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
 from condor_tether.ownership.model.policy import Policy
-from unit.rig import ALICE, ENFORCE, JOB, Rig, from_job
+from unit.rig import ALICE, BOB, ENFORCE, JOB, Rig, from_job
 
 CONNECTION = "10.0.0.1 1 10.0.0.2 22"
 CARRIER = NewLogin(Pid(20, 1), ALICE.uid, CONNECTION)
@@ -134,3 +135,52 @@ def test_a_source_that_has_failed_lately_holds_no_command_up_and_its_job_is_name
     for asked in rig.seen(actions.AskMarker):
         rig.answer(actions.AskMarker, ask_marker(asked))
     assert outcome(rig, session) == ["one"]
+
+
+@pytest.mark.parametrize(("connection", "looks"), [(Finding("hers", outside_jobs=True), 0), (UNSEEN, 0), (MASTER, 1)])
+def test_a_session_with_no_marker_waits_for_a_look_only_over_a_connection_that_others_can_use(connection, looks):
+    rig = target(connection, [HERS])
+    assert (bool(open_session(rig)), len(rig.seen(actions.FindConnected)), replied(rig)) == (
+        bool(looks),
+        looks,
+        [1, 21],
+    )
+
+
+def test_a_session_is_looked_at_while_its_connection_is_still_being_traced():
+    rig = target(Finding("silence"))
+    rig.node.logins.clear()
+    rig.answers[actions.AskSource] = lambda asked: (
+        replace(MASTER, senders=[OF_ONE]) if asked.question.about is About.CLIENTS else Unknown("silence")
+    )
+    assert outcome(rig, open_session(rig)) == "one"
+    assert rig.notes("login")[0].fields["evidence"] == "all the ssh clients on a that can have sent it are the job's"
+
+
+def test_a_session_is_judged_once():
+    rig = target(MASTER, [OF_ONE])
+    open_session(rig, "one@a")
+    open_session(rig, "one@a")
+    assert len(rig.seen(actions.Admit)) == 1
+
+
+def test_a_session_of_another_user_than_its_markers_is_never_stopped():
+    rig = target(MASTER, [], connected=[])
+    rig.answers[actions.LookUpAccount] = lambda _: BOB
+    assert (outcome(rig, open_session(rig, "one@a")), rig.seen(actions.Refuse)) == ([], [])
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_a_suspect_gets_a_cgroup_while_its_user_has_room_for_one(full, monkeypatch):
+    monkeypatch.setattr(suspects, "MOST_OF_ONE_USER", 0 if full else 1)
+    rig = target(Finding("its ssh", TWO, source="a", doubt="a forward"))
+    open_session(rig)
+    assert len(rig.seen(actions.Enclose)) == len(rig.node.suspects) == (not full)
+    assert [note.fields["evidence"] for note in rig.notes("suspect")] == ["a forward"] * (not full)
+
+
+def test_a_connection_whose_sessions_are_announced_is_not_searched_for_others():
+    rig = target(MASTER, [HERS])
+    open_session(rig)
+    rig.wait(30)
+    assert rig.seen(actions.FindLoose) == []

@@ -1,4 +1,4 @@
-"""Try each mutant of the rules against their unit tests and the simulation.
+"""Try each mutant of the rules against the unit tests and the histories that reach its line.
 
 It fails if one survives that tests/mutation/survivors.txt does not explain.
 """
@@ -14,26 +14,33 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-
-import condor_tether.daemon.enforcer
-import condor_tether.ownership.core  # noqa: F401 - every rule must be loaded before one is changed
+from _pytest.runner import runtestprotocol
 
 from . import mutants
 
 HERE = Path(__file__).parent
-# Those that use the core, less a fuzzer that takes as long as all the others.
-UNIT_TESTS = [
-    str(it) for it in HERE.parent.glob("unit/test_*.py") if "unit.rig" in it.read_text() and "fuzz" not in it.name
-]
-HISTORIES, FIRST_TRIED, MOST_TRIED = 1000, 3, 100
+HISTORIES, MOST_TRIED = 1000, 100
 # A mutant that loops for ever is found too.
-CPU_SECONDS_FOR_ONE = 5
-SEEDS = {}  # by file and line, those whose histories reach it
+CPU_SECONDS_FOR_ONE = 10
+TESTS = []
+# By file and line, the numbers of those that reach it.
+REACHING = {"tests": {}, "histories": {}}
 
 
-def lines_reached(seed):
-    from simulation.history import History
+def run_test(number):
+    assert all(report.passed for report in runtestprotocol(TESTS[number], log=False))
 
+
+def play(seed):
+    from simulation.history import History  # not before the fork, since it replaces the enforcer's kernel
+
+    History(seed).play()
+
+
+CHECKS = {"tests": run_test, "histories": play}
+
+
+def lines_reached(check, number):
     paths, reached = {str(mutants.PACKAGE / name) for name in mutants.RULES}, set()
 
     def on_line(frame, event, _):
@@ -41,48 +48,37 @@ def lines_reached(seed):
         return on_line
 
     sys.settrace(lambda frame, *_: on_line if frame.f_code.co_filename in paths else None)
-    History(seed).play()
+    check(number)
     sys.settrace(None)
     return reached
 
 
-def choose_seeds(reached, paths):
-    """For each line, first one history for each different set of the lines of its file that are reached."""
-    for path in map(str, paths):
-        functions, by_line = mutants.functions_by_line(Path(path)), defaultdict(lambda: defaultdict(list))
-        for seed, everywhere in enumerate(reached):
-            by_function = defaultdict(set)
-            for line in [line for file, line in everywhere if file == path and line in functions]:
-                by_function[functions[line]].add(line)
-            for lines in map(frozenset, by_function.values()):
-                for line in lines:
-                    by_line[line][lines].append(seed)
-        for line, kinds in by_line.items():
-            in_turns = itertools.chain(*itertools.zip_longest(*sorted(kinds.values(), key=len)))
-            SEEDS[path, line] = [seed for seed in in_turns if seed is not None][:MOST_TRIED]
+def by_line(reached, paths):
+    """For each line, first one of those that reach it for each way through its function."""
+    functions, ways = (
+        {str(path): mutants.functions_by_line(path) for path in paths},
+        defaultdict(lambda: defaultdict(list)),
+    )
+    for number, places in enumerate(reached):
+        by_function = defaultdict(set)
+        for file, line in places:
+            by_function[file, functions.get(file, {}).get(line)].add((file, line))
+        for way in map(frozenset, by_function.values()):
+            for place in way:
+                ways[place][way].append(number)
+    in_turns = {place: itertools.zip_longest(*sorted(each.values(), key=len)) for place, each in ways.items()}
+    return {place: [it for it in itertools.chain(*turns) if it is not None] for place, turns in in_turns.items()}
 
 
-def play(seeds):
-    from simulation.history import History
-
-    for seed in seeds:
-        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_FOR_ONE)
-        History(seed).play()
-
-
-def run_unit_tests():
-    signal.setitimer(signal.ITIMER_VIRTUAL, 4 * CPU_SECONDS_FOR_ONE)
-    assert pytest.main(["-x", "--assert=plain", "--tb=no", "-p", "no:cacheprovider", *UNIT_TESTS]) == 0
-
-
-def passes(check, before=lambda: None):
-    """In a process of its own, since both the mutant and the simulation change what is loaded."""
+def passes(mutant, source, kind):
+    """In a process of its own, since the mutant changes what is loaded."""
+    numbers = REACHING[kind].get((str(mutant.path), mutant.line), [])
     if not (child := os.fork()):
-        for descriptor in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         try:
-            before()
-            check()
+            mutant.apply(source)
+            for number in numbers[: MOST_TRIED if kind == "histories" else None]:
+                signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_FOR_ONE)
+                CHECKS[kind](number)
             os._exit(0)
         finally:
             os._exit(1)
@@ -90,40 +86,46 @@ def passes(check, before=lambda: None):
 
 
 def survivor(mutant):
-    source, seeds = mutant.source(), SEEDS.get((str(mutant.path), mutant.line), [])
-    checks = partial(play, seeds[:FIRST_TRIED]), run_unit_tests, partial(play, seeds[FIRST_TRIED:])
-    return mutant.name(source) if all(passes(it, partial(mutant.apply, source)) for it in checks) else None
+    source = mutant.source()
+    return mutant.name(source) if all(passes(mutant, source, kind) for kind in CHECKS) else None
+
+
+class Trial:
+    """A plugin, so that the tests are collected only once."""
+
+    def __init__(self, paths, processes):
+        self.paths, self.processes, self.unexplained = paths, processes, None
+
+    def pytest_runtestloop(self, session):
+        TESTS[:] = session.items
+        for kind, count in (("tests", len(TESTS)), ("histories", HISTORIES)):
+            with multiprocessing.Pool(self.processes) as pool:
+                REACHING[kind] = by_line(pool.map(partial(lines_reached, CHECKS[kind]), range(count), 20), self.paths)
+        everything, survived = [mutant for path in self.paths for mutant in mutants.of(path)], []
+        explained = (HERE / "survivors.txt").read_text().splitlines()
+        with multiprocessing.Pool(self.processes) as pool:
+            for name in filter(None, pool.imap(survivor, everything)):
+                survived.append(name)
+                if name not in explained:
+                    print(name, flush=True)
+        self.unexplained = len(set(survived) - set(explained))
+        print(f"Of {len(everything)} mutants, {len(survived)} survive, and {self.unexplained} are not explained.")
+        return True
 
 
 def main():
     parser = argparse.ArgumentParser(prog="mutate", description=__doc__)
-    parser.add_argument("modules", nargs="*", metavar="MODULE", help="such as leases; all, if none is named")
+    names = {Path(name).stem: mutants.PACKAGE / name for name in mutants.RULES}
+    parser.add_argument("modules", nargs="*", metavar="MODULE", help=f"any of {', '.join(names)}; by default all")
     parser.add_argument("--processes", type=int, default=os.cpu_count(), metavar="N")
-    parser.add_argument("--only", type=Path, metavar="FILE", help="try only those that an earlier run has listed there")
     arguments = parser.parse_args()
-    paths = [
-        mutants.PACKAGE / name for name in mutants.RULES if Path(name).stem in (arguments.modules or [Path(name).stem])
-    ]
-    everything = [mutant for path in paths for mutant in mutants.of(path)]
-    if arguments.only:
-        listed = arguments.only.read_text().splitlines()
-        named = {line.partition(":")[0] for line in listed}
-        everything = [
-            it for it in everything if f"{it.path.stem}.{it.function}" in named and it.name(it.source()) in listed
-        ]
-    if not passes(run_unit_tests):
-        return "mutate: the unit tests fail without a mutant"
-    with multiprocessing.Pool(arguments.processes) as pool:
-        choose_seeds(pool.map(lines_reached, range(HISTORIES), 20), paths)
-    explained, survived, unexplained = (HERE / "survivors.txt").read_text().splitlines(), 0, 0
-    with multiprocessing.Pool(arguments.processes) as pool:
-        for name in filter(None, pool.imap(survivor, everything)):
-            survived += 1
-            if name not in explained:
-                unexplained += 1
-                print(name, flush=True)
-    print(f"Of {len(everything)} mutants, {survived} survive, and {unexplained} of those are not explained.")
-    return int(bool(unexplained))
+    if unknown := set(arguments.modules) - set(names):
+        parser.error(f"no module {min(unknown)!r}")
+    trial = Trial([names[name] for name in arguments.modules or names], arguments.processes)
+    # Those that use the core, less a fuzzer that takes as long as all the others.
+    files = [it for it in HERE.parent.glob("unit/test_*.py") if "unit.rig" in it.read_text() and "fuzz" not in it.name]
+    pytest.main(["-qq", "-s", "--tb=no", "-p", "no:cacheprovider", *map(str, sorted(files))], plugins=[trial])
+    return int(trial.unexplained != 0)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ from scenes import (
 )
 
 NO_INTERPRETER = "#!/no/such/shell\n"
-WITH_SCHEDD = "DAEMON_LIST = $(DAEMON_LIST) SCHEDD"
+# Later tests find the head's jobs in the journals by their ids alone.
+WITH_SCHEDD = "DAEMON_LIST = $(DAEMON_LIST) SCHEDD\nSCHEDD_CLUSTER_INITIAL_VALUE = 500000"
 
 
 def notes(host, topic):

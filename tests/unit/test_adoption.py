@@ -37,17 +37,17 @@ def test_she_is_adopted_where_a_job_of_hers_is_enforced_and_gets_its_limits(poli
     assert (first.place, first.annex) == (place, second.annex)
     limits = [act.wanted.controls.memory_max for act in rig.seen(actions.Regulate)]
     assert limits[-1:] == ([100 << 20] if place is Place.ANNEX else [])
+    assert place is Place.UNTOUCHED or rig.node.policy.covers(rig.notes("login")[0].attempt.job)
     assert {reply.value.marker for reply in rig.seen(actions.Reply)} == {""}
 
 
 def test_a_run_is_named_before_her_login_is_judged():
     _, run = in_slot()
-    rig = Rig("a", ADOPT, [replace(run, attempt="")], answers={actions.ListSlots: None})
-    rig.node.runs["r"].uid = 5000  # a slot's own user
-    rig.answer(actions.ListSlots, Unknown("not yet"))
+    rig = Rig("a", ADOPT, [replace(run, attempt="")], answers={actions.ListSlots: lambda _: Unknown("not yet")})
+    rig.wait(100)
     rig.set_slots(busy())
     login = rig.log_in(PERSONS)
-    rig.wait(0.5)
+    rig.wait(1)
     assert login.place is Place.ANNEX
 
 

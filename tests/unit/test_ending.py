@@ -8,7 +8,7 @@ from condor_tether.handles import Cgroup, Holding, IpcObject, Pid
 from condor_tether.ownership.ending import annexes, suspects
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.facts import NewLogin, Outcome, Unknown
-from condor_tether.ownership.model.records import Annex, AnnexState, Attempt, Suspect
+from condor_tether.ownership.model.records import BY_ROOT, Annex, AnnexState, Attempt, Suspect
 from unit.rig import ALICE, AUDIT, BOB, ENFORCE, JOB, Rig, from_job, with_knobs
 
 GRACE = ENFORCE.settings.kill_grace
@@ -218,3 +218,47 @@ def test_one_users_suspects_take_no_room_from_anothers():
     rig = Rig(records=[replace(SUSPECT, id=str(number)) for number in range(suspects.MOST_OF_ONE_USER)])
     assert [suspects.has_room(rig.node, account, "new") for account in (ALICE, BOB)] == [False, True]
     assert len({suspects.id_of(Pid(1, 1), *jobs) for jobs in ((), ("a",), ("a", "b"), ("b", "a"))}) == 3
+
+
+def test_a_kill_that_takes_long_is_not_sent_again_beside_itself():
+    rig, _ = with_a_rank(AwaitQuiet=None, Kill=None)
+    rig.end_at_lead()
+    rig.wait(GRACE + 1)
+    rig.feed(events.Configured(ENFORCE))
+    assert (len(rig.seen(actions.Kill)), rig.seen(actions.RemoveCgroup)) == (1, [])
+
+
+def test_a_login_that_comes_while_its_annex_is_being_removed_gets_a_new_one_and_is_ended():
+    rig, annex = with_a_rank(RemoveCgroup=None)
+    rig.end_at_lead()
+    login = rig.log_in(from_job())
+    assert not login.place
+    rig.answer(actions.RemoveCgroup, Outcome(annex.holding))
+    assert (bool(login.place), len(rig.seen(actions.MakeCgroup)), annex.state) == (True, 2, AnnexState.GRACE)
+    assert len(rig.seen(actions.Signal)) == 1
+
+
+def test_a_login_after_the_end_of_a_job_that_was_audited_until_now_is_signalled():
+    rig, _ = with_a_rank(AUDIT)
+    rig.end_at_lead()
+    rig.feed(events.Configured(ENFORCE))
+    rig.log_in(from_job())
+    assert rig.seen(actions.Signal)
+
+
+def test_roots_order_outranks_an_eviction_and_an_annex_that_has_closed_needs_none():
+    rig, annex = with_a_rank(AwaitQuiet=None)
+    assert [annexes.evict(rig.node, annex, why) for why in ("drained", "reused", BY_ROOT)] == [True, False, True]
+    rig.wait(GRACE + 1)
+    rig.feed(events.Tick())
+    rig.wait(GRACE + 1)
+    assert (annex.state, annexes.evict(rig.node, annex, BY_ROOT)) == (AnnexState.CLOSED, False)
+
+
+@pytest.mark.parametrize("count", [1, annexes.CROWD + 1])
+def test_the_search_for_strays_waits_only_for_a_crowd_to_exit(count):
+    rig, _ = with_a_rank(AwaitQuiet=None, Signal=lambda act: Outcome(act.holding, count=count))
+    rig.actions.clear()
+    rig.end_at_lead()
+    rig.wait(1)
+    assert bool(rig.seen(actions.Sweep)) is (count == 1)

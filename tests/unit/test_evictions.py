@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from condor_tether.handles import Holding, Pid
+from condor_tether.ownership.ending import evictions
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.facts import NoStartd, Outcome, Slot, Snapshot, Unknown
 from condor_tether.ownership.model.records import AnnexState, Attempt, Run
@@ -95,3 +96,9 @@ def test_the_startd_is_asked_often_at_first_and_seldom_later():
     at_first = len(rig.seen(actions.ListSlots))
     rig.wait(20)
     assert (at_first > 5, len(rig.seen(actions.ListSlots)) - at_first) == (True, 2)
+
+
+def test_only_what_was_given_back_to_the_same_partitionable_slot_must_fit_into_it():
+    elsewhere = Run("s", Pid(20, 1), "slot2_1", ALICE.uid, slot_name="slot2_1@b", slot_id=2, limits=OWN.limits)
+    run = replace(elsewhere, slot_name=OWN.name, slot_id=1)
+    assert evictions._why_lost(run, Attempt("id", PARALLEL, "a"), [run, elsewhere], [PARENT]) == ""

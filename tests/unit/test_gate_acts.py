@@ -1,5 +1,6 @@
 """What each act of the enforcer does to made-up processes, and what it declines."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from types import SimpleNamespace
@@ -26,8 +27,8 @@ class Kernel:
     LISTED = 200
 
     def __init__(self):
-        self.inside, self.alive, self.stuck = [HERS, SSHD], {*UIDS}, set()
-        self.policy, self.calls, self.notes = ENFORCE, [], []
+        self.inside, self.living, self.stuck = [HERS, SSHD], {*UIDS}, set()
+        self.policy, self.calls, self.notes, self.waiting = ENFORCE, [], [], True
 
     def __getattr__(self, name):
         return lambda *arguments: self.calls.append((name, *arguments))
@@ -37,7 +38,7 @@ class Kernel:
 
     def numbers(self, holding):
         held = [*(self.inside if holding.cgroup else ()), *(pid.number for pid in holding.family)]
-        return [number for number in held if number in self.alive]
+        return [number for number in held if number in self.living]
 
     def members(self, holding):
         return [SimpleNamespace(pid=Pid(number, 1)) for number in self.numbers(holding)]
@@ -48,7 +49,7 @@ class Kernel:
     def signal_each(self, holding, signals, allows):
         chosen = [number for number in self.numbers(holding) if allows(number)]
         self.calls += [("signal", number, signals[0]) for number in chosen]
-        self.alive -= {*chosen} - self.stuck if signals[0] == SIGKILL else set()
+        self.living -= {*chosen} - self.stuck if signals[0] == SIGKILL else set()
         return len(chosen)
 
     def take(self, holding, newcomers, may_move):
@@ -85,7 +86,9 @@ def kernel(monkeypatch):
     kernel = Kernel()
     for name in ("harm", "holdings", "leftovers", "listing", "processes", "sshd"):
         monkeypatch.setattr(enforcer, name, kernel)
-    gate = enforcer.Enforcer(lambda: kernel.policy, kernel.notes.append, lambda ticket: True, lambda: "/jobs", "")
+    gate = enforcer.Enforcer(
+        lambda: kernel.policy, kernel.notes.append, lambda ticket: kernel.waiting, lambda: "/jobs", ""
+    )
     kernel.carry_out = gate.carry_out
     return kernel
 
@@ -214,3 +217,22 @@ def test_a_job_that_its_lead_audits_is_audited_whatever_the_expression_gives_her
     assert policy.objection(audited) == "the job is audited"
     assert policy.objection(replace(PROOF, job=replace(JOB, verdicts={"x": False}))) == "the job is audited"
     assert policy.objection(PROOF).why == "TETHER_ENFORCE_IF has not been evaluated"
+
+
+@pytest.mark.parametrize(
+    ("waiting", "alive", "moved"), [(True, True, True), (False, True, False), (True, False, False)]
+)
+def test_a_login_goes_into_a_slot_only_while_it_waits_and_the_job_lives(kernel, waiting, alive, moved):
+    kernel.waiting, kernel.alive = waiting, lambda pid: alive
+    act = actions.MoveToSlot(Cgroup("/jobs/slot1", 1), [Pid(11, 1)], Pid(SSHD, 1), 1, PROOF)
+    assert (kernel.carry_out(act).done, kernel.called("moved")) == (moved, [(SSHD,)] * moved)
+
+
+@pytest.mark.parametrize(("scope", "inside", "kept"), [(True, [], True), (True, [HERS], False), (False, [], False)])
+def test_only_the_first_login_of_an_annex_leaves_a_placeholder_in_its_logind_session(kernel, scope, inside, kept):
+    sessions = []
+    kernel.inside, kernel.session_kept = inside, lambda scope, _: nullcontext(sessions.append(scope))
+    kernel.carry_out(
+        actions.Admit(ANNEX, [Pid(SSHD, 1)], ticket=1, scope=Cgroup("/user.slice/s", 5) if scope else None)
+    )
+    assert len(sessions) == kept

@@ -266,3 +266,33 @@ def test_the_startds_start_of_an_attempt_outranks_a_peers():
     assert attempt.job.started == 0
     rig.call(lambda it: events.RunStarting(it, Starter(STARTER, "slot1", "r", [MAIN], 2001, SLOT), MAIN, "parallel"))
     assert attempt.job.started == JOB.started
+
+
+def test_an_attempt_that_its_lead_audits_is_told_as_audited():
+    rig = Rig("a", with_knobs(enforce_if="x"), in_slot(replace(JOB, verdicts={"x": False})))
+    rig.exit(MAIN)
+    assert [(state.enforced, state.ended) for state in told(rig)] == [(False, ""), (False, "exited")]
+
+
+@pytest.mark.parametrize("verdicts", [{}, {"x": False}])
+def test_so_is_one_whose_record_has_yet_to_follow_the_expression(verdicts):
+    node = Rig("a", with_knobs(enforce_if="x")).node
+    job, ended = attempts.for_peers(node, Attempt("id", replace(JOB, verdicts=verdicts), "a", ended="exited"))
+    assert (job.enforced, ended) == (False, "exited" if verdicts else "")
+
+
+def test_a_lead_that_has_seen_only_node_1_begin_asks_the_schedd_only_once_that_is_over():
+    attempt, _, second = pair()
+    first = replace(second, id="t", starter=Pid(30, 1), mains=[Pid(31, 1)], slot_name="slot3@a", leads=False)
+    rig = Rig("a", records=[replace(attempt, job=replace(PAIR, slots=[*PAIR.slots, "slot3@a"])), first, second])
+    rig.exit(second.mains[0])
+    assert rig.seen(actions.AskSchedd) == []
+
+
+def test_what_a_starter_runs_after_its_job_is_an_attempt_of_its_own_that_no_other_puts_in_doubt():
+    job = replace(PAIR, slots=["slot1@a", "slot1@b"], wait_for_all=True)
+    rig = Rig("a", records=in_slot(job))
+    after = attempts.after_run(rig.node, rig.node.runs["r"], job)
+    rig.log_in(from_job(replace(job, started=JOB.started + 1), attempt="later", source="c"))
+    assert after.job == replace(job, slots=["slot1@a"], parallel=False, wait_for_all=False, started=0, after_run=True)
+    assert not after.lease.inquiry.doubted

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from condor_tether.handles import Account, Pid
+from condor_tether.handles import Account, Holding, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
-from condor_tether.ownership.model.facts import Finding, NewLogin, NoStartd, Slot, Snapshot, Survey, Unknown
+from condor_tether.ownership.model.facts import Finding, NewLogin, NoStartd, Outcome, Slot, Snapshot, Survey, Unknown
 from condor_tether.ownership.model.policy import Policy
 from condor_tether.ownership.model.records import Attempt
 from condor_tether.ownership.model.resources import Limits
@@ -181,3 +181,25 @@ def test_a_login_from_a_silent_host_of_her_job_is_its_suspect_until_it_is_traced
     rig.wait(1)
     assert (bool(rig.node.suspects), len(rig.seen(actions.WhichHost))) == (stays, 1)
     assert len(rig.notes("login-left")) == 1 + (finding is NO_JOBS)
+
+
+def test_a_login_that_cannot_go_back_into_its_slot_goes_into_an_annex():
+    rig = Rig("a", records=in_slot(), answers={actions.MoveToSlot: lambda _: Outcome(Holding(), done=False)})
+    assert rig.log_in(from_job(run="r")).place is Place.ANNEX
+
+
+def test_a_user_is_looked_up_again_for_as_long_as_her_login_lasts():
+    rig = Rig(answers={actions.LookUpAccount: lambda _: SILENCE, actions.AskSource: lambda _: from_job()})
+    for number in (20, 21):
+        rig.feed(events.LoginOpened(number, NewLogin(Pid(number, 1), "alice", f"10.0.0.1 {number} 10.0.0.2 22")))
+    rig.exit(Pid(21, 1))
+    rig.wait(5)
+    rig.answers[actions.LookUpAccount] = lambda _: ALICE
+    rig.wait(10)
+    assert [(root.number, login.place) for root, login in rig.node.logins.items()] == [(20, Place.ANNEX)]
+
+
+def test_the_journal_says_why_a_connection_is_nobodys():
+    rig = Rig()
+    rig.log_in(replace(from_job(), doubt="a master", shared=True))
+    assert [note.fields["evidence"] for note in rig.notes("login-left")] == ["a master"]

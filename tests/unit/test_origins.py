@@ -21,7 +21,7 @@ from condor_tether.ownership.model.facts import (
     Unknown,
 )
 from condor_tether.ownership.model.resources import Limits
-from unit.rig import ALICE, BOB, JOB, MAIN, SLOT, Rig, from_job, in_slot
+from unit.rig import ALICE, BOB, JOB, MAIN, SLOT, STARTER, Rig, from_job, in_slot
 
 CONNECTION, INBOUND = "10.0.0.1 1 10.0.0.2 22", "10.0.0.3 1 10.0.0.1 22"
 SEEN, SOCKET = Sighting(Pid(20, 1), ALICE.uid), Socket(ALICE.uid, 1)
@@ -204,3 +204,21 @@ def test_for_sessions_that_were_not_announced_it_names_her_recent_jobs(about, ui
         rig.wait(ended_for)
     finding = whose(rig, MASTER, Question(about, seconds=10), Socket(uid, 1))
     assert [(sender.origin.attempt, sender.proved) for sender in finding.senders] == [("id", False)] * listed
+
+
+def test_a_failed_look_or_a_silent_source_behind_a_jump_host_means_cannot_tell():
+    forwarder = Party(Program.SSHD, seen=SEEN, inbound=INBOUND)
+    assert gist(whose(source(AskSource=lambda _: Unknown("silence")), forwarder)) == "cannot tell"
+    for failure in (None, Unknown("no descriptors")):
+        assert gist(whose(source(), failure)) == gist(whose(source(), JOBS, socket=failure)) == "cannot tell"
+
+
+@pytest.mark.parametrize(("program", "expected"), [(Program.SSH, "id, shared"), (Program.OTHER, "id")])
+def test_only_an_ssh_can_become_a_master_after_it_has_logged_in(program, expected):
+    assert gist(whose(source(), replace(JOBS, program=program), Question(past_login=False))) == expected
+
+
+@pytest.mark.parametrize(("children", "expected"), [([MAIN], "id"), ([Pid(12, 1)], "cannot tell")])
+def test_a_starters_process_is_its_runs_only_while_that_runs_main_process_lives(children, expected):
+    starter = Starter(STARTER, "slot1", "next", children, ALICE.uid, SLOT)
+    assert gist(whose(source(), replace(HERS, starter=starter))) == expected

@@ -144,3 +144,26 @@ def test_an_ended_runs_cgroup_is_known_for_a_while():
     assert rig.node.runs["r"].holding == Holding(SLOT)
     rig.wait(60)
     assert rig.node.runs["r"].holding == Holding()
+
+
+def test_a_run_that_waits_for_its_name_is_not_asked_about_sooner_because_the_knobs_have_changed():
+    rig = worker()
+    announce(rig)
+    rig.feed(events.Configured(with_knobs(kill_grace=1)))
+    assert rig.seen(actions.ListSlots) == []
+
+
+@pytest.mark.parametrize("checkpoints", [True, False])
+def test_a_starters_second_run_is_a_checkpoint_only_if_the_job_makes_them(checkpoints):
+    rig = worker()
+    rig.set_slots(replace(busy(replace(JOB, checkpoints=checkpoints)), earlier_usage="n1 5"))
+    announce(rig, hint="restart")
+    rig.exit(MAIN)
+    rig.wait(2)
+    run = announce(rig, replace(RUNNING, token="next", children=[SSHD]), SSHD)
+    rig.wait(2)
+    assert [note.fields.get("checkpoint") for note in rig.notes("attempt-started")] == [
+        None,
+        1 if checkpoints else None,
+    ]
+    assert run.earlier_usage == "n1 5"

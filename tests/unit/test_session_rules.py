@@ -184,3 +184,17 @@ def test_a_connection_whose_sessions_are_announced_is_not_searched_for_others():
     open_session(rig)
     rig.wait(30)
     assert rig.seen(actions.FindLoose) == []
+
+
+def test_a_session_whose_clients_cannot_be_listed_is_a_suspect_of_the_job_that_opened_its_connection():
+    rig = target(replace(MASTER, origin=TWO))
+    rig.answers[actions.AskSource] = lambda _: Unknown("silence")
+    assert outcome(rig, open_session(rig)) == ["two"]
+
+
+def test_a_client_whose_session_has_closed_can_have_sent_another():
+    rig = target(MASTER, [OF_ONE, HERS])
+    first = open_session(rig, "one@a", number=30)
+    rig.node.logins[Pid(31, 1)] = replace(first, carrier=None)  # one of that job's over another connection
+    rig.exit(first.seen.root)
+    assert outcome(rig, open_session(rig)) == ["one"]

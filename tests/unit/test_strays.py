@@ -8,7 +8,7 @@ from condor_tether.handles import Account, Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership.attribution import strays
 from condor_tether.ownership.model import actions, events
-from condor_tether.ownership.model.facts import Finding, Outcome, Sighting, SlotContents, Starter
+from condor_tether.ownership.model.facts import Finding, Outcome, Sighting, SlotContents, Starter, Unknown
 from condor_tether.ownership.model.policy import Policy
 from condor_tether.ownership.model.records import APART, Run, Suspect
 from unit.rig import ALICE, AUDIT, BOB, ENFORCE, JOB, MAIN, SLOT, STARTER, Rig, busy, from_job, in_slot
@@ -177,3 +177,12 @@ def test_a_slot_that_still_runs_a_job_which_has_been_started_again_is_claimed(re
     rig = Rig("a", records=records, answers={actions.LookInSlot: lambda _: LEFT_BEHIND})
     evidence = [asked.line.fields["evidence"] for asked in rig.seen(actions.ListProcesses)]
     assert evidence == ["the job has been started again"] * claimed
+
+
+def test_a_stray_of_a_run_that_has_no_name_yet_is_claimed_once_it_has():
+    rig = with_a_run(hint="")
+    rig.answers[actions.ListSlots] = lambda _: Unknown("not yet")
+    assert fate(rig, replace(STRAY, parent_in="r")) == "left"
+    rig.set_slots(busy())
+    rig.wait(3)
+    assert rig.seen(actions.Admit)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Callable
 
-CONFINEMENTS = ("gpus", "cpus", "environment", "tmp", "memory")
+CONFINEMENTS = ("gpus", "cpus", "environment", "memory", "tmp")
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ class Settings:
         "the others to what their user's jobs there have, and ends them with the last of those jobs.",
     )
     confine: tuple[str, ...] = _knob(
-        CONFINEMENTS[:3],
+        CONFINEMENTS[:4],
         Syntax(f"any of {', '.join(CONFINEMENTS)}, separated by commas or spaces, or none", _confinements),
         "What a job's logins take from its slots on the node, in enforce mode.",
     )

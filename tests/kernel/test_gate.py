@@ -14,7 +14,7 @@ from condor_tether.daemon.enforcer import Declined, Enforcer
 from condor_tether.handles import Account, Holding
 from condor_tether.knobs import Settings
 from condor_tether.linux import cgroups, harm, leftovers, listing, processes
-from condor_tether.ownership.model.actions import Kill, Note, Signal
+from condor_tether.ownership.model.actions import Admit, Kill, MakeCgroup, Note, Signal
 from condor_tether.ownership.model.policy import Policy, Proof
 from condor_tether.ownership.model.records import Job
 from condor_tether.ownership.model.resources import Confinement
@@ -33,7 +33,7 @@ def notes():
 @pytest.fixture
 def carry_out(notes):
     policy = Policy(Settings(mode="enforce"))
-    return Enforcer(lambda: policy, notes.append, lambda ticket: True, lambda: "", "").carry_out
+    return Enforcer(lambda: policy, notes.append, lambda ticket: True, lambda name: "", "").carry_out
 
 
 @pytest.fixture
@@ -75,6 +75,15 @@ def test_a_proof_is_good_for_no_other_cgroup(carry_out, sleeper, name):
             carry_out(act)
     child.send_signal(signal.SIGUSR1)
     assert child.wait() == -signal.SIGUSR1
+
+
+def test_an_annex_stays_where_an_earlier_release_made_it_and_is_made_anew_only_when_it_is_gone(cgroup, sleeper):
+    parent = f"/sys/fs/cgroup/jobs/{uuid.uuid4().hex}"
+    carry_out = Enforcer(lambda: Policy(Settings()), print, lambda ticket: True, lambda name: parent, "").carry_out
+    assert carry_out(MakeCgroup("id", ALICE, cgroup)).holding.cgroup == cgroup
+    os.rmdir(cgroup.path)
+    assert not carry_out(Admit(Holding(cgroup), [sleeper(ALICE)[1]], ticket=1)).done
+    assert carry_out(MakeCgroup("id", ALICE, cgroup)).holding.cgroup.path == f"{parent}/tether_id"
 
 
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])

@@ -61,7 +61,7 @@ class AtOnce:
 
 def replace_the_kernel():
     vars(enforcer).update(
-        dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds"), CURRENT)
+        dict.fromkeys(("harm", "holdings", "leftovers", "listing", "processes", "sshd", "holds", "cgroups"), CURRENT)
     )
     enforcer.Aside = AtOnce
     vars(store).update(cgroups=CURRENT, processes=CURRENT)
@@ -71,9 +71,7 @@ class Daemon(SshSensors):
     def __init__(self, worker):
         self.worker, self.world, self.kernel = worker, worker.world, worker.kernel
         self.core, self.store = Core(worker.name, worker.incarnation, worker.policy), store.Store("")
-        self.enforcer = enforcer.Enforcer(
-            lambda: worker.policy, self._note, self._is_waiting, self._cgroup_parent, APART
-        )
+        self.enforcer = enforcer.Enforcer(lambda: worker.policy, self._note, self._is_waiting, self._parent_for, "")
         self.callers, self.watchers, self.alarms = {}, {}, set()
         self._last_inside = {}
         self.running, self.hung_until, self._wake_at = True, 0, 0
@@ -167,8 +165,8 @@ class Daemon(SshSensors):
     def _is_waiting(self, ticket):
         return ticket in self.callers and self.callers[ticket][2]()
 
-    def _cgroup_parent(self):
-        return "/jobs" if self.worker.has_cgroups else ""
+    def _parent_for(self, name):
+        return APART if name.startswith("apart") else "/jobs" if self.worker.has_cgroups else ""
 
     def _serve(self, request):
         if isinstance(request, actions.Act):
@@ -220,6 +218,7 @@ class Daemon(SshSensors):
         def used(holding):
             return sum(process.memory_mb for process in self.kernel.members(self.kernel.trace(holding))) << 20
 
+        self.kernel.measured[asked.annex.cgroup] = used(asked.annex)
         return sum(map(used, asked.slots)), used(asked.annex)
 
     def LookInSlot(self, asked):

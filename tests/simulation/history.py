@@ -39,6 +39,7 @@ class History:
         self.has_partitionable_slots = seed % 3 == 1
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
         self.has_a_portal = seed % 11 < 3  # alice is a system account
+        self.has_logind = seed % 2 == 0
         self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
@@ -97,7 +98,7 @@ class History:
             denials.update({"other_logins": "adopt"} if self.adopts else {})
             denials.update({"guests": "undrained"} if "drain" in self.faults and chance() < 0.5 else {})
             denials.update({"min_uid": USERS["alice"] + 1} if self.has_a_portal else {})
-            worker.configure(remove_ipc=True, confine=CONFINEMENTS[: self.random.choice((3, 3, 5))], **denials)
+            worker.configure(remove_ipc=True, confine=CONFINEMENTS[: self.random.choice((3, 4, 5))], **denials)
             worker.start_daemon()
         if "loss" in self.faults:
             self.troubled(STORM + 1)
@@ -179,7 +180,14 @@ class History:
         if session.process.owner and not session.plain and self.random.random() < 0.3:
             self.after(self.random.choice((0, 1, 8)), self.log_in_from, session.login.target, session.process)
 
+    def _clear_slices(self):
+        """systemd removes the empty cgroups in the slice of a user who has no session left."""
+        for kernel in [worker.kernel for worker in self.workers.values() if self.has_logind]:
+            for cgroup in [it for it in kernel.cgroups.values() if it.ours and "run_" not in it.path]:
+                self.counts["empty annexes removed by systemd"] += kernel.remove_cgroup(cgroup)
+
     def log_in_from(self, worker, process, target=None):
+        self._clear_slices()
         if process.stuck_until <= self.now < self.calm_at and worker.kernel.alive(process.pid):
             target, route = target or self.pick(self.workers.values()), self._some_route() if self.shares else "direct"
             Login(self, worker, process, target, self.random.choice((0.1, 0.1, 0)), route=route)

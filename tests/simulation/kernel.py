@@ -50,7 +50,7 @@ class Kernel:
     def __init__(self, worker):
         self.worker, self.world = worker, worker.world
         self.processes, self.cgroups, self.labels, self.limits, self.ipc = {}, {}, {}, {}, {}
-        self.gpus, self.folders, self.servers, self.frozen = {}, set(), [], {}
+        self.gpus, self.folders, self.servers, self.frozen, self.measured = {}, set(), [], {}, {}
 
     def spawn(self, uid, parent, role, **traits):
         number = self.world.number()
@@ -110,7 +110,7 @@ class Kernel:
         self._maybe_fail()
         return bool(self.members(holding))
 
-    def any_in_slots(self, holding, parent):
+    def any_in_slots(self, holding, mount):
         return any(process.cgroup and not process.cgroup.ours for process in self.members(holding))
 
     def cpu_seconds(self, holding):
@@ -155,6 +155,9 @@ class Kernel:
     def make_ipc(self, process):
         process.ipc = IpcObject("shm", str(process.pid.number))
         self.ipc[process.ipc] = process.uid, process
+
+    def exists(self, cgroup):
+        return self.cgroups.get(cgroup.path) == cgroup
 
     def set_label(self, cgroup, label):
         self.labels[cgroup] = label
@@ -203,6 +206,13 @@ class Kernel:
             self.world.oracle.limited(self.worker, cgroup)
         self.limits[cgroup] = memory_mb
         return bool(memory_mb)
+
+    def shrink(self, cgroup, most):
+        """As where there is swap, so that the ranks live on."""
+        self.world.oracle.shrunk(self.worker, cgroup, most)
+        self.limits[cgroup], ranks = most >> 20, self.inside(cgroup)
+        for rank in sorted(ranks, key=lambda it: -it.memory_mb):
+            rank.memory_mb = 0 if sum(it.memory_mb for it in ranks) << 20 > most else rank.memory_mb
 
     def hide_gpus(self, cgroup, but):
         if but is not None:

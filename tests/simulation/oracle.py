@@ -114,6 +114,13 @@ class Oracle:
     def limited(self, worker, cgroup):
         self._may_act(worker, f"{cgroup} on {worker} was limited", int(cgroup.path.rpartition("_")[2]))
 
+    def shrunk(self, worker, cgroup, most):
+        self.limited(worker, cgroup)
+        self.world.counts["jobs over their memory"] += 1
+        require(
+            worker.kernel.measured[cgroup] > most, f"{cgroup} was made to shrink, though its job was within its request"
+        )
+
     def frozen(self, worker, cgroup):
         what = f"{cgroup} on {worker} was frozen"
         self._may_act(worker, what, int(cgroup.path.rpartition("_")[2]))
@@ -249,21 +256,18 @@ class Oracle:
                     # A dynamic slot whose starter has not been seen cannot be found, and the journal says so.
                     unseen = worker.partitionable and (self.world.stormy or not all(part.main for part in parts))
                     if not (unseen or any(part.has_lost_its_slot() for part in parts) or "run_" in cgroup.path):
-                        due = self._memory_due(worker, parts, cgroup)
-                        require(not parts or limit in due, f"{process} on {worker} has the limit {limit}, not {due}")
+                        due = len(parts) * SLOT_MB
+                        require(not parts or limit == due, f"{process} on {worker} has the limit {limit}, not {due}")
+                        self._check_memory(worker, parts, cgroup)
                         require(sorted(gpus or ()) == sorted(p.slot for p in parts), f"{process} has the GPUs {gpus}")
 
-    def _memory_due(self, worker, parts, cgroup):
-        """Its request, less what its slots use if it is over that. A recent change may not have been measured yet."""
-        request, ranks = len(parts) * SLOT_MB, worker.kernel.inside(cgroup)
-        in_slots = sum(part.main.memory_mb for part in parts if part.running)
-        if "memory" not in worker.policy.settings.confine:
-            return [request]
-        if any(it.born > self.world.now - 2 for it in ranks) or self.world.stormy:
-            return range(request + 1)
-        is_over = in_slots and in_slots + sum(rank.memory_mb for rank in ranks) > request
-        self.world.counts["jobs over their memory"] += bool(is_over)
-        return [request - in_slots if is_over else request]
+    def _check_memory(self, worker, parts, cgroup):
+        """A recent change may not have been measured yet."""
+        mains, ranks = [part.main for part in parts if part.running], worker.kernel.inside(cgroup)
+        is_measured = mains and all(it.born < self.world.now - 10 for it in [*mains, *ranks])
+        if is_measured and "memory" in worker.policy.settings.confine and self.world.calm_at < self.world.now - 5:
+            used = sum(it.memory_mb for it in [*mains, *ranks])
+            require(used <= len(parts) * SLOT_MB, f"{cgroup} and its slots are over their request, with {used} MB")
 
     def check_drained(self, worker, ranks):
         """They were there before the drain, in calm weather."""

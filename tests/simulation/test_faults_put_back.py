@@ -290,9 +290,15 @@ FAULTS = {
     ),
     "a job within its memory gets a lower limit": (
         "ownership/ending/confinement.py",
-        " and sum(used) > request:",
+        " and in_slots + in_annex > request:",
         ":",
-        "has the limit",
+        "was made to shrink",
+    ),
+    "the slots' memory does not count": (
+        "ownership/ending/confinement.py",
+        "in_slots + in_annex > request:",
+        "in_annex > request:",
+        "over their request",
     ),
     "the grace period runs out before the signal": (
         "ownership/ending/annexes.py",

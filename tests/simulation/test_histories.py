@@ -29,6 +29,7 @@ def test_no_history_breaks_a_promise():
         *("signals", "killed", "unkillable", "denied", "suspect", "would-end", "lease-renewed", "ipc", "set-apart"),
         *("sessions taken in", "frozen ranks", "jobs over their memory", "slot-lost of a partitionable slot: reused"),
         "stray: it was one of the job's processes at the last sweep",
+        "empty annexes removed by systemd",
         "stray: its parent is the job's",
         "stray: it is in a network namespace that only the job has used",
         "stray: it carries the run's marker",

@@ -47,7 +47,9 @@ def gate(monkeypatch):
     }
     for name, members in modules.items():
         monkeypatch.setattr(enforcer, name, SimpleNamespace(**members))
-    gate.carry_out = enforcer.Enforcer(policy, gate.notes.append, lambda ticket: True, lambda: "/jobs", "").carry_out
+    gate.carry_out = enforcer.Enforcer(
+        policy, gate.notes.append, lambda ticket: True, lambda name: "/jobs", ""
+    ).carry_out
     return gate
 
 

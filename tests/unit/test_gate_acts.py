@@ -75,6 +75,9 @@ class Kernel:
     def held_by(self, *_):
         return [], []
 
+    def exists(self, cgroup):
+        return True
+
     def is_its_own_number(self, number):
         return number == SSHD
 
@@ -84,10 +87,10 @@ class Kernel:
 @pytest.fixture
 def kernel(monkeypatch):
     kernel = Kernel()
-    for name in ("harm", "holdings", "leftovers", "listing", "processes", "sshd"):
+    for name in ("cgroups", "harm", "holdings", "leftovers", "listing", "processes", "sshd"):
         monkeypatch.setattr(enforcer, name, kernel)
     gate = enforcer.Enforcer(
-        lambda: kernel.policy, kernel.notes.append, lambda ticket: kernel.waiting, lambda: "/jobs", ""
+        lambda: kernel.policy, kernel.notes.append, lambda ticket: kernel.waiting, lambda name: "/jobs", ""
     )
     kernel.carry_out = gate.carry_out
     return kernel
@@ -181,14 +184,14 @@ LIMITED = Confinement(Controls(memory_max=1))
 )
 def test_members_outside_the_cgroup_are_stopped_and_continued_with_it(kernel, wanted, frozen, thaw, signals):
     outcome = kernel.carry_out(
-        actions.Regulate(replace(FAMILY, cgroup=CGROUP), wanted, Confinement(), frozen, thaw, PROOF)
+        actions.Regulate(replace(FAMILY, cgroup=CGROUP), wanted, Confinement(), frozen, thaw, None, PROOF)
     )
     assert (kernel.called("freeze_cgroup"), kernel.called("signal")) == ([(CGROUP, frozen)], signals)
     assert (outcome.done, kernel.called("pin")) == (False, [])
 
 
 def test_processes_are_pinned_when_their_cpus_change(kernel):
-    kernel.carry_out(actions.Regulate(ANNEX, Confinement(affinity=(1,)), Confinement(), False, False, PROOF))
+    kernel.carry_out(actions.Regulate(ANNEX, Confinement(affinity=(1,)), Confinement(), False, False, None, PROOF))
     assert [(call[0].number, call[1]) for call in kernel.called("pin")] == [(HERS, (1,)), (SSHD, (1,))]
 
 

@@ -23,6 +23,7 @@ while read -r -u 3 number line; do
 done
 """
 DETACH = "{ setsid sleep 3600 </dev/null >/dev/null 2>&1 & echo $!; }"
+KILLED = 128 + 9
 _numbers = itertools.count(1)
 
 
@@ -48,6 +49,22 @@ def limits(vm: VirtualMachine, cgroup: str) -> dict[str, str | None]:
 
 def doubled(limits: dict[str, str]) -> dict[str, str]:
     return {name: str(2 * int(value)) if value.isdigit() else value for name, value in limits.items()}
+
+
+def fill(megabytes: int) -> str:
+    """A line that fills a buffer of that size, and exits with KILLED if that is too much."""
+    return f"dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 iflag=fullblock; exit $?"
+
+
+def set_knobs(vm: VirtualMachine, text: str | None) -> None:
+    """Over what `setup` has written. It returns when the daemon has them."""
+
+    def loads() -> int:
+        return vm.n1.read_file("/var/log/condor/TetherLog").count("the mode is")
+
+    before = loads()
+    vm.n1.configure(text, "zz-test.conf")
+    wait_for(lambda: loads() > before, "the daemon to reconfigure", vm.patience)
 
 
 class Sleeper:

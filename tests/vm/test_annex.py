@@ -7,17 +7,33 @@ from pathlib import PurePosixPath
 import pytest
 
 from harness import USERS, wait_for
-from vm.stage import SSH, Puppet, doubled, is_alive, limits, setting
+from vm.stage import KILLED, SSH, Puppet, doubled, fill, is_alive, limits, setting
 
 JOURNAL = "/var/log/condor-tether/journal.jsonl"
 SLOT_MB = 128
-KILLED = 128 + 9
+# Usage: hold MEGABYTES HOW. It keeps that much memory, after its caller has gone on, and prints its pid.
+HOLD = """#!/usr/bin/python3 -IS
+import mmap, os, sys, time
+size, how = int(sys.argv[1]) << 20, sys.argv[2]
+memory = mmap.mmap(-1, size, mmap.MAP_SHARED if how == "shared" else mmap.MAP_PRIVATE)
+reader, writer = os.pipe()
+if holder := os.fork():
+    os.close(writer)
+    os.read(reader, 1)
+    sys.exit(print(holder))
+os.setsid()
+os.closerange(0, 3)
+memory.madvise(23)  # MADV_POPULATE_WRITE
+if how == "freed":
+    memory.madvise(mmap.MADV_FREE)
+os.close(writer)
+time.sleep(3600)
+"""
 
 
 def use_memory(puppet, megabytes):
     """The exit status of a remote process that fills a buffer of that size."""
-    line = f"dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 iflag=fullblock; exit $?"
-    return puppet.attempt(f"{SSH['key']} '{line}'")[0]
+    return puppet.attempt(f"{SSH['key']} '{fill(megabytes)}'")[0]
 
 
 def log_in_from_two_slots(vm):
@@ -40,8 +56,7 @@ def test_a_login_stays_in_its_annex_however_it_authenticates_and_across_a_reload
     logins = [two_slots.leave(through=ssh) for ssh in SSH.values()]
     annex = PurePosixPath(logins[0].cgroup)
     assert re.fullmatch(rf"tether_\w+_{USERS['alice']}", annex.name)
-    assert PurePosixPath(two_slots.cgroup).relative_to(annex.parent).parts[0] != annex.name
-    assert annex.parent.name == "htcondor"
+    assert annex.parent == PurePosixPath(bystander.cgroup).with_name("condor-tether")
     limit = setting(vm, annex, "memory.max")
 
     vm.n1.run("systemctl daemon-reload")
@@ -86,21 +101,28 @@ def test_the_emergency_switch_lifts_the_limits_until_it_is_reset(vm, two_slots, 
     wait_for(lambda: current() == before, "the limits to return", vm.patience / 2)
 
 
-def test_with_memory_confined_slots_and_annex_together_stay_within_the_request(vm, two_slots, annex, bystander):
-    hold = "dd if=/dev/zero bs={}M count=1 iflag=fullblock | sleep {}; exit ${{PIPESTATUS[0]}}"
-    two_slots.run(f"({hold.format(SLOT_MB * 3 // 4, 600)}) >/dev/null 2>&1 &")
-    over, within, broken_pipe = SLOT_MB * 3 // 2, SLOT_MB // 2, 128 + 13
+def test_slots_and_annex_together_stay_within_the_request_and_only_what_is_over_it_is_killed(
+    vm, two_slots, annex, bystander
+):
+    def hold(megabytes, how, through=""):
+        return int(two_slots.run(f"{through} /usr/local/bin/hold {megabytes} {how}").split()[-1])
 
-    def hold_in_annex(megabytes):
-        return two_slots.attempt(f"{SSH['key']} '{hold.format(megabytes, 8)}'")[0]
+    def outlast_a_measurement(*pids):
+        """Also of a job whose memory stands still. The VM's own clock counts."""
+        two_slots.run("sleep 10")
+        assert all(is_alive(vm, pid) for pid in pids)
 
-    assert hold_in_annex(over) == broken_pipe
-    vm.n1.configure("TETHER_CONFINE = memory")
-    try:
-        assert hold_in_annex(within) == broken_pipe
-        assert hold_in_annex(over) == KILLED
-        wait_for(lambda: setting(vm, annex, "memory.max") == str(2 * SLOT_MB << 20), "the whole limit", vm.patience / 2)
-    finally:
-        vm.n1.configure(None)
-    assert is_alive(vm, two_slots.pid)
-    assert bystander.alive
+    vm.n1.write("/usr/local/bin/hold", HOLD, 0o755)
+    # Of the request's 256 MB, the slot seems to use 100 MB twice. But the kernel can take both back.
+    two_slots.run("head -c 100M /dev/zero >cached && sync cached")
+    freed, first = hold(100, "freed"), hold(170, "shared", SSH["key"])
+    outlast_a_measurement(freed, first)
+
+    in_slot = hold(100, "private")
+    wait_for(lambda: not is_alive(vm, first), "the rank to be killed", vm.patience / 2)
+    # The limit is back before the slot's memory is, so nothing that starts now can be killed for what is past.
+    wait_for(lambda: setting(vm, annex, "memory.max") == str(2 * SLOT_MB << 20), "the whole limit", vm.patience / 2)
+    assert is_alive(vm, in_slot)
+    vm.n1.run(f"kill {in_slot}")
+    second = hold(170, "private", SSH["key"])
+    outlast_a_measurement(freed, second, two_slots.pid, bystander.pid)

@@ -1,11 +1,13 @@
 """Living with logind and the user's own systemd."""
 
 import time
+from shlex import quote
 
 import pytest
 
 from harness import USERS, wait_for
-from vm.stage import Puppet, own_process, wait_for_starters
+from scenes import journal
+from vm.stage import KILLED, SSH, Puppet, fill, own_process, set_knobs, setting, wait_for_starters
 
 SCOPE = f"XDG_RUNTIME_DIR=/run/user/{USERS['alice']} systemd-run --quiet --user --scope sh -c"
 # Several times what logind takes to clear up after a user's last session.
@@ -44,6 +46,48 @@ def test_b10_a_detached_rank_keeps_its_ipc_objects(vm, stock):
     assert seen["kept"] == EVERYTHING
 
 
+def test_a_jobs_login_keeps_its_users_limits_in_each_mode_and_after_logind_has_cleared_up(vm, bystander):
+    """As bob, whose slice systemd removes after each logout, with an annex that is empty."""
+    users, ssh = f"user-{USERS['bob']}.slice", SSH["key"]
+    # It prints how many processes it could start.
+    fork = "perl -e '$n++, $p || sleep(2) && exit while $n < 60 and defined($p = fork); print $n; 1 while wait > 0'"
+
+    def limited(run):
+        return run(f"{ssh} '{fill(100)}'; echo $?").split()[-1], int(run(f"{ssh} {quote(fork)}").split()[-1]) < 40
+
+    def wait_for_logind():
+        wait_for(lambda: setting(vm, f"/user.slice/{users}", "pids.max") is None, "bob's slice to go", vm.patience)
+
+    vm.n1.run(f"systemctl set-property --runtime {users} MemoryMax=80M TasksMax=40")
+    puppet = Puppet(vm, user="bob")
+    try:
+        on_stock = limited(lambda line: vm.n1.run(line, user="bob", timeout=vm.patience).stdout)
+        assert on_stock == (str(KILLED), True)
+        assert limited(puppet.run) == on_stock
+        puppet.attempt(f"{ssh} 'ulimit -t 3; while :; do :; done'")
+        wait_for_logind()
+
+        rank = puppet.leave(first="(ulimit -t 2; while :; do :; done) ; true")
+        assert rank.cgroup.startswith(f"/user.slice/{users}/condor-tether/tether_")
+        assert setting(vm, rank.cgroup, "memory.max") == str(128 << 20)
+        set_knobs(vm, "TETHER_MODE = audit")
+        assert limited(puppet.run) == on_stock
+    finally:
+        set_knobs(vm, None)
+        vm.n1.run(f"systemctl set-property --runtime {users} MemoryMax=infinity TasksMax=33%")
+
+    # As under KillUserProcesses=yes, which stops the session, its placeholder and then the slice.
+    vm.n1.run("loginctl terminate-user bob")
+    wait_for(lambda: vm.n1.run(f"systemctl is-active {users}", check=False).returncode, "bob's logout", vm.patience)
+    vm.n1.run("systemctl daemon-reload", timeout=vm.patience)
+    assert (rank.alive, setting(vm, rank.cgroup, "memory.max")) == (True, str(128 << 20))
+    puppet.remove()
+    rank.wait_ended()
+    [usage] = wait_for(lambda: journal(vm.n1, puppet.job, "usage"), "the job's usage", vm.patience)
+    assert (usage["cpu_seconds"] > 3 + 2, usage["oom_kills"]) == (True, 0)
+    assert bystander.alive
+
+
 def escape_into_a_user_scope(puppet):
     # Stock HTCondor lets any scope out of the slot's limits, but does end it if it has kept these variables.
     without_ancestry = "unset ${!_CONDOR_ANCESTOR_*}"
@@ -77,7 +121,7 @@ def test_e1_a_scope_started_from_a_slot_is_claimed_and_ends_with_the_job(vm, sto
     own_scope = own_process(vm, through=SCOPE)
     puppet = Puppet(vm)
     stray = escape_into_a_user_scope(puppet)
-    wait_for(lambda: "/htcondor/" in stray.cgroup, "the sweep to claim the stray", vm.patience / 2)
+    wait_for(lambda: "/tether_" in stray.cgroup, "the sweep to claim the stray", vm.patience / 2)
     puppet.job.remove()
     stray.wait_ended()
     assert own_scope.cgroup.startswith("/user.slice/")

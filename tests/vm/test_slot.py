@@ -25,14 +25,14 @@ def run_with_file_transfer(vm):
 
 
 @pytest.mark.on_stock(scene=run_with_file_transfer)
-def test_a_vanilla_job_keeps_its_cgroup_limits_and_output_and_gets_its_login_back(vm, stock, bystander):
+def test_a_vanilla_job_keeps_its_cgroup_limits_and_output_and_its_login_stays_in_its_users_slice(vm, stock, bystander):
     assert f"memory.max:{128 << 20}" in stock["limits"]
     assert stock["login"].startswith("/user.slice/")
 
     seen = run_with_file_transfer(vm)
     assert re.sub(r"slot\d+", "slot", seen["slot"]) == re.sub(r"slot\d+", "slot", stock["slot"])
     assert seen["limits"] == stock["limits"]
-    assert seen["login"] == seen["slot"]
+    assert seen["login"].startswith(stock["login"].rpartition("/")[0] + "/condor-tether/tether_")
 
 
 CUSTOM = """STARTER.BASE_CGROUP = batch

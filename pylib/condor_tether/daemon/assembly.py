@@ -120,7 +120,7 @@ class Daemon:
         host, tasks = self._host, self.tasks
         await host.refresh_network()
         await self._apply_config()
-        self._open_run_folder(self._store.load(host.jobs_cgroup(), host.apart_cgroup))
+        self._open_run_folder(self._store.load(*host.parents()))
         self._listen()
         priority.take(priority.SERVING)
         for chore in (

@@ -39,9 +39,7 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._core = Core(host.name, host.identity.incarnation, host.policy())
         self.node = self._core.node  # for reading only
-        self._enforcer = Enforcer(
-            host.policy, self._note_from_thread, self._is_waiting, host.jobs_cgroup, host.apart_cgroup
-        )
+        self._enforcer = Enforcer(host.policy, self._note_from_thread, self._is_waiting, host.parent_for, host.mount)
         self._events: deque[events.Event] = deque()
         self._tickets = itertools.count(1)
         self._callers: dict[int, tuple[asyncio.Future[Any], Callable[[], bool]]] = {}

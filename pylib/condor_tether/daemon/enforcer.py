@@ -8,8 +8,6 @@ runs them in threads.
 
 from __future__ import annotations
 
-import posixpath
-from contextlib import nullcontext
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import Any, Callable
@@ -17,7 +15,7 @@ from typing import Any, Callable
 from ..condor import holds
 from ..errors import TetherError
 from ..handles import Holding, Pid
-from ..linux import harm, holdings, leftovers, listing, processes, sshd
+from ..linux import cgroups, harm, holdings, leftovers, listing, processes, sshd
 from ..linux.asides import Aside
 from ..linux.processes import Process
 from ..ownership.model import actions
@@ -44,12 +42,12 @@ class Enforcer:
         policy: Callable[[], Policy],
         note: Callable[[Note], None],
         is_waiting: Callable[[int], bool],
-        cgroup_parent: Callable[[], str],
-        apart_parent: str,
+        parent_for: Callable[[str], str],
+        mount: str,
     ) -> None:
-        """`is_waiting` tells whether the caller with that ticket still is. `cgroup_parent` is "" with no tree."""
-        self._policy, self._journal, self._is_waiting, self._cgroup_parent = policy, note, is_waiting, cgroup_parent
-        self._apart_parent = apart_parent
+        """`is_waiting` tells whether the caller with that ticket still is. With no cgroup tree, the paths are empty."""
+        self._policy, self._journal, self._is_waiting = policy, note, is_waiting
+        self._parent_for, self._mount = parent_for, mount
         self._acts: dict[type, Callable[[Any], Outcome]] = {
             actions.MakeCgroup: self._make_cgroup,
             actions.RemoveCgroup: self._remove_cgroup,
@@ -83,7 +81,9 @@ class Enforcer:
             self._journal(replace(line, fields={**line.fields, **fields}))
 
     def _make_cgroup(self, act: actions.MakeCgroup) -> Outcome:
-        older_ipc, parent = leftovers.ipc_of(act.uid), self._cgroup_parent()
+        older_ipc, parent = leftovers.ipc_of(act.uid), self._parent_for(act.name)
+        if act.former and cgroups.exists(act.former):
+            return Outcome(Holding(act.former), ipc=older_ipc)
         try:
             return Outcome(Holding(harm.make_cgroup(parent, act.name) if parent else None), ipc=older_ipc)
         except OSError:
@@ -110,14 +110,13 @@ class Enforcer:
         return Outcome(Holding())
 
     def _admit(self, act: actions.Admit) -> Outcome:
+        if (cgroup := act.holding.cgroup) and not cgroups.exists(cgroup):
+            return Outcome(act.holding, False)
         # One placeholder in a logind session is enough for as long as the annex holds anything.
-        first = not holdings.populated(act.holding)
-        with (
-            harm.session_kept(act.scope, act.holding.cgroup)
-            if first and act.scope and act.holding.cgroup
-            else nullcontext()
-        ):
-            return Outcome(self._move_in(act))
+        if cgroup and act.scope and not holdings.populated(act.holding):
+            with harm.session_kept(act.scope, cgroup):
+                return Outcome(self._move_in(act))
+        return Outcome(self._move_in(act))
 
     def _move_in(self, act: actions.Admit) -> Holding:
         """An audited job's logins are moved too: that only counts them."""
@@ -133,7 +132,7 @@ class Enforcer:
             return not proof or (self._check(proof) and processes.real_uid(number) == proof.account.uid)
 
         newcomers = holdings.trace(Holding().following(act.roots, act.session))
-        if holdings.any_in_slots(newcomers, self._cgroup_parent()):  # nothing is ever moved out of HTCondor's cgroups
+        if holdings.any_in_slots(newcomers, self._mount):  # nothing is ever moved out of HTCondor's cgroups
             return holding.following(newcomers.family, act.session)
         holding = harm.take(holding, newcomers, may_move)
         self._pin([pid for pid in holdings.trace(newcomers).family if may_move(pid.number)], act.pinning)
@@ -142,7 +141,7 @@ class Enforcer:
     def _pin(self, pids: list[Pid], pinning: actions.Pinning | None) -> None:
         for pid in pids:
             if pinning and not self._policy().objection(pinning.proof):
-                harm.pin(pid, pinning.affinity, pinning.oom_score, Confinement())
+                harm.pin(pid, pinning.to.affinity, pinning.to.oom_score, Confinement())
 
     def _move_to_slot(self, act: actions.MoveToSlot) -> Outcome:
         due = self._check(act.proof) and self._is_waiting(act.ticket) and any(map(processes.alive, act.mains))
@@ -159,7 +158,7 @@ class Enforcer:
         while found := [it.pid for it in holdings.members(holding) if it.pid in {*spared.family} - moved]:
             inside = set(holdings.numbers(Holding(holding.cgroup)))
             if movable := [pid for pid in found if pid.number in inside]:
-                apart = replace(apart, cgroup=(place := harm.make_cgroup(self._apart_parent, act.name)))
+                apart = replace(apart, cgroup=(place := harm.make_cgroup(self._parent_for(act.name), act.name)))
                 if not all([harm.move(place, pid) for pid in movable]):
                     raise OSError(f"cannot move a process to {place.path}")
             apart = apart.following(pid for pid in found if pid.number not in inside)
@@ -172,7 +171,7 @@ class Enforcer:
         return Outcome(holding, count=len(holdings.users(Holding(family=tuple(moved)))), apart=apart)
 
     def _enclose(self, act: actions.Enclose) -> Outcome:
-        cgroup = harm.enclose(act.root, posixpath.dirname(self._apart_parent), act.name)
+        cgroup = harm.enclose(act.root, self._mount, act.name)
         return Outcome(Holding(cgroup) if cgroup else Holding().following([act.root]))
 
     def _regulate(self, act: actions.Regulate) -> Outcome:
@@ -189,6 +188,8 @@ class Enforcer:
             if act.thaw:
                 number = SIGSTOP if act.frozen else SIGCONT
                 harm.signal_each(replace(target, cgroup=None), [number], lambda _: self._check(act.proof))
+            if holding.cgroup and act.shrink_to is not None:
+                harm.shrink(holding.cgroup, act.shrink_to)
             limited = _confine(target, wanted, act.former)
             self._check(act.proof)  # `off` may have released the annex just before these were written
         except Declined:

@@ -17,6 +17,7 @@ from .processes import NOTHING_TO_READ, read
 LABEL = "trusted.condor-tether"  # only root can read or write it
 # HTCondor names a slot's cgroup after the execute folder and the slot, with underscores for the slashes.
 _SLOT = re.compile(r"(condor)?_.+_.+")
+USERS_SLICE = "user.slice/user-{}.slice"  # logind's, by uid
 _CONTAINER = re.compile(r"(docker|libpod|crio|cri-containerd|kubepods|lxc|machine|apptainer|singularity)([-.]|$)")
 
 
@@ -72,9 +73,6 @@ class Tree:
         name = name_of(number)
         return (self.mount + name).rstrip("/") if name else ""
 
-    def of(self, number: int) -> Cgroup:
-        return at(self.path_of(number))
-
     def warm_up(self) -> None:
         """Have the caller move to where it is. A move waits for an RCU grace period, which the next one is spared."""
         with contextlib.suppress(OSError), open(f"{self.path_of(os.getpid())}/cgroup.procs", "r+b", 0) as file:
@@ -82,10 +80,6 @@ class Tree:
 
     def controllers(self) -> list[str]:
         return read(f"{self.mount}/cgroup.controllers").decode().split()
-
-    def beside(self, number: int, name: str) -> str:
-        own = self.path_of(number) or self.path_of(os.getpid())
-        return f"{own if own == self.mount else posixpath.dirname(own)}/{name}"
 
 
 def at(path: str) -> Cgroup:
@@ -111,9 +105,11 @@ def opened(cgroup: Cgroup) -> Iterator[int]:
 
 
 def memory_used(cgroup: Cgroup) -> int | None:
-    """Without the page cache. None without the controller."""
-    charged = figures(cgroup, "memory.stat")
-    return charged["anon"] + charged["shmem"] if charged else None
+    """Without the page cache, and without pages given up by MADV_FREE, which are anon. None without the controller."""
+    if not (charged := figures(cgroup, "memory.stat")):
+        return None
+    kept = charged["active_anon"] + charged["inactive_anon"] + charged["unevictable"]
+    return min(charged["anon"] + charged["shmem"], kept)
 
 
 def with_siblings(cgroup: Cgroup) -> Cgroup:

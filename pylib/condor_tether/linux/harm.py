@@ -115,6 +115,11 @@ def limit(cgroup: Cgroup, controls: Controls) -> bool:
     return bool((memory and has_max) or (weight and controls.cpu_weight))
 
 
+def shrink(cgroup: Cgroup, most: int) -> None:
+    """It returns when the kernel has reclaimed or killed enough. The caller then sets the limit that is to stay."""
+    _control(cgroup, "memory.max", most)
+
+
 def hide_gpus(cgroup: Cgroup, but: tuple[str, ...] | None) -> None:
     """None lifts the filter. A device that is open stays usable."""
     _require_ours(cgroup)

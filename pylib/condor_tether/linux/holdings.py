@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from dataclasses import replace
 from itertools import islice
@@ -74,11 +73,8 @@ def first_to_hold(holdings: dict[str, Holding], process: Process, cgroup_path: s
     return next((name for name, holding in holdings.items() if holds(holding, process, cgroup_path)), "")
 
 
-def any_in_slots(holding: Holding, parent: str) -> bool:
-    """Whether one of the family is in a cgroup that HTCondor has made. `parent` is any cgroup of the tree."""
-    mount = parent
-    while mount and not os.path.ismount(mount):
-        mount = os.path.dirname(mount)
+def any_in_slots(holding: Holding, mount: str) -> bool:
+    """Whether one of the family is in a cgroup that HTCondor has made."""
     return any(cgroups.slot_above(mount + cgroups.name_of(pid.number)) for pid in holding.family if mount)
 
 

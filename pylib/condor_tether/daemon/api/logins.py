@@ -69,7 +69,8 @@ class LoginRequests:
         if not holder and cgroups.slot_above(path):  # nothing is ever moved out of HTCondor's cgroups
             return {}
         carrier = await self._carrier(root, request.uid) if root else None
-        session = NewLogin(process.pid, request.uid, carrier.connection if carrier else "")
+        scope = self._host.logind_scope(process.pid.number)
+        session = NewLogin(process.pid, request.uid, carrier.connection if carrier else "", scope=scope)
         marker, ticket = (text if _MARKER.fullmatch(text) else "" for text in (request["marker"], request["ticket"]))
         silent = self._logins.failed_lately(session.connection.partition(" ")[0])
         facts = session, carrier, holder, marker, ticket, silent or self._leads.failed_lately(ticket or marker)

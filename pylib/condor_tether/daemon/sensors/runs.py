@@ -151,5 +151,5 @@ class RunFinder:
             return (cgroups.memory_used(holding.cgroup) if holding.cgroup else 0) or 0
 
         # The annex's lesser figure counts: memory that has moved between the two meanwhile must not count twice.
-        annex, slots = used(asked.annex), sum(map(used, asked.slots))
+        annex, slots = used(asked.annex), sum(used(holdings.as_counted(slot)) for slot in asked.slots)
         return slots, min(annex, used(asked.annex))

@@ -53,11 +53,7 @@ def sighting_of(host: Host, process: Process) -> Sighting:
 
 
 def login_of(host: Host, root: Process, user: str | int, connection: object) -> NewLogin:
-    scope = None
-    with contextlib.suppress(FileNotFoundError):
-        if host.tree and cgroups.name_of(root.pid.number).startswith("/user.slice/"):
-            scope = host.tree.of(root.pid.number)
-    return NewLogin(root.pid, user, str(connection), sshd.own_session(root), scope)
+    return NewLogin(root.pid, user, str(connection), sshd.own_session(root), host.logind_scope(root.pid.number))
 
 
 class Sweeper:

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from typing import Any
 
 from ...condor import starters
-from ...handles import Holding
+from ...handles import CGROUP_PREFIX, Holding
 from ...linux import cgroups, holdings, listing, peeking, processes, sshd
 from ...linux.processes import Process
 from ...ownership.model.actions import FindHeld
-from ..host import Host
+from ...ownership.model.records import APART
+from ..host import OWN_CGROUP, Host
 
 NOBODY = 65534
+_ANNEX = re.compile(rf"/{OWN_CGROUP}/{CGROUP_PREFIX}(?!{APART})\w+$")
 
 
 class Unowned:
@@ -40,7 +43,7 @@ class Unowned:
     def _is_held(self, process: Process, held: dict[str, Holding]) -> bool:
         """By a job that we know or by one that we do not, or as a part of HTCondor."""
         path = self._host.cgroup_path(process.pid.number)
-        in_jobs = cgroups.within(path, self._host.jobs_cgroup()) or cgroups.slot_above(path)
+        in_jobs = cgroups.within(path, self._host.jobs_cgroup()) or cgroups.slot_above(path) or _ANNEX.search(path)
         under_htcondor = any(map(starters.is_daemon, [process, *processes.ancestors(process)]))
         return bool(in_jobs or under_htcondor or holdings.first_to_hold(held, process, path))
 

@@ -245,9 +245,11 @@ class UsageSampler:
 
     def _count_oom_kills(self, annex: Annex) -> None:
         cgroup = annex.holding.cgroup
-        kills = cgroups.figures(cgroup, "memory.events").get("oom_kill", 0) if cgroup and annex.bounds.limited else 0
+        counted = cgroups.figures(cgroup, "memory.events") if cgroup and annex.bounds.limited else {}
+        # Without an "oom" of its own, it was the user's limit or the node that ran out.
+        kills = annex.past_oom_kills + (counted["oom_kill"] if counted.get("oom") else 0)
         if kills > annex.usage.oom_kills:
-            limit = (confinement.whole(self._node.policy, annex).controls.memory_max or 0) >> 20
+            limit = (confinement.of_annex(self._node.policy, annex).controls.memory_max or 0) >> 20
             notice = f"a process was killed on {self._host.name} for exceeding the job's {limit} MB there"
             self._feed(Measured(annex.id, {"oom_kills": kills, "notice": notice}, save=True))
             self._journal.note("oom", self._node.attempts[annex.attempt], count=kills, limit_mb=limit)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...handles import Account
 from ..ending import annexes, confinement
 from ..lifetime import attempts
-from ..model.actions import Admit, MoveToSlot, Note, Reply
+from ..model.actions import Admit, MoveToSlot, Note, Pinning, Reply
 from ..model.arrivals import Login, Place
 from ..model.facts import Admission, Finding, Origin, Outcome
 from ..model.node import Node
@@ -52,12 +52,12 @@ async def _moved_to_slot(node: Node, login: Login, attempt: Attempt, origin: Ori
     run = node.runs.get(origin.run) if not attempt.job.parallel and login.user.uid == origin.uid else None
     cgroup = run.holding.cgroup if run and not (run.ended or run.contained) else None
     proof = Proof(login.user, attempt.job)
-    # Only an annex has folders for the job's logins.
-    allowed = not (node.policy.objection(proof) or confinement.wants_folders(node.policy))
+    # Only an annex has folders for the job's logins, and keeps them under the limits of their user's slice.
+    allowed = not (node.policy.objection(proof) or confinement.wants_folders(node.policy) or login.seen.scope)
     if not (allowed and run and cgroup and not cgroup.ours and login.ticket is not None):
         return False
     shares, mains = [confinement.share_of(run)], run.mains or [run.starter]
-    pinning = confinement.pinning(confinement.of_shares(node.policy, shares), proof)
+    pinning = Pinning(confinement.of_shares(node.policy, shares), proof)
     outcome = await node.answer(MoveToSlot(cgroup, mains, login.seen.root, login.ticket, proof, pinning))
     if moved := isinstance(outcome, Outcome) and outcome.done:
         _arrived(node, login, Place.SLOT, origin, confinement.admission(node.policy, run.id, shares, {}))
@@ -69,9 +69,9 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
     after_end = bool(attempt.ended or origin.ended) and login.ticket is not None
     annex = login.annex = annexes.enter(node, attempt, login.user.uid, route, origin.limits, after_end)
     outcome = None
-    while not isinstance(outcome, Outcome):
-        await annexes.until_ready(node, annex)
-        before, pinning = annex.holding, confinement.pinning(confinement.of_annex(node.policy, annex), proof)
+    while not (isinstance(outcome, Outcome) and outcome.done):
+        await annexes.until_ready(node, annex, outcome)
+        before, pinning = annex.holding, Pinning(confinement.of_annex(node.policy, annex), proof)
         outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope))
     node.retrace(annex, before, outcome.holding)
     entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)

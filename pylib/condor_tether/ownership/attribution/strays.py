@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...handles import Holding
-from ..ending import annexes, confinement, suspects
+from ..ending import annexes, suspects
 from ..lifetime import runs
-from ..model.actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
+from ..model.actions import Admit, ListProcesses, LookInSlot, Note, Pinning, RemoveCgroup
 from ..model.arrivals import Claim
 from ..model.facts import Outcome, Sighting, SlotContents, Unknown
 from ..model.node import Node
@@ -135,12 +135,12 @@ async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
     annex, strays = annexes.enter(node, attempt, claim.uid, [node.name], Limits()), Holding().following(claim.pids)
     await node.insist(lambda: ListProcesses(strays, Note("stray", attempt, {"evidence": claim.evidence})))
     outcome = None
-    while not isinstance(outcome, Outcome):
-        await annexes.until_ready(node, annex)
+    while not (isinstance(outcome, Outcome) and outcome.done):
+        await annexes.until_ready(node, annex, outcome)
         before, proof = annex.holding, node.proof(node.task, claim.uid, attempt)
         # To take a process out of the cgroup that it chose would change its limits.
         if claim.movable and not node.policy.objection(proof):
-            pinning = confinement.pinning(annex.bounds.confinement, proof)
+            pinning = Pinning(annex.bounds.confinement, proof)
             outcome = await node.answer(Admit(before, claim.pids, proof=proof, pinning=pinning))
         else:
             outcome = Outcome(before.following(claim.pids))

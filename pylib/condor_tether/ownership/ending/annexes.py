@@ -131,8 +131,12 @@ def review(node: Node, annex: Annex) -> None:
         node.changed(annex)
 
 
-async def until_ready(node: Node, annex: Annex) -> None:
+async def until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None) -> None:
     """Until it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
+    # The last try has found its cgroup gone: systemd removes an empty one from the slice of a user who has logged out.
+    if isinstance(tried, Outcome) and tried.holding.cgroup == annex.holding.cgroup:
+        annex.made, annex.limited_by = False, node.now + LIMITS_PATIENCE
+        node.changed(annex)
 
     def is_ready() -> bool:
         usable = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
@@ -180,7 +184,7 @@ def advance(node: Node, annex: Annex) -> None:
     if annex.state is State.CLOSED:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
-        node.ask(annex, MakeCgroup(annex.id, annex.uid), partial(_made, node, annex))
+        node.ask(annex, MakeCgroup(annex.id, annex.uid, annex.holding.cgroup), partial(_made, node, annex))
     _set_apart(node, annex)
     confinement.find_shares(node, annex, attempt)
     proof = proof_of(node, annex, annex, annex.evicted)
@@ -243,7 +247,10 @@ def _reopen(node: Node, annex: Annex, late: bool) -> None:
 def _made(node: Node, annex: Annex, outcome: Outcome) -> None:
     if not (annex.holding.cgroup or annex.holding.by_lineage):
         annex.older_ipc = outcome.ipc
-    annex.holding = replace(annex.holding, cgroup=outcome.holding.cgroup or annex.holding.cgroup)
+    if annex.holding.cgroup != outcome.holding.cgroup:
+        past_cpu = max(annex.holding.past_cpu, annex.usage.cpu_seconds - sum(annex.holding.family_cpu))
+        annex.holding = replace(annex.holding, cgroup=outcome.holding.cgroup, past_cpu=past_cpu)
+        annex.past_oom_kills = annex.usage.oom_kills
     annex.made = True
     confinement.apply_again(annex)
     node.save(annex)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ...handles import Holding
 from ..lifetime import runs
-from ..model.actions import MakeFolders, MeasureMemory, Pinning, Regulate, RemoveFolders
+from ..model.actions import MakeFolders, MeasureMemory, Regulate, RemoveFolders
 from ..model.facts import Admission, Outcome, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Policy, Proof
@@ -15,7 +15,7 @@ from ..model.records import APART, Annex, AnnexState, Attempt, Run
 from ..model.resources import Confinement, Controls, Limits, Share
 
 ASK_AGAIN_AFTER = 5
-MEASURE_EVERY = 1
+MEASURE_EVERY, MEASURE_STILL_EVERY = 1, 8
 SLOTS_OOM_SCORE = 800
 HEAVIEST = 10_000
 
@@ -37,7 +37,8 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
         node.note("unconfined", attempt, evidence=f"the job's slots on {node.name} cannot be found")
     if active and annex.entering and wants_folders(policy) and not (bounds.folders or attempt.job.is_person):
         node.ask(annex, MakeFolders(policy.slot_rules.private_folders, proof), lambda made: _keep(node, annex, made))
-    if active and "memory" in policy.settings.confine and _memory_request(node, annex) and _live_slots(node, annex):
+    is_shared = enforced and annex.state is AnnexState.OPEN and bounds.limited and "memory" in policy.settings.confine
+    if is_shared and _memory_request(node, annex) and _live_slots(node, annex):
         node.keep_going(annex, _share_memory)
     else:
         node.cancel(annex, _share_memory)
@@ -72,7 +73,7 @@ def cgroup_removed(annex: Annex) -> None:
 
 def _regulate(node: Node, annex: Annex, wanted: Confinement, frozen: bool, proof: Proof) -> None:
     bounds = annex.bounds
-    if (wanted, frozen) == bounds.applied or node.is_out(annex, Regulate):
+    if ((wanted, frozen) == bounds.applied and bounds.memory_left is None) or node.is_out(annex, Regulate):
         return
     former, cgroup = bounds.confinement, annex.holding.cgroup
     bounds.former = bounds.former or former  # until an act has succeeded
@@ -87,8 +88,8 @@ def _regulate(node: Node, annex: Annex, wanted: Confinement, frozen: bool, proof
         bounds.limited, bounds.frozen = outcome.done, frozen
         node.save(annex)
 
-    bounds.applied = None
-    node.ask(annex, Regulate(annex.holding, wanted, bounds.former, frozen, bounds.frozen, proof), applied)
+    bounds.applied, left, bounds.memory_left = None, bounds.memory_left, None
+    node.ask(annex, Regulate(annex.holding, wanted, bounds.former, frozen, bounds.frozen, left, proof), applied)
 
 
 def find_shares(node: Node, annex: Annex, attempt: Attempt) -> None:
@@ -152,15 +153,21 @@ def remove_spent_folders(node: Node, annex: Annex) -> None:
 
 
 async def _share_memory(node: Node, annex: Annex) -> None:
-    """The limit is lowered only once the job has been seen over its request, so it never kills a job that is within."""
+    """Each time the job is seen over its request, the annex must shrink once to what its slots leave.
+
+    No lower limit stays, since that would hit the job when its slots have given memory back.
+    """
+    pause, last_mb = MEASURE_EVERY, 0
     while True:
         used = await node.answer(MeasureMemory(_live_slots(node, annex), annex.holding))
-        request, left = _memory_request(node, annex), None
-        if request and not isinstance(used, Unknown) and sum(used) > request:
-            left = max(request - used[0], 0)
-        if left != annex.bounds.memory_left:
-            annex.bounds.memory_left = left
+        in_slots, in_annex = (0, 0) if isinstance(used, Unknown) else used
+        if (request := _memory_request(node, annex)) and in_annex and in_slots + in_annex > request:
+            annex.bounds.memory_left = max(request - in_slots, 0)
             node.changed(annex)
+        used_mb = (in_slots + in_annex) >> 20
+        pause, last_mb = min(2 * pause, MEASURE_STILL_EVERY) if used_mb == last_mb else MEASURE_EVERY, used_mb
+        if await node.until(lambda: annex.entering, node.now + pause - MEASURE_EVERY, on=annex):
+            last_mb = -1
         await node.sleep(MEASURE_EVERY)
 
 
@@ -174,11 +181,6 @@ def _live_slots(node: Node, annex: Annex) -> list[Holding]:
 
 def of_annex(policy: Policy, annex: Annex) -> Confinement:
     """For an annex that is enforced."""
-    full, left = whole(policy, annex), annex.bounds.memory_left
-    return full if left is None else replace(full, controls=replace(full.controls, memory_max=left))
-
-
-def whole(policy: Policy, annex: Annex) -> Confinement:
     if (shares := annex.bounds.shares) is None:
         return Confinement()
     given = of_shares(policy, shares)
@@ -197,10 +199,6 @@ def of_shares(policy: Policy, shares: list[Share]) -> Confinement:
     affinity = sorted({cpu for grant in fresh for cpu in grant.affinity}) if len(fresh) == len(shares) else []
     oom_score = min((grant.oom_score for grant in fresh), default=SLOTS_OOM_SCORE)
     return Confinement(_controls(policy, shares), gpus, tuple(affinity), oom_score)
-
-
-def pinning(wanted: Confinement, proof: Proof) -> Pinning | None:
-    return Pinning(wanted.affinity, wanted.oom_score, proof) if wanted.affinity or wanted.oom_score else None
 
 
 def admission(policy: Policy, marker: str, shares: list[Share], folders: dict[str, str]) -> Admission:

@@ -283,10 +283,9 @@ class MeasureMemory(Request[tuple[int, int]]):
 
 @dataclass(frozen=True)
 class Pinning:
-    """The CPUs and the OOM score for processes that are being moved."""
+    """Its CPUs and OOM score are for processes that are being moved."""
 
-    affinity: tuple[int, ...]
-    oom_score: int
+    to: Confinement
     proof: Proof
 
 
@@ -301,6 +300,7 @@ class Act(Request[Outcome]):
 class MakeCgroup(Act):
     name: str
     uid: int
+    former: Optional[Cgroup] = None  # is kept if it is still there, wherever that is
 
 
 @dataclass(frozen=True)
@@ -327,7 +327,10 @@ class RemoveFolders(Act):
 
 @dataclass(frozen=True)
 class Admit(Act):
-    """Move these, their descendants and the session into a cgroup of ours. What cannot be moved is followed."""
+    """Move these, their descendants and the session into a cgroup of ours. What cannot be moved is followed.
+
+    Not done if that cgroup is gone.
+    """
 
     holding: Holding
     roots: list[Pid]
@@ -376,6 +379,7 @@ class Regulate(Act):
     former: Confinement
     frozen: bool
     thaw: bool
+    shrink_to: Optional[int]  # bytes. The kernel swaps out or kills what is beyond them now
     proof: Proof
 
 

@@ -257,7 +257,7 @@ class Bounds:
     shares: Optional[list[Share]] = unsaved(None)  # None if they cannot be found, and empty for a guest
     awaits_starter: bool = unsaved(False)  # only that shows what the job's slot here has
     said_unconfined: bool = unsaved(False)
-    memory_left: Optional[int] = unsaved(None)  # by its slots, while the job is over its request
+    memory_left: Optional[int] = unsaved(None)  # by its slots, until the annex has been told to shrink to that
     applied: object = unsaved(None)  # the last that is known to be in force
     former: Optional[Confinement] = unsaved(None)  # what was in force before `confinement`, and may be still
 
@@ -279,6 +279,7 @@ class Annex:
     deadline: float = 0  # of the grace period
     cpu_at_end: float = 0
     cpu_leaked: float = 0
+    past_oom_kills: int = 0  # in its earlier cgroups
     spared: Holding = field(default_factory=Holding)  # others may have started them, so they are to leave
     search_since: float = unsaved(0.0)  # a search for tmux and screen servers must be no older than this
     searched_at: float = unsaved(-LONG_AGO)

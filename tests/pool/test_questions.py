@@ -138,7 +138,7 @@ def test_no_report_is_an_all_clear_while_a_worker_or_the_collectors_memory_is_mi
     site.head.run("condor_on -daemon COLLECTOR")
     young = answer(site, "audit", lambda it: "does not answer" not in it["gaps"][0], interval=300)
     assert "may not know every worker" in young["gaps"][0]
-    answer(site, "audit", has_the_job)
+    answer(site, "audit", lambda report: report["complete"] and has_the_job(report))
 
     stop_daemon(site.n3)
     for command in ("audit", "ps"):

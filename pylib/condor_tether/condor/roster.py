@@ -11,7 +11,7 @@ from functools import partial
 
 from ..errors import TetherError
 from . import queries
-from .collector import FIRST_SLOT, names_in
+from .collector import FIRST_SLOT, names_in, time_to_learn
 from .queries import Ad
 
 # Beyond this many, a report makes do with the collector's copies.
@@ -91,10 +91,10 @@ def take(wanted: Wanted) -> Roster:
             roster.workers[node] = max(roster.workers.get(node, worker), worker, key=lambda it: it.heard)
     if not uptimes:
         roster.doubts, roster.notes = roster.notes or ["COLLECTOR_HOST names no collector."], []
-    elif max(uptimes) < roster.update_interval:
+    elif max(uptimes) < (needed := time_to_learn(roster.update_interval)):
         roster.doubts.append(
             f"The collector started {max(*uptimes, 0):.0f} s ago, "
-            f"and may not know every worker until {roster.update_interval} s have passed."
+            f"and may not know every worker until {needed} s have passed."
         )
     elif not roster.workers:
         roster.doubts.append("The collector knows no worker.")

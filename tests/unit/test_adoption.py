@@ -41,11 +41,14 @@ def test_she_is_adopted_where_a_job_of_hers_is_enforced_and_gets_its_limits(poli
     assert {reply.value.marker for reply in rig.seen(actions.Reply)} == {""}
 
 
-def test_a_run_is_named_before_her_login_is_judged():
-    _, run = in_slot()
-    rig = Rig("a", ADOPT, [replace(run, attempt="")], answers={actions.ListSlots: lambda _: Unknown("not yet")})
+@pytest.mark.parametrize("has_an_audited_job", [False, True])
+def test_a_run_is_named_before_her_login_is_judged(has_an_audited_job):
+    attempt, run = in_slot(replace(JOB, id="2.0", verdicts={"x": False}))
+    records = [replace(run, id="new", starter=Pid(20, 1), attempt=""), *[attempt, run] * has_an_audited_job]
+    policy = with_knobs(other_logins="adopt", enforce_if="x")
+    rig = Rig("a", policy, records, answers={actions.ListSlots: lambda _: Unknown("not yet")})
     rig.wait(100)
-    rig.set_slots(busy())
+    rig.set_slots(busy(replace(JOB, verdicts={"x": True})))
     login = rig.log_in(PERSONS)
     rig.wait(1)
     assert login.place is Place.ANNEX

@@ -262,3 +262,10 @@ def test_the_search_for_strays_waits_only_for_a_crowd_to_exit(count):
     rig.end_at_lead()
     rig.wait(1)
     assert bool(rig.seen(actions.Sweep)) is (count == 1)
+
+
+def test_a_lost_annex_that_is_removed_just_as_its_attempt_shows_itself_is_made_again():
+    rig = Rig(records=[Annex("id", ALICE.uid, HELD)], answers={actions.RemoveCgroup: None})
+    login = rig.log_in(from_job())
+    rig.answer(actions.RemoveCgroup, Outcome(HELD))
+    assert (bool(login.place), len(rig.seen(actions.MakeCgroup))) == (True, 1)

@@ -114,7 +114,7 @@ def test_an_annexs_marker_goes_by_when_it_was_made_on_the_first_node(visit, expe
 def test_a_suspect_is_claimed_once_there_is_proof_unless_it_was_set_apart():
     rig, proved = with_a_run(), replace(MARKED, parent_in="r")
     assert [fate(rig, seen) for seen in (MARKED, MARKED, proved)] == ["suspect", "suspect", "claimed"]
-    assert len(rig.notes("suspect")) == 1
+    assert [note.fields["user"] for note in rig.notes("suspect")] == ["alice"]
     apart = Suspect(f"{APART}id_2001", ALICE, "", [], "", Holding().following([MARKED.pid]))
     assert fate(Rig("a", records=[*in_slot(), apart]), proved) == "left"
 

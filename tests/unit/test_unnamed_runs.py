@@ -76,3 +76,4 @@ def test_a_job_with_no_name_is_audited_under_any_expression():
     rig.wait(1)
     finding = rig.call(lambda ticket: events.WhoseMarker(ticket, "r@a"))
     assert (finding.origin.job.enforced, bool(finding.origin.ended)) == (False, True)
+    assert (rig.node.attempts[finding.origin.attempt].job.enforced, rig.seen(actions.Judge)) == (False, [])

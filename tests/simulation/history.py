@@ -541,7 +541,8 @@ class History:
     def vacate(self, worker):
         """A removed job takes its time, within its lease, while one node cannot hear its lead."""
         part = self._running_part()
-        if part and self.faults == ["vacate"] and not self.troubles:
+        is_whole = part and all(it.running for it in part.execution.parts) and not part.execution.job.wait_for_all
+        if is_whole and self.faults == ["vacate"] and not self.troubles:
             part.execution.in_queue = False
             self.after(self._for_a_while(worker, "blocked_until", (LEASE * 0.7,)), part.execution.leave_queue)
 

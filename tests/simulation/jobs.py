@@ -92,8 +92,12 @@ class AfterRun:
 
     @property
     def over_at(self):
-        """A daemon that has missed the run's start or lost its record cannot tell the script from the job."""
-        return (self.job.world.troubles and self.execution.over_at) or self._starter_exited_at
+        """A daemon that has missed the run's start or lost its record cannot tell the script from the job.
+
+        Nor does it try to, once the job has been started again.
+        """
+        as_the_job = self.job.world.troubles or self.job.current is not self.execution
+        return min(filter(None, [as_the_job and self.execution.over_at, self._starter_exited_at]), default=None)
 
 
 class Part:

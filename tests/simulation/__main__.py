@@ -3,20 +3,29 @@
 import argparse
 import multiprocessing
 import os
+import signal
 import sys
 import time
 import traceback
 from collections import Counter
 
 from .history import History
+from .oracle import Violation
 
 BATCH = 50
+CPU_SECONDS_FOR_ONE = 10
+
+
+def give_up(*_):
+    raise Violation("the history does not come to an end")
 
 
 def play(seeds):
     """The counts of what happened, and a report on each seed that failed."""
     counts, failures = Counter(), []
+    signal.signal(signal.SIGVTALRM, give_up)
     for seed in seeds:
+        signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_FOR_ONE)
         counts["histories"] += 1
         try:
             counts.update(History(seed).play())
@@ -24,6 +33,7 @@ def play(seeds):
             failures.append(
                 f"{traceback.format_exc(limit=-2)}Seed {seed} failed. ./simulate --replay {seed} shows how."
             )
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     return counts, failures
 
 

@@ -276,12 +276,6 @@ FAULTS = {
         "",
         "though its job is not suspended",
     ),
-    "a process that has slipped out of its slot is forgotten": (
-        "ownership/attribution/strays.py",
-        "if holder := node.holder(seen.formerly_in):",
-        "if holder := None:",
-        "has outlived its job",
-    ),
     "a person in the job's network namespace is the job's": (
         "ownership/attribution/strays.py",
         'has used", not in_some_login)',

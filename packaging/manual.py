@@ -26,9 +26,28 @@ ABOUT_KNOBS = (
 )
 FILES = {
     "/etc/condor/config.d/99-tether.conf": "The include that `setup` writes, with `TETHER_MODE` and `TETHER_LIBEXEC`.",
-    "/etc/pam.d/sshd": "Has one line that runs the PAM helper.",
+    "/etc/pam.d/sshd": "Has one line that loads our PAM module.",
     "/usr/libexec/condor/tether": "The daemon, the wrapper, the hooks and `tether.conf`.",
     next(knob.default for knob in KNOBS if knob.attribute == "journal"): "The journal of decisions.",
+}
+EXAMPLES = {
+    "setup": {"--dry-run": "Show the edits.", "--mode enforce": "Make them, and end what jobs leave behind."},
+    "doctor": {"n2": "Check this worker, and that it reaches the daemon on n2."},
+    "status": {"--pool --check": "Fail unless every worker is healthy and enforces."},
+    "ps": {"12": "Show the processes of cluster 12.", "--unowned": "Show what belongs to no job on this worker."},
+    "why": {"812": "Say whose process 812 is, or why it was ended."},
+    "explain": {"12.0": "Tell what job 12.0 started on each node, and what was ended."},
+    "audit": {"--since 7d": "List what jobs left behind in the last week."},
+    "usage": {"12.0": "Compare what job 12.0 requested and used.", "--by user --since 30d": "Sum up a month."},
+    "end": {"812": "Show process 812 with all below it, and ask whether to end them."},
+    "off": {"": "Stop ending, limiting and refusing anything on this worker."},
+    "on": {"": "Resume, and end what finished jobs have left meanwhile."},
+}
+FAILURES = {
+    "setup": "With `--check`, there is something to do.",
+    "doctor": "There is a problem. Audit mode counts as one.",
+    "status": "The report is incomplete or, with `--check`, a worker is unhealthy or does not enforce.",
+    **dict.fromkeys(("ps", "explain", "audit", "usage"), "The report is incomplete."),
 }
 
 
@@ -81,6 +100,12 @@ def _term(action: argparse.Action) -> str:
     return " ".join(filter(None, [", ".join(action.option_strings), value if action.nargs != 0 else ""]))
 
 
+def _results(name: str) -> Iterator[str]:
+    failure = f"{FAILURES[name]} Or the command failed." if name in FAILURES else "The command failed."
+    yield from _list("EXIT STATUS", {"0": "Success.", "1": failure, "2": "The command line is wrong."})
+    yield from _list("EXAMPLES", {f"{NAME} {name} {typed}".strip(): does for typed, does in EXAMPLES[name].items()})
+
+
 def man_pages(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
     summaries = {name: command.description for name, command in commands(parser).items()}
     others = [*(f"`{NAME}-{name}`(8)" for name in summaries), f"`{NAME}-knobs`(5)"]
@@ -97,7 +122,8 @@ def man_pages(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
     for name, command in commands(parser).items():
         arguments = {_term(action): (action.help or "") % vars(action) for action in command._actions}
         synopsis = (".SH SYNOPSIS", roff(command.format_usage().removeprefix("usage: ")))
-        yield _page(f"{NAME}-{name}", 8, summaries[name].rstrip("."), *synopsis, *_list("ARGUMENTS", arguments), *back)
+        body = (*synopsis, *_list("ARGUMENTS", arguments), *_results(name), *back)
+        yield _page(f"{NAME}-{name}", 8, summaries[name].rstrip("."), *body)
     knobs = {k.name: f"{k.meaning} Accepted: {k.syntax.accepted}. Default: {default_of(k)}." for k in KNOBS}
     about = (".SH DESCRIPTION", roff(ABOUT_KNOBS))
     yield _page(f"{NAME}-knobs", 5, f"The settings of {NAME}", *about, *_list("KNOBS", knobs), *back)

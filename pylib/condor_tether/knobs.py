@@ -137,7 +137,7 @@ class Settings:
         Syntax(f"any of {', '.join(CONFINEMENTS)}, separated by commas or spaces, or none", _confinements),
         "What a job's logins take from its slots on the node, in enforce mode.",
     )
-    exempt_users: tuple[str, ...] = _knob((), _USERS, "Users whose logins and processes are never touched.")
+    exempt_users: tuple[str, ...] = _knob((), _USERS, "Users whose logins and jobs are left alone.")
     exempt_groups: tuple[str, ...] = _knob((), _GROUPS, "Groups whose members are exempt.")
     min_uid: int = _knob(
         1000, _whole_number("a user id", 1, 2**31), "Accounts below it are exempt, except for what their jobs start."
@@ -166,10 +166,10 @@ class Settings:
         True,
         _BOOLEAN,
         "Run our job hooks, from HTCondor 24.8.1. Without them "
-        "[very short jobs start faster](performance.md#starting-jobs), and the promise still holds.",
+        "[very short jobs start faster](performance.md#starting-jobs), and ranks still end with their jobs.",
     )
     exit_hook: bool = _knob(
-        False, _BOOLEAN, "The wait of `TETHER_POST_CMD`. Where the site has an exit hook, ours waits in front of that."
+        False, _BOOLEAN, "Like `TETHER_POST_CMD`, but a site with an exit hook gets the wait before that hook."
     )
     post_cmd: bool = _knob(
         False,

@@ -242,7 +242,7 @@ class AnnexState(Enum):
     CLOSED = "closed"
 
 
-@dataclass(eq=False)
+@dataclass
 class Bounds:
     """What `confinement` keeps of an annex: what it is due, and what is in force."""
 

@@ -117,7 +117,11 @@ static void relay_to_starter(const char *answer)
         exchange((struct sockaddr *)&v6, sizeof v6, requests, replies);
 }
 
-/* HOOK_UPDATE_JOB_INFO and HOOK_JOB_EXIT. The daemon holds its answer to the second until the attempt is gone. */
+/* HOOK_UPDATE_JOB_INFO and HOOK_JOB_EXIT. The daemon holds its answer to the second until the attempt is gone.
+ *
+ * The job ad is left unread. A starter that is exiting never sends it, and a hook that outlives its starter keeps the
+ * slot from its next job for a second.
+ */
 int reporting_hook(const char *role, char **arguments)
 {
     char answer[SIZE];
@@ -127,8 +131,6 @@ int reporting_hook(const char *role, char **arguments)
     char *hook = site_program(role, answer);
     if (is_the_sites(hook))
         status = become(hook, role, arguments);
-    else
-        read_job_ad();
     free(hook);
     return status;
 }

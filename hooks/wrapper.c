@@ -128,6 +128,15 @@ static void give_ticket(const char *run)
     }
 }
 
+/* Whether PAM has put this session's connection into the annex that its marker names, so that nothing is left to ask. */
+static bool is_placed(const char *marker)
+{
+    char cgroups[SIZE], own[LONGEST_FIELD];
+    read_start(marker ? "/proc/self/cgroup" : NULL, cgroups, sizeof cgroups);
+    snprintf(own, sizeof own, "/tether_%.*s\n", marker ? (int)strcspn(marker, "@") : 0, marker ? marker : "");
+    return strstr(cgroups, own) != NULL;
+}
+
 int wrapper(char **arguments)
 {
     if (!arguments[0] || !arguments[1]) {
@@ -140,7 +149,7 @@ int wrapper(char **arguments)
         const char *marker = getenv(MARKER);
         const char *const session[] = {"verb", "sshrc", "marker", marker ? marker : "", "ticket", sole_ticket(), NULL};
         /* PAM has found the daemon hung, and it has not been heard from since. */
-        if (!off && getuid() != 0 && was_up_lately() && access(RUN_DIR "/hung", F_OK) != 0)
+        if (!off && getuid() != 0 && !is_placed(marker) && was_up_lately() && access(RUN_DIR "/hung", F_OK) != 0)
             ask_patiently(session, answer);
         return 0;
     }

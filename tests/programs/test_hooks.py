@@ -37,11 +37,13 @@ def record(**programs):
 
 
 def run(hook, *arguments, ad=AD, **environment):
-    """Its status and output. Writing the ad fails if the hook has not read it."""
+    """Its status and output. Writing the ad fails if a prepare hook has not read it."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([hook, *arguments], env=environment, **pipes) as process:
-        process.stdin.write(ad)
-        output, errors = process.communicate(timeout=120)
+        if "prepare" in Path(hook).name:
+            process.stdin.write(ad)
+            ad = None
+        output, errors = process.communicate(ad, timeout=120)
     assert b"Sanitizer" not in errors and b"runtime error" not in errors, errors.decode()
     return process.returncode, (output + errors).decode()
 
@@ -62,6 +64,11 @@ def test_the_sites_hook_runs_with_and_without_the_daemon(built, daemon, role):
     (RUN_DIR / "off").touch()
     assert run(built / role, "evict", KEPT="yes") == as_the_site
     assert daemon.requests == [{"v": 1, "lines": "yes", "verb": role}] * 4
+
+
+def test_the_update_hook_does_not_wait_for_an_ad_that_an_exiting_starter_never_sends(built):
+    with subprocess.Popen([built / "update"], env={}, stdin=subprocess.PIPE) as hook:
+        assert hook.wait(120) == 0
 
 
 def test_a_hook_of_the_sites_that_cannot_start_is_named(built):

@@ -13,8 +13,8 @@ EMPTY_HOOK_UPDATE_JOB_INFO = /usr/bin/true
 """
 # On 25, where our hooks run. Each is a system with more config.
 VARIANTS = {"tether_without_hooks": ("tether", "TETHER_HOOKS = false"), "empty_hooks": ("stock", EMPTY_HOOKS)}
-# A shadow writes this, and sleeps for a second, when the slot's last starter has not yet exited.
-PUT_OFF = "cd /var/log/condor; cat ShadowLog* | grep -c 'was DELAYED'; truncate -cs 0 ShadowLog*"
+# Each costs a second: a shadow finds that the slot's last starter is still there, or the startd that a hook of it is.
+PUT_OFF = "cd /var/log/condor; cat S*Log* | grep -cE 'was DELAYED|detected [1-9].* still-run'; truncate -cs 0 S*Log*"
 
 
 def measure(cluster, quick):
@@ -27,15 +27,19 @@ def measure(cluster, quick):
         if name in VARIANTS:
             configure([cluster.n1], VARIANTS[name][1])
         gauge = Gauge(cluster, cluster.n1) if name.startswith("tether") else None
-        cluster.head.run(PUT_OFF)
+        _count_pauses(cluster)
         directory = systems[name].submit_many_on(cluster.n1, "echo $EPOCHREALTIME >>times", count)
         times = [float(line) for line in wait_lines(directory / "times", count, 600)]
         # From the first job to the last, which leaves out the wait for the first match.
         rates[name].append((count - 1) / (max(times) - min(times)))
-        put_off[name] += int(cluster.head.run(PUT_OFF).stdout)
+        put_off[name] += _count_pauses(cluster)
         if gauge:
             daemon[name] = gauge.read()
         cluster.reset()
         if name in VARIANTS:
             configure([cluster.n1], None)
     return {"jobs": count, "jobs_a_second": spreads(rates), "starts_put_off": put_off, "daemon": daemon}
+
+
+def _count_pauses(cluster):
+    return sum(int(host.run(PUT_OFF).stdout) for host in (cluster.head, cluster.n1))

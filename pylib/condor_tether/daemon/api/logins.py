@@ -43,6 +43,7 @@ class LoginRequests:
         try:
             if not (connection := _claimed(request, root) or await offload(sshd.connection_of, root)):
                 return {}
+            self._logins.prepare_for_a_move(connection.client)
             login = login_of(self._host, root, request["user"], connection)
         finally:
             if not login:

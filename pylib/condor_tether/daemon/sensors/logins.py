@@ -73,11 +73,11 @@ class LoginTracer:
 
     async def ask_source(self, asked: AskSource) -> Finding | NoWorker | Unknown:
         connection = Connection.parse(asked.connection)
-        self._prepare_for_a_move(connection.client)
+        self.prepare_for_a_move(connection.client)
         finding = await self._trace(connection, asked)
         return finding if isinstance(finding, NoWorker) or finding.certain else Unknown(finding.evidence)
 
-    def _prepare_for_a_move(self, source: str) -> None:
+    def prepare_for_a_move(self, source: str) -> None:
         """So that the kernel's wait and the source's answer come side by side."""
         if self._host.tree and self._may_be_a_worker(source) and (not self._warming or self._warming.done()):
             self._warming = offload(self._host.tree.warm_up)

@@ -140,6 +140,11 @@ def alarms(host):
     return {alarm["code"] for alarm in report(host, "status")["alarms"]}
 
 
+def has_traceback(log):
+    """In the middle of an upgrade, the daemon of 0.2.0 can quote one: its archive's module is gone."""
+    return any("Traceback" in line and "takes no archive" not in line for line in log.splitlines())
+
+
 def harm_since(host, began):
     """What the journal shows to have been signalled, refused, or moved to where HTCondor will kill it."""
     if not host.up:

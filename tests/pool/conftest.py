@@ -5,7 +5,7 @@ import time
 import pytest
 
 from harness import Pool, SceneNotReached, in_parallel
-from scenes import Outcome, census, configure, daemon_pid, harm_since, new_tag, start_daemon, wait_census
+from scenes import Outcome, census, configure, daemon_pid, harm_since, has_traceback, new_tag, start_daemon, wait_census
 
 INCLUDE = "/etc/condor/config.d/99-tether.conf"
 KNOBS = "/etc/condor/config.d/50-test.conf"
@@ -66,7 +66,7 @@ def installed(pool):
     in_parallel(_restore, [host for host in pool.hosts if host.up])
     pool.reset()
     logs = [done.stdout for done in pool.each(f"cat {LOG}", check=False)]
-    assert not any("Traceback" in log for log in logs), "\n".join(logs)
+    assert not any(map(has_traceback, logs)), "\n".join(logs)
 
 
 @pytest.fixture

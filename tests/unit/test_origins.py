@@ -222,3 +222,11 @@ def test_only_an_ssh_can_become_a_master_after_it_has_logged_in(program, expecte
 def test_a_starters_process_is_its_runs_only_while_that_runs_main_process_lives(children, expected):
     starter = Starter(STARTER, "slot1", "next", children, ALICE.uid, SLOT)
     assert gist(whose(source(), replace(HERS, starter=starter))) == expected
+
+
+@pytest.mark.parametrize("may_be_a_container", [True, False])
+def test_a_container_that_logs_in_to_its_own_node_is_found_before_any_sweep(may_be_a_container):
+    container = Starter(Pid(30, 1), "slot2", "c", [Pid(31, 1)], BOB.uid, SLOT, contained=True)
+    rig = source(FindStarters=lambda _: [container], FindSocket=lambda _: None)
+    rig.call(lambda ticket: events.WhoseConnection(ticket, CONNECTION, Question(), BOB.uid, may_be_a_container))
+    assert len(rig.seen(actions.FindSocket)[0].within) == may_be_a_container

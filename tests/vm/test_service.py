@@ -107,6 +107,8 @@ def test_f18_a_guest_outlives_a_restart_of_the_service_in_each_mode_and_ends_wit
     node.run(f"{N2}; systemd-run --unit lead {ON_N2} python3 -I /run/lead.py")
     try:
         set_knobs(vm, peers)
+        # The reconfiguration that was waited for may have been an earlier test's.
+        wait_for(lambda: "10.77.0.0" in node.read_file("/run/condor-tether/settings.json"), "the peers", vm.patience)
         wait_for(lambda: node.read_file("/run/lead-listens") is not None, "the lead", vm.patience)
         guests = [from_n2("alice")]
         # As at a site that does without pam_systemd, where a user has no slice.

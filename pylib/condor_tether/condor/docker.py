@@ -61,11 +61,19 @@ def _ask_engine(starter: Pid) -> Container | None:
 
 def _get(path: str) -> Any:
     """From the socket at which the starter asks for a container's usage."""
-    host = os.environ.get("DOCKER_HOST", "")
     connection = http.client.HTTPConnection("docker")
     with socket.socket(socket.AF_UNIX) as connection.sock:
         connection.sock.settimeout(SECONDS)
-        connection.sock.connect(host.removeprefix("unix://") if host.startswith("unix://") else "/var/run/docker.sock")
+        connection.sock.connect(_socket_path())
         connection.request("GET", path)
         with connection.getresponse() as response:
             return json.load(response)
+
+
+def _socket_path() -> str:
+    host = os.environ.get("DOCKER_HOST", "")
+    return host.removeprefix("unix://") if host.startswith("unix://") else "/var/run/docker.sock"
+
+
+def is_installed() -> bool:
+    return os.path.exists(_socket_path())

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Callable
 
 from ...client.channel import RUN_DIR
-from ...condor import collector
+from ...condor import collector, docker
 from ...handles import Account
 from ...linux import accounts, processes, sockets, sshd
 from ...linux.sockets import Connection
@@ -101,12 +101,16 @@ class LoginTracer:
                 return told
             elif address and sender == source:
                 finding = told
-        here = await self._ask_ourselves(asked.question, connection, asked.uid)
+        may_be_a_container = network.is_on_link(source) and docker.is_installed()
+        here = await self._ask_ourselves(asked.question, connection, asked.uid, may_be_a_container)
         # Only the client of a job's own is worth the wait for its first bytes.
         return await self._ask_ourselves(await _question(asked), connection, asked.uid) if here.origin else finding
 
-    async def _ask_ourselves(self, question: Question, connection: Connection, uid: int | None) -> Finding:
-        finding: Finding = await self._driver.call(lambda it: WhoseConnection(it, str(connection), question, uid))
+    async def _ask_ourselves(
+        self, question: Question, connection: Connection, uid: int | None, may_be_a_container: bool = False
+    ) -> Finding:
+        asked = str(connection), question, uid, may_be_a_container
+        finding: Finding = await self._driver.call(lambda ticket: WhoseConnection(ticket, *asked))
         return finding
 
     async def _ask_worker(self, address: str, connection: Connection, asked: AskSource) -> Finding:

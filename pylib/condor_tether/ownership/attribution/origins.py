@@ -30,6 +30,8 @@ async def ask(node: Node, asked: AskSource) -> Finding | Unknown:
 
 async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
     question = asked.question
+    if asked.may_be_a_container:
+        await runs.discover_all(node, node.now)
     within = None if asked.uid is None else [holder.holding for holder in node.holders() if holder.uid == asked.uid]
     socket = await node.answer(FindSocket(asked.connection, within))
     if not isinstance(socket, Socket):

@@ -97,6 +97,7 @@ class WhoseConnection(Event):
     connection: str
     question: Question = field(default_factory=Question)
     uid: Optional[int] = None  # only in the network namespaces of this user's jobs
+    may_be_a_container: bool = False  # no wrapper announces one, so its job may not be known yet
 
 
 @dataclass(frozen=True)

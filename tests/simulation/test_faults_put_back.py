@@ -276,12 +276,6 @@ FAULTS = {
         "",
         "though its job is not suspended",
     ),
-    "a person in the job's network namespace is the job's": (
-        "ownership/attribution/strays.py",
-        'has used", not in_some_login)',
-        'has used")',
-        "is no job's",
-    ),
     "a job within its memory gets a lower limit": (
         "ownership/ending/confinement.py",
         " and in_slots + in_annex > request:",

@@ -58,8 +58,8 @@ def _kill(figures):
 def _idle(figures):
     for manner in ("asleep", "awake"):
         at = figures[manner]
-        yield f"percent of a core, idle with {at['runs']} runs {manner}", at["percent_of_core"], "<=", 0.3
-        yield f"megabytes, idle with {at['runs']} runs {manner}", at["peak_mb"], "<=", 60
+        yield f"percent of a core, idle with {at['runs']} runs {manner}", at["percent_of_core"], "<=", 0.2
+        yield f"megabytes, idle with {at['runs']} runs {manner}", at["peak_mb"], "<=", 50
 
 
 def _watchers(figures):

@@ -224,7 +224,7 @@ def test_h1_h3_the_manuals_policies_hold_requeue_and_free_and_let_the_job_finish
     ads = [job.wait_done(90) for job in (hers, once, always, haunted)]
     assert [(ad["ExitCode"], ad["NumShadowStarts"]) for ad in ads] == [(0, 2), (0, 2), (0, 4), (0, 2)]
     assert "The job stalled" in always.log()
-    assert "is a ghost" in ask(pool.head, f"explain {haunted.id}", "alice").stdout
+    assert "is Busy with nothing" in ask(pool.head, f"explain {haunted.id}", "alice").stdout
 
 
 def test_a_large_cluster_is_told_whole_in_little_of_the_daemons_memory_or_said_not_to_be(tethered):

@@ -38,7 +38,7 @@ _WORST_FIRST = ("core_hours", "leaked", "suspects", "cores_busy", "ended")
 _LEGEND = """\
 ENDING: "exited" by itself, and these outlived it; or "stopped", by a removal, a hold, an eviction or a fault.
 LEAKED were left running, and have used CORE-HOURS since. ENDED kept CORES-BUSY when they were ended.
-SUSPECTS may be the job's, and are left alone for want of proof. One that several jobs may own is in each job's row."""
+UNPROVED may be the job's, and are left alone. One that several jobs may own is in each job's row."""
 
 Row = tuple[Leak, str]  # with its job's ending
 
@@ -167,7 +167,7 @@ def _show(report: dict[str, Any]) -> None:
 
 
 def _show_table(totals: list[dict[str, Any]], names: list[str]) -> None:
-    rows = [[*(name.upper() for name in names), "NODES", "LEAKED", "CORE-HOURS", "ENDED", "CORES-BUSY", "SUSPECTS"]]
+    rows = [[*(name.upper() for name in names), "NODES", "LEAKED", "CORE-HOURS", "ENDED", "CORES-BUSY", "UNPROVED"]]
     for row in ({**total, **part} for total in totals for part in total["endings"]):
         hours = f"{row['core_hours']:.3f}" if row["leaked"] or row["core_hours"] else "-"
         cores = "-" if row["cores_busy"] is None else f"{row['cores_busy']:.1f}"

@@ -1,4 +1,4 @@
-"""End a suspect, a process that is no job's, or what a job has here outside its slots, after showing it."""
+"""End a process that is not proved to be a job's, or what a job has here outside its slots, after showing it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _DECLINED = "nothing was ended. Answer y, or pass --yes."
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
     target.add_argument(
-        "pid", nargs="?", type=process_id, metavar="PID", help="any process of a suspect, or an unowned one"
+        "pid", nargs="?", type=process_id, metavar="PID", help="one that `ps` lists as unproved, or an unowned one"
     )
     target.add_argument("--job", type=job_id, metavar="JOB", help="all that this job has here outside its slots")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask")
@@ -33,9 +33,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _end_suspect(pid: str, yes: bool) -> int:
     suspect = ask_daemon("end", pid=pid)
-    kind = "process" if suspect["unowned"] else "suspect"
     whose = f", which {may_belong_to(suspect['jobs'])}" if suspect.get("jobs") else ""
-    _show(f"{kind} of {suspect['user']}{whose}: {suspect['evidence']}", suspect)
+    _show(f"processes of {suspect['user']}{whose}: {suspect['evidence']}", suspect)
     if not (yes or _agrees()):
         raise TetherError(_DECLINED)
     result = ask_daemon("end", pid=pid, confirm=suspect["token"])

@@ -35,6 +35,6 @@ def run(arguments: argparse.Namespace) -> int:
         raise TetherError("the switch could not be set. Use `condor_off -daemon TETHER` to stop the daemon.")
     with contextlib.suppress(OSError):
         exchange("switched", 1)
-    say(f"condor-tether is off on this host only, and has thawed and unlimited {count(released, 'annex')}.")
+    say(f"condor-tether is off on this host only, and has lifted its limits on {count(released, 'job')}.")
     say("`condor-tether on` undoes it.")
     return 0

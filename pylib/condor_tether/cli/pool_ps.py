@@ -72,10 +72,10 @@ def show(report: dict[str, Any]) -> None:
             f"{count(number, 'process')} on {nodes}, {cpu_seconds:.1f} CPU seconds, {cores:.1f} cores, {size(memory)}"
         )
         for place in job["places"]:
-            say(f" {short(place['slot'] or 'annex on ' + place['node'])}, {place['age_seconds']} s ago")
+            say(f" {short(place['slot'] or 'over ssh on ' + place['node'])}, {place['age_seconds']} s ago")
             _show_processes(place)
     for it in report["suspects"]:
-        whose = f"suspect of {it['user']} on {short(it['node'])}, which {may_belong_to(it['jobs'])}"
+        whose = f"unproved processes of {it['user']} on {short(it['node'])}, which {may_belong_to(it['jobs'])}"
         say(f"{whose}, {it['age_seconds']} s ago")
         _show_processes(it)
     show_coverage(report)

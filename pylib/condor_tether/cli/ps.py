@@ -85,13 +85,13 @@ def _show(report: dict[str, Any]) -> None:
             heading += "; " if job["job"] == PERSON else "; on all nodes "
             heading += f"{count(total['processes'], 'process')}, {total['cpu_seconds']:.1f} CPU seconds"
             heading += f", peak {size(total['peak_memory'])}"
-            heading += f", and {count(total['suspects'], 'suspect')}" if total.get("suspects") else ""
+            heading += f", and {total['suspects']} unproved" if total.get("suspects") else ""
         say(heading + ("" if job["enforced"] else " (audit)"))
         for place in job["places"]:
             confined = f", {confinement(place['confinement'])}" if place["confinement"] else ""
-            say(f" {short(place['slot'] or place['place'])}{confined}")
+            say(f" {short(place['slot'] or 'over ssh')}{confined}")
             tree.show(place["processes"])
     for suspect in report["suspects"]:
-        say(f"suspect of {suspect['user']}, which {may_belong_to(suspect.get('jobs', []))}: {suspect['evidence']}")
+        say(f"unproved processes of {suspect['user']}, which {may_belong_to(suspect['jobs'])}: {suspect['evidence']}")
         tree.show(suspect["processes"])
     say_if_only_this_node()

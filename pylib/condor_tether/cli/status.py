@@ -23,6 +23,16 @@ from .common import (
     whose,
 )
 
+# By its name in JSON, each count's heading in the pool's table, and its meaning.
+_COUNTS = {
+    "runs": ("IN-SLOTS", "jobs in slots"),
+    "annexes": ("OVER-SSH", "jobs with processes that came over ssh"),
+    "guests": ("NO-SLOT", "of those have no slot here"),
+    "suspects": ("UNPROVED", "logins or processes that may be a job's, and are left alone"),
+    "stalled": ("STALLED", "stalled jobs"),
+    "ghosts": ("BUSY-EMPTY", "Busy slots whose job is gone"),
+}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pool", action="store_true", help="every worker, also when run on a worker")
@@ -58,14 +68,12 @@ def _show_node(status: dict[str, Any]) -> None:
     say(f"condor-tether {status['version']} on {status['node']} is {mode}, and tracks by {status['tracking']}.")
     if status["enforce_if"]:
         say(f"Only jobs for which TETHER_ENFORCE_IF is true are enforced: {status['enforce_if']}")
-    counts = [count(status[name], name[:-1]) for name in ("runs", "attempts", "suspects", "ghosts")]
-    counts += [count(status["annexes"], "annex"), count(status["guests"], "guest"), f"{status['stalled']} stalled"]
-    say(", ".join(counts))
+    print_table([[str(status[name]), meaning] for name, (_, meaning) in _COUNTS.items()])
     problems = [
         status["problem"],
         *status["settings_errors"],
         *(alarm["text"] for alarm in status["alarms"]),
-        *(f"slot {entry['slot']} is withheld: {entry['reason']}" for entry in status["withheld"]),
+        *(f"slot {entry['slot']} takes no job: {entry['reason']}" for entry in status["withheld"]),
     ]
     for problem in dict.fromkeys(filter(None, problems)):
         say(f"problem: {problem}")
@@ -93,10 +101,10 @@ def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
 
 
 def _show_pool(report: dict[str, Any]) -> None:
-    columns = ["node", "version", "mode", "runs", "annexes", "guests", "suspects", "stalled", "ghosts", "problem"]
+    columns = ["node", "version", "mode", *_COUNTS, "problem"]
     workers = report["workers"]
     rows = [["-" if worker[name] is None else str(worker[name]) for name in columns] for worker in workers]
-    print_table([[name.upper() for name in columns], *rows])
+    print_table([[_COUNTS[name][0] if name in _COUNTS else name.upper() for name in columns], *rows])
     narrowed = [worker for worker in workers if worker["protected"] and worker["enforce_if"]]
     partly = f", {len(narrowed)} of them only for some jobs" if narrowed else ""
     say(f"Protected: {sum(worker['protected'] for worker in workers)} of {count(len(workers), 'worker')}{partly}.")

@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
 def _show(report: dict[str, Any]) -> None:
     groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for process in sorted(report["unowned"], key=lambda process: -process["cpu_seconds"]):
-        origin = f"a suspect: {process['suspect']}" if process["suspect"] else process["origin"]
+        origin = f"may be a job's: {process['suspect']}" if process["suspect"] else process["origin"]
         groups.setdefault((process["user"], origin), []).append(process)
     if not groups:
         say(f"No process that you may see on {report['node']} is outside a job.")

@@ -28,14 +28,14 @@ def run(arguments: argparse.Namespace) -> int:
         if job["job"] == PERSON:
             say(f"It belongs to a login of {job['owner']}, which ends with that user's last job on this node.")
         else:
-            say(f"It belongs to job {job['job']} of {job['owner']} (attempt {job['attempt']}, {job['state']}).")
+            say(f"It belongs to job {job['job']} of {job['owner']}, which is {job['state']}.")
         say(f"Route: {route(answer['route'])}")
         if answer.get("confinement"):
-            say(f"Its annex is {confinement(answer['confinement'])}.")
+            say(f"It is {confinement(answer['confinement'])}.")
     elif answer["verdict"] == "ended":
         say(f"It was ended at {moment(answer['time'])}, with {signal_name(answer['signal'])}.")
         if job:
-            say(f"It belonged to job {job['job']} of {job['owner']} (attempt {job['attempt']}).")
+            say(f"It belonged to job {job['job']} of {job['owner']}.")
     elif answer["verdict"] == "suspect":
         jobs = list(dict.fromkeys(it["job"] for it in answer.get("jobs", [])))
         say(f"It {may_belong_to(jobs)}. Without proof, only `condor-tether end` will end it.")

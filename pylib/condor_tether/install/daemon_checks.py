@@ -11,12 +11,12 @@ from .findings import NOTE, OK, PROBLEM, Finding
 WEAKER_TRACKING = {
     "private-cgroup2": (
         "cgroup v2 is not mounted, so the daemon uses a mount of its own: processes are tracked and ended, "
-        "but an annex has no memory or CPU limit",
+        "but those that came over ssh have no memory or CPU limit",
         "Boot with systemd.unified_cgroup_hierarchy=1.",
     ),
     "lineage": (
-        "no cgroup can be made, so processes are tracked by lineage and marker: an annex has no limit, "
-        "and can lose a process that detaches quickly and clears its environment",
+        "no cgroup can be made, so processes are tracked by lineage and marker: what came over ssh has no limit, "
+        "and we can lose a process that detaches quickly and clears its environment",
         "Mount cgroup v2 read-write at /sys/fs/cgroup.",
     ),
 }
@@ -30,7 +30,7 @@ ALARMS = {
     "act-failed": (PROBLEM, "Correct what it names. The daemon keeps trying."),
     "task-failed": (PROBLEM, "This is a bug in condor-tether. Report it, with the traceback in TetherLog."),
     "name-unresolved": (PROBLEM, "Mend the name service, or take the name out of TETHER_PEERS."),
-    "annex-unknown": (PROBLEM, "`condor-tether ps` lists it as a suspect. If its job is over, `condor-tether end` it."),
+    "annex-unknown": (PROBLEM, "`condor-tether ps` lists it as unproved. If its job is over, `condor-tether end` it."),
     "state-unsaved": (PROBLEM, "Free some space in /run; until then a restart of the daemon loses figures."),
     "journal-unwritable": (NOTE, "Free some space for TETHER_JOURNAL, or set it to another file."),
 }
@@ -82,7 +82,7 @@ def _cgroups(status: dict[str, Any]) -> Iterator[Finding]:
             NOTE,
             "cgroups",
             f"cgroup v2 has no {' or '.join(missing)} controller here, "
-            f"so an annex has no {' or '.join(CONTROLLERS[name] for name in missing)}",
+            f"so what came over ssh has no {' or '.join(CONTROLLERS[name] for name in missing)}",
             "Enable it in the kernel, and delegate it to HTCondor's cgroup (Delegate=true in condor.service).",
         )
     else:

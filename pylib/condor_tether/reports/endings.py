@@ -37,8 +37,8 @@ def of_process(path: str, number: str, owner: str | None) -> dict[str, Any] | No
 
 def _cause(path: str, ended: Event) -> str:
     if ended["event"] == "suspect-ended":
-        return "it was a suspect, and an administrator ran `condor-tether end`"
+        return "an administrator ran `condor-tether end`"
     if "evidence" in ended:
         return str(ended["evidence"])
     ends = (it for it in journal.read(path, ended["attempt"]) if it["event"] == "attempt-ended")
-    return next((f"the job's attempt had ended: {end['evidence']}" for end in ends), "the job's attempt had ended")
+    return next((f"the job had ended: {end['evidence']}" for end in ends), "the job had ended")

@@ -66,7 +66,7 @@ def _login(event: Event) -> str:
 
 def _suspect(event: Event) -> str:
     evidence = event.get("evidence", f"`explain` on {short(event['node'])} has the evidence")
-    return f"what {event['user']} started here is a suspect, which may be this job's and is left alone: {evidence}"
+    return f"what {event['user']} started here may be this job's, and is left alone for want of proof: {evidence}"
 
 
 def may_belong_to(jobs: list[str]) -> str:
@@ -76,7 +76,7 @@ def may_belong_to(jobs: list[str]) -> str:
 def _usage(event: Event) -> str:
     figures = f"{event['cpu_seconds']:.1f} CPU seconds, {size(event['peak_memory'])} at the peak"
     text = f"used {figures} and up to {count(event['peak_processes'], 'process')} on {count(event['nodes'], 'node')}"
-    text += f"; {count(event['suspects'], 'suspect')} outlived it" if event.get("suspects") else ""
+    text += f"; {count(event['suspects'], 'unproved leftover')} outlived it" if event.get("suspects") else ""
     return text if event["complete"] else f"{text}; not every node sent its final figures"
 
 
@@ -107,8 +107,8 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
         f"some processes are no longer taken for the job's: {e.get('evidence', 'others may own them')}"
     ),
     "suspect": _suspect,
-    "suspect-gone": lambda e: "a suspect is gone, or has been traced",
-    "suspect-ended": lambda e: f"an administrator ended a suspect of {_processes(e)}",
+    "suspect-gone": lambda e: "what was unproved is gone, or has been traced",
+    "suspect-ended": lambda e: f"an administrator ended {_processes(e)} that may have been the job's",
     "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
     "ended": lambda e: (
         f"ended {_processes(e)} with {signal_name(e['signal'])}"
@@ -129,7 +129,7 @@ _SENTENCES: dict[str, Callable[[Event], str]] = {
     "oom": lambda e: f"out of memory: {_processes(e)} killed on {e['node']}, where the limit is {e['limit_mb']} MB",
     "stalled": lambda e: f"stalled: no CPU or I/O for {e['seconds']} s ({e['states']})",
     "zombies": lambda e: f"{count(e['count'], 'zombie')} that nobody reaps",
-    "ghost": lambda e: f"{e['slot']} is a ghost: {e['evidence']}",
+    "ghost": lambda e: f"{e['slot']} is Busy with nothing: {e['evidence']}",
     "suspended": lambda e: "suspended on every node",
     "resumed": lambda e: "resumed",
     "lease-renewed": lambda e: f"{e['lead']} was silent for the whole lease, but the schedd says that the job runs",

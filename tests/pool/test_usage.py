@@ -22,6 +22,8 @@ NO_LOGIN = f"""grep '^RequestMemory =' $_CONDOR_JOB_AD >request.$_CONDOR_PROCNO
 1) burn 4 60 >used.1; echo >pipe ;;
 esac; exec sleep 600"""
 CHECKPOINTS = "burn 2 >>$USED; [ $(wc -l <$USED) = 3 ] || exit 85"
+# Of a removed parallel job, only the first proc to leave enters the history. Without this, that is up to chance.
+KEEP_PROC_0_OUT_OF_THE_HISTORY = "ProcId == 0"
 ON_A_TERMINAL = 'python3 -c \'import pty, sys; pty.spawn(["sh", "-c", sys.argv[1]])\''
 
 
@@ -154,7 +156,8 @@ def test_a_running_parallel_job_counts_each_node_once_and_its_attempts_add_up(ac
     pool = accounted
     # Without a memory controller, a starter reports its own figures of a running job only if it has no cgroup.
     configure([pool.n1, pool.n2], "BASE_CGROUP =")
-    job = pool.submit("burn 2 90 >>used; exec sleep 600", nodes=["n1", "n2"], request_memory=96)
+    script = "burn 2 90 >>used; exec sleep 600"
+    job = pool.submit(script, nodes=["n1", "n2"], request_memory=96, leave_in_queue=KEEP_PROC_0_OUT_OF_THE_HISTORY)
 
     def wait_for_updates(times):
         """Each node's starter has sent the shadow its whole CPU time by then, and ours have come in between."""
@@ -182,8 +185,22 @@ def test_a_running_parallel_job_counts_each_node_once_and_its_attempts_add_up(ac
     wait_for_updates(4)
     job.remove()
     job.wait_done(timeout=90)
-    assert usage_of(pool, job)[0]["cpu_seconds"] == within_3_percent(sum(own_times(job)))
-    shown(pool, job.cluster)
+    if pool.suite == "forky":
+        told, _ = usage_of(pool, job)
+        assert (told["job"], told["state"], told["attempts"]) == (job.id, "removed", 2)
+        assert told["cpu_seconds"] == within_3_percent(sum(own_times(job)))
+        assert 4 <= told["last_seconds"] + 2 <= told["seconds"] <= time.time() - job.ad()["QDate"]
+    else:
+        done = pool.head.run("condor-tether usage --since 1h --json", user="alice", check=False)
+        told = json.loads(done.stdout)
+        assert not [it for it in told["jobs"] if it["job"].startswith(f"{job.cluster}.")]
+        assert (done.returncode, f"has dropped the figures of job {job.id}" in told["gaps"][0]) == (1, True)
+
+    never_ran = pool.submit("true", nodes=["n1", "n2"], hold="true", leave_in_queue=KEEP_PROC_0_OUT_OF_THE_HISTORY)
+    never_ran.remove()
+    never_ran.wait_done()
+    told, _ = usage_of(pool, never_ran)
+    assert (told["job"], told["remarks"]) == (never_ran.id, ["It has not run."])
 
 
 def test_usage_lists_jobs_and_users_and_never_calls_a_part_complete(accounted):
@@ -215,7 +232,7 @@ def test_usage_lists_jobs_and_users_and_never_calls_a_part_complete(accounted):
     ]
     assert {it["memory_mb"] for it in rows} == {"0" if pool.suite == "trixie" else "128"}  # HTCondor's defaults
     assert_documented(rows)
-    assert f"{cluster}.0" not in shown(pool, "", user="bob")
+    assert f"{cluster}.0" not in head.run("condor-tether usage", user="bob", check=False).stdout
     assert "No job was found." in shown(pool, "--since 2100-01-01")
     assert "is not bob's" in fails(cluster, user="bob")
     assert "found no job 99999" in fails(99999)

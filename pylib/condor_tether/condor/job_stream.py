@@ -6,6 +6,7 @@ history. So this reads what HTCondor's tools print, which evaluate nothing for i
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -14,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ..errors import TetherError
 from .job_lookup import PARALLEL
@@ -21,6 +23,7 @@ from .queries import Ad, quote
 
 RUNNING = (2, 6, 7)
 _WANTED = ("ClusterId", "ProcId", "TotalSubmitProcs", "JobUniverse", "JobStatus", "QDate", "EnteredCurrentStatus")
+_OF_THE_END = ("JobStatus", "EnteredCurrentStatus", "RemoveReason")
 
 
 def number(ad: Ad, *names: str) -> float:
@@ -54,7 +57,7 @@ class Search:
                         continue
                     queued.update([key] if name == "queue" else [])
                     if ad["JobStatus"] in RUNNING or number(ad, "EnteredCurrentStatus") >= since:
-                        yield ad
+                        yield from [ad] if key[1] == ad["ProcId"] else self._as_proc_0(ad)
                     if self.selection:
                         # The rest of its cluster cannot have left before it was submitted.
                         found, self.since = found + 1, max(self.since, number(ad, "QDate"))
@@ -62,6 +65,27 @@ class Search:
                             return
             except TetherError as error:
                 self.gaps.append(f"The {name} cannot be read: {error}.")
+
+    def _as_proc_0(self, other: Ad) -> Iterator[Ad]:
+        """Only proc 0 had the figures. Its shadow has left a copy of it, where the schedd keeps an epoch history."""
+        if run := self._last_parallel_runs.get((other["ClusterId"], other.get("QDate"))):
+            last = max(number(run, "EpochWriteDate") - number(run, "JobCurrentStartDate", "EpochWriteDate"), 0)
+            times = {"LastRemoteWallClockTime": last, "RemoteWallClockTime": number(run, "RemoteWallClockTime") + last}
+            yield {**run, **times, **{name: other.get(name) for name in _OF_THE_END}}
+        elif "AllRemoteHosts" in other:
+            job = f"{other['ClusterId']}.0"
+            self.gaps.append(f"The schedd has dropped the figures of job {job}. `explain {job}` may still have them.")
+        else:
+            yield {**other, "ProcId": 0}  # it never ran
+
+    @cached_property
+    def _last_parallel_runs(self) -> dict[tuple[int, object], Ad]:
+        runs: dict[tuple[int, object], Ad] = {}
+        with contextlib.suppress(TetherError):  # HTCondor 23.9 keeps none by default
+            for ad in _ads("condor_history", "-epochs", "-constraint", f"JobUniverse == {PARALLEL}"):
+                if number(ad, "TotalSubmitProcs") > 1:
+                    runs.setdefault((ad["ClusterId"], ad.get("QDate")), ad)
+        return runs
 
     def _history(self, *options: str) -> Iterator[Ad]:
         from .bindings import evaluate, param

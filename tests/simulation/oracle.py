@@ -315,7 +315,7 @@ class Oracle:
             kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list, set))}
             kept["_heap"] = [subject for _, _, subject in node._heap if subject is not sweeper]
             kept["_sharers"] = [it for each in node._sharers.values() for it in each if it is not sweeper]
-            kept["_waiting"] = [key for key, tasks in node._waiting.items() if tasks or key is not None]
+            kept["_waiting"] = [key for key, tasks in node._waiting.items() if key is not sweeper and (tasks or key)]
             left = {name: extra for name, it in kept.items() if (extra := {*it} - allowed.get(name, set()))}
             require(not left, f"{worker} still has {left}")
             require(not worker.files, f"{worker} still has the files {[*worker.files]}")

@@ -7,7 +7,7 @@ import pytest
 from condor_tether.handles import Holding, IpcObject
 from condor_tether.ownership.attribution.logins import Place
 from condor_tether.ownership.ending import annexes
-from condor_tether.ownership.model import actions, agenda, events
+from condor_tether.ownership.model import actions, events, scheduler
 from condor_tether.ownership.model.facts import Outcome, Unknown
 from condor_tether.ownership.model.records import AnnexState
 from condor_tether.ownership.model.resources import Limits
@@ -45,7 +45,7 @@ def test_a_login_that_arrives_during_the_ipc_clean_up_is_ended(cleared_after):
 def test_a_limit_that_cannot_be_written_is_not_recorded_but_tried_again_and_alarmed():
     rig, limits = Rig(answers={actions.Regulate: lambda _: Unknown("read-only")}), Limits(64, 1)
     login = rig.log_in(from_job(limits=limits))
-    rig.wait(agenda.ALARM_AFTER - 1)
+    rig.wait(scheduler.ALARM_AFTER - 1)
     assert (login.place, login.annex.bounds.limited) == (Place.ANNEX, False)
     assert [act.wanted.controls.memory_max for act in rig.seen(actions.Regulate)][:3] == [64 << 20] * 3
     assert [alarm for alarm in rig.seen(actions.Alarm) if alarm.text] == []

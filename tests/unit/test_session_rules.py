@@ -11,7 +11,7 @@ from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
 from condor_tether.ownership.model.policy import Policy
-from condor_tether.ownership.model.tasks import Future
+from condor_tether.ownership.model.scheduler import Future
 from unit.rig import ALICE, BOB, ENFORCE, JOB, Rig, from_job
 
 CONNECTION = "10.0.0.1 1 10.0.0.2 22"

@@ -13,7 +13,6 @@ from .model.actions import Action, Save
 from .model.node import Node
 from .model.policy import Policy
 from .model.records import Annex, Attempt, Run, Suspect
-from .model.tasks import Task
 from .upkeep import settling, sweeps
 
 
@@ -25,15 +24,7 @@ class Core:
         node = self.node
         node.now, node.wall_clock = now, wall_clock
         _RULES[type(event)](node, event)
-        for subject in node.due():
-            if isinstance(subject, Task):
-                node.resume(subject)
-            elif isinstance(subject, type):  # a kind of request that several subjects share
-                node.wake_sharers(subject)
-            else:
-                _ADVANCES[type(subject)](node, subject)
-                node.wake_waiters(subject)
-        return node.take_actions()
+        return node.run(lambda record: _ADVANCES[type(record)](node, record))
 
 
 def _restored(node: Node, event: events.Restored) -> None:

@@ -13,7 +13,7 @@ from ..model.events import LoginOpened
 from ..model.facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
-from ..model.tasks import NEVER, Task
+from ..model.scheduler import NEVER, Task
 from . import adoption, origins, placing, unheard
 from .placing import LONGEST_WAIT
 

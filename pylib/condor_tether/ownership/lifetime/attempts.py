@@ -8,7 +8,7 @@ from ..model.actions import Judge, Save
 from ..model.facts import AttemptState, Origin
 from ..model.node import Node
 from ..model.records import NAMELESS, REASONS, Attempt, Job, Lease, Report, Run
-from ..model.tasks import NEVER
+from ..model.scheduler import NEVER
 
 VERDICTS_KEPT = 4
 # From the end of the grace period until the last process is gone, or known to be unkillable.

@@ -6,6 +6,7 @@ import hashlib
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
+from typing import Callable
 
 from ...handles import Holding, Pid
 from ..model.actions import Admit, FindStarters, ListSlots, MakeCgroup, WatchProcess
@@ -180,10 +181,7 @@ async def discover_all(node: Node, since: float) -> list[Starter] | Unknown:
             if may_be_running(node, starter):
                 discover(node, starter)
 
-    def send() -> None:
-        node.share(FindStarters(), found)
-
-    return await node.shared_answer(lambda: node.shared(node.task, since, FindStarters, send))
+    return await node.shared_answer(since, FindStarters, lambda _: (FindStarters(), found))
 
 
 def discover_at(node: Node, time: float) -> None:
@@ -200,14 +198,7 @@ def discover_at(node: Node, time: float) -> None:
 
 
 def slots(node: Node, subject: object, since: float) -> Snapshot | Unknown | None:
-    """Each answer of the startd's also names the runs that wait for it."""
-
-    def send() -> None:
-        asked, expression = list(node.latest.values()), node.policy.settings.enforce_if
-        in_doubt = [run for run in asked if not run.attempt or expression]
-        node.share(ListSlots(expression, [run.starter for run in in_doubt]), partial(_name_all, node, in_doubt))
-
-    return node.shared(subject, since, ListSlots, send)
+    return node.shared(subject, since, ListSlots, _question_to_startd)
 
 
 async def attempt_of(node: Node, holder: Holder, since: float) -> Attempt | Unknown:
@@ -225,7 +216,7 @@ async def attempt_of(node: Node, holder: Holder, since: float) -> Attempt | Unkn
 
 
 async def list_slots(node: Node, since: float) -> Snapshot | Unknown:
-    return await node.shared_answer(lambda: slots(node, node.task, since))
+    return await node.shared_answer(since, ListSlots, _question_to_startd)
 
 
 async def name(node: Node, holder: Holder) -> Attempt | Unknown:
@@ -253,6 +244,13 @@ def all_over_here(node: Node, attempt: Attempt) -> bool | None:
     if not all(run.ended for run in runs):
         return False
     return len({run.starter for run in runs}) >= len(attempt.job.slots_on(node.name)) or None
+
+
+def _question_to_startd(node: Node) -> tuple[ListSlots, Callable[[Snapshot], None]]:
+    """Each of its answers also names the runs that wait for it."""
+    expression = node.policy.settings.enforce_if
+    in_doubt = [run for run in node.latest.values() if not run.attempt or expression]
+    return ListSlots(expression, [run.starter for run in in_doubt]), partial(_name_all, node, in_doubt)
 
 
 def _name_all(node: Node, asked: list[Run], snapshot: Snapshot) -> None:

@@ -8,7 +8,7 @@ from enum import Enum
 from ...handles import Account, Holding, Pid
 from .facts import Finding, NewLogin
 from .records import Annex, Attempt, Holder
-from .tasks import Future, Task
+from .scheduler import Future, Task
 
 
 class Place(Enum):

@@ -12,7 +12,7 @@ from .arrivals import Claim, Login, Look
 from .facts import Unknown
 from .policy import Policy, Proof
 from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
-from .tasks import Scheduler, Task
+from .scheduler import Scheduler, Task
 
 
 class Node(Scheduler):
@@ -87,9 +87,6 @@ class Node(Scheduler):
         annexes = (annex for annex in self.annexes.values() if marker in annex.markers and annex.uid == uid)
         return self.runs.get(marker.removesuffix(f"@{self.name}")) or next(annexes, None)
 
-    def marked_uids(self) -> set[int]:
-        return {holder.uid for holder in self.runs.values()} | {it.uid for it in self.annexes.values() if it.markers}
-
     def note_visit(self, uid: int = 0) -> None:
         """That user, or anybody, may have been logged in as a person until now, and used a copy of a marker."""
         self.visits[uid] = self.last_use[uid] = self.now
@@ -145,7 +142,7 @@ class Node(Scheduler):
     def sweep_within(self, seconds: float) -> None:
         """Of the last sweep."""
         self.sweep_at = min(self.sweep_at, self.swept_at + seconds)
-        self._touch(self.sweeper)
+        self._due[self.sweeper] = None
 
     def proof(self, subject: object, uid: int, attempt: Attempt) -> Proof:
         return Proof(self.account(subject, uid), attempt.job, attempt.ended)
@@ -157,13 +154,11 @@ class Node(Scheduler):
 
     def changed(self, record: Attempt | Holder) -> None:
         """It is advanced, with all that depends on it."""
-        self._touch(record)
+        self._due[record] = None
         if isinstance(record, Attempt):
-            for part in self.parts.get(record.id, ()):
-                self._touch(part)
+            self._due.update(dict.fromkeys(self.parts.get(record.id, ())))
         elif attempt := self.attempts.get(record.attempt):
-            for other in (attempt, *self.annexes_of(attempt)):
-                self._touch(other)
+            self._due.update(dict.fromkeys([attempt, *self.annexes_of(attempt)]))
 
     def drop(self, record: Record) -> None:
         if isinstance(record, (Run, Annex)):

@@ -10,7 +10,7 @@ from ..model.actions import SignOff
 from ..model.facts import Unknown
 from ..model.node import Node
 from ..model.records import Annex, AnnexState, Attempt
-from ..model.tasks import Task
+from ..model.scheduler import Task
 from . import sweeps
 
 # An attempt's ranks get the cores first, to exit.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Callable
 
 from ..attribution import logins, strays
 from ..ending import annexes, suspects
@@ -10,37 +11,35 @@ from ..lifetime import attempts, runs
 from ..model.actions import Sweep
 from ..model.facts import Survey, Unknown
 from ..model.node import Node
-from ..model.records import Annex, Run
+from ..model.records import Annex, Holder, Run
 from . import forgetting
 
 
 async def keep_sweeping(node: Node) -> None:
     while True:
-        await node.shared_answer(lambda: _ask(node, node.sweep_at))
+        await node.until(lambda: node.shared(node.task, node.sweep_at, Sweep, _question), on=node.task)
         node.sweep_at = node.now + (1 if node.is_failing(Sweep) else node.policy.settings.sweep_interval)
 
 
 async def sweep(node: Node, since: float) -> Survey | Unknown:
-    return await node.shared_answer(lambda: _ask(node, since))
+    return await node.shared_answer(since, Sweep, _question)
 
 
-def _ask(node: Node, since: float) -> Survey | Unknown | None:
-    def send() -> None:
-        # What is in an ended run's cgroup may be the slot's next job.
-        holders = [holder for holder in node.holders() if isinstance(holder, Annex) or not holder.starter_gone]
-        ending = [attempt for attempt in node.attempts.values() if attempt.ended and not attempt.settled]
-        request = Sweep(
-            holdings={holder.id: holder.holding for holder in holders},
-            slots={run.id for run in node.live_runs()},
-            suspects={suspect.id: suspect.holding for suspect in node.suspects.values()},
-            starters={run.starter for run in node.live_runs() if run.uid},
-            logins={root: login.presumed_user for root, login in node.logins.items()},
-            marked_uids=node.marked_uids() - {0},
-            urgent_uids={part.uid for attempt in ending for part in node.parts.get(attempt.id, ())} - {0},
-        )
-        node.share(request, partial(_swept, node, node.now))
-
-    return node.shared(node.task, since, Sweep, send)
+def _question(node: Node) -> tuple[Sweep, Callable[[Survey], None]]:
+    # What is in an ended run's cgroup may be the slot's next job.
+    holders = [holder for holder in node.holders() if isinstance(holder, Annex) or not holder.starter_gone]
+    ending = [attempt for attempt in node.attempts.values() if attempt.ended and not attempt.settled]
+    marked: list[Holder] = [*node.runs.values(), *(annex for annex in node.annexes.values() if annex.markers)]
+    request = Sweep(
+        holdings={holder.id: holder.holding for holder in holders},
+        slots={run.id for run in node.live_runs()},
+        suspects={suspect.id: suspect.holding for suspect in node.suspects.values()},
+        starters={run.starter for run in node.live_runs() if run.uid},
+        logins={root: login.presumed_user for root, login in node.logins.items()},
+        marked_uids={holder.uid for holder in marked} - {0},
+        urgent_uids={part.uid for attempt in ending for part in node.parts.get(attempt.id, ())} - {0},
+    )
+    return request, partial(_swept, node, node.now)
 
 
 def _swept(node: Node, asked: float, survey: Survey) -> None:

@@ -15,7 +15,7 @@ PACKAGE = Path(__file__).parents[2] / "pylib/condor_tether"
 RULES = [
     "ownership/model/policy.py",
     *(f"ownership/lifetime/{name}.py" for name in ("runs", "attempts", "leases")),
-    *(f"ownership/ending/{name}.py" for name in ("annexes", "evictions", "terminals", "suspects")),
+    *(f"ownership/ending/{name}.py" for name in ("annexes", "evictions", "suspects")),
     *(
         f"ownership/attribution/{name}.py"
         for name in ("logins", "sessions", "origins", "placing", "strays", "adoption")

@@ -10,7 +10,7 @@ from condor_tether.knobs import CONFINEMENTS
 from condor_tether.ownership.model import events
 from condor_tether.ownership.model.actions import Sweep
 from condor_tether.ownership.model.records import Suspect
-from condor_tether.ownership.upkeep.forgetting import LINGER
+from condor_tether.ownership.upkeep.sweeps import LINGER
 
 from .daemon import ADOPTED, ONLY_ALICE, USERS, is_aside, replace_the_kernel
 from .jobs import LEASE, Job

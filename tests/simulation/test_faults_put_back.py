@@ -60,7 +60,7 @@ FAULTS = {
         "is no job's",
     ),
     "a server that she has joined is the job's": (
-        "ownership/ending/terminals.py",
+        "ownership/ending/suspects.py",
         "if since <= used]",
         "if False]",
         "is no job's",
@@ -181,13 +181,13 @@ FAULTS = {
         "has outlived its slots",
     ),
     "the daemon leaves at once when HTCondor stops": (
-        "ownership/ending/stops.py",
+        "ownership/ending/fences.py",
         "    await node.until(is_done)\n",
         "",
         "has outlived a stop of its lead",
     ),
     "any wrapper that fails has its job held": (
-        "ownership/lifetime/failed_starts.py",
+        "ownership/ending/fences.py",
         "asked.starter.children[:1] != [asked.wrapper]",
         "False",
         "was held, though it had started",

@@ -6,8 +6,8 @@ from collections.abc import Coroutine
 from typing import Any, Callable
 
 from .attribution import adoption, logins, origins, sessions, strays
-from .ending import annexes, confinement, evictions, fences, stops, suspects
-from .lifetime import attempts, failed_starts, leases, runs
+from .ending import annexes, confinement, evictions, fences, suspects
+from .lifetime import attempts, leases, runs
 from .model import events
 from .model.actions import Action, Save
 from .model.node import Node
@@ -107,7 +107,7 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.LeadSaid: leases.lead_said,
     events.Observed: leases.observed,
     events.RunStarting: _reply_with(fences.let_start),
-    events.StartFailed: _reply_with(failed_starts.hold_job),
+    events.StartFailed: _reply_with(fences.hold_job),
     events.WhoseConnection: _reply_with(origins.whose_connection),
     events.WhoseMarker: _reply_with(origins.whose_marker),
     events.AwaitingRuns: _reply_with(fences.await_runs),
@@ -115,7 +115,7 @@ _RULES: dict[type, Callable[[Node, Any], object]] = {
     events.AwaitingNames: _reply_with(fences.await_names),
     events.EndSuspect: _reply_with(suspects.end),
     events.EndJob: _reply_with(evictions.end_job),
-    events.Stopping: _reply_with(stops.finish_what_has_ended),
+    events.Stopping: _reply_with(fences.finish_what_has_ended),
     events.CallerLeft: lambda node, event: node.finish(node.callers.pop(event.ticket, None)),
     events.Measured: _measured,
 }

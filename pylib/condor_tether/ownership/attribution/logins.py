@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Coroutine
 
-from ...handles import Account
+from ...handles import Account, Holding
 from ..ending import suspects
 from ..lifetime import runs
-from ..model.actions import AskSource, IsSubmitHost, LookUpAccount, Refuse, Reply, WatchProcess, WhichHost
+from ..model.actions import AskSource, FindLoose, IsSubmitHost, LookUpAccount, Refuse, Reply, WatchProcess, WhichHost
 from ..model.arrivals import Login, Place
 from ..model.events import LoginOpened
-from ..model.facts import Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
+from ..model.facts import About, Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
+from ..model.records import LONG_AGO
 from ..model.scheduler import NEVER, Task
-from . import adoption, origins, placing, unheard
+from . import adoption, origins, placing
 from .placing import LONGEST_WAIT
 
 # For a source that failed lately: time enough to answer if it is back, and too little to notice if it is not.
 BRIEF_WAIT = 0.02
+FIRST_PAUSE, LONGEST_PAUSE = 1, 10  # between looks for what unannounced sessions have started
+# A session can begin a little after its job has ended.
+SLACK = 2
 
 
 def opened(node: Node, event: LoginOpened) -> None:
@@ -57,7 +61,7 @@ async def attribute(node: Node, login: Login, source_silent: bool) -> None:
     if finding.doubt or finding.shared:
         # It is nobody's, and never goes into an annex. Each of its sessions is judged by itself.
         placing.leave(node, login, finding.doubt or "others can use its connection")
-        await unheard.watch(node, login, finding)
+        await _report_unheard(node, login, finding)
     elif finding.origin:
         await placing.take_in(node, login, finding, finding.origin)
     elif not finding.certain:  # the journal has said already that it was left alone
@@ -204,3 +208,36 @@ async def _accompany(node: Node, login: Login, deciding: Task[None]) -> None:
     if node.logins.get(login.seen.root) is login:
         del node.logins[login.seen.root]
         placing.forget(node, login)
+
+
+async def _report_unheard(node: Node, login: Login, finding: Finding) -> None:
+    """What the sessions of a connection that is nobody's start without reaching us is reported, and never ended.
+
+    That is so for a user with a `~/.ssh/rc`, after `setup --no-sessions`, and while the daemon is down or off.
+    """
+    since, looked_at = node.deaf_since if login.seen.predates_us else -LONG_AGO, -LONG_AGO if login.found else node.now
+    candidates, was_closed = [finding.origin], False
+    while not was_closed:
+        await node.join(login.end, node.now + min(max(node.now - login.since, FIRST_PAUSE), LONGEST_PAUSE))
+        was_closed, was_deaf, began = login.closed, node.deaf_until > looked_at, node.now
+        if login.heard and not was_deaf:
+            continue
+        since = max(since, node.deaf_since) if login.heard else since
+        if isinstance(started := await node.answer(FindLoose(login.lineage, _accounted_for(node, login))), Unknown):
+            continue
+        looked_at, loose = began, {pid: time for pid, time in started.items() if time >= since}
+        if not loose or (login.heard and not was_deaf):
+            continue
+        question = Question(About.JOBS, is_transport=finding.shared, seconds=node.now - min(loose.values()) + SLACK)
+        asked = AskSource(login.seen.connection, login.user.uid, question)
+        told = None if login.closed else await origins.ask(node, asked)
+        if isinstance(told, Finding) and told.senders:
+            candidates = [sender.origin for sender in told.senders]
+        if jobs := placing.attempts_of(node, login, finding, candidates):
+            why = f"{login.evidence}, and its sessions were not announced"
+            suspects.add_family(node, login.user, jobs, why, Holding().following(loose), login.seen.connection)
+
+
+def _accounted_for(node: Node, login: Login) -> list[Holding]:
+    announced = [session.lineage for session in node.logins.values() if session.carrier is login]
+    return [*announced, *(it.holding for it in node.holders()), *(it.holding for it in node.suspects.values())]

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..ending import terminals
+from ..ending import suspects
 from ..lifetime import attempts, runs
 from ..model.actions import AskSource, FindConnected, FindOpener, FindSocket
 from ..model.events import WhoseConnection, WhoseMarker
@@ -189,7 +189,7 @@ async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
         return _not_yet_known(node) if not seen or _is_in_an_untraced_login(node, seen) else _outside_jobs(node)
     finding = await _of_holder(node, holder, f"its client on {node.name} is a process")
     since = party.server_since
-    if since is not None and (party.user_is_elsewhere or terminals.last_other_use(node, holder) >= since):
+    if since is not None and (party.user_is_elsewhere or suspects.last_other_use(node, holder) >= since):
         return replace(finding, doubt=f"on {node.name}, it comes from a tmux or screen that others can join")
     return finding
 

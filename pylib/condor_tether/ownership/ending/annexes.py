@@ -28,7 +28,7 @@ from ..model.policy import Proof
 from ..model.records import APART, BY_ROOT, EVICTIONS, LONG_AGO, Annex, AnnexLogin, Attempt, Bounds, Suspect
 from ..model.records import AnnexState as State
 from ..model.resources import Limits
-from . import confinement, suspects, terminals
+from . import confinement, suspects
 
 LOOK_SECONDS = 1
 LIMITS_PATIENCE = 5
@@ -101,7 +101,7 @@ def restore(node: Node, annex: Annex) -> None:
             annex.deadline = attempt.ended_at + node.policy.grace(attempt.job)
     elif annex.attempt.startswith(APART):
         named = [annex.attempt.removeprefix(APART)]
-        suspect = Suspect(annex.id, Account("", annex.uid), "", named, terminals.EVIDENCE, annex.holding)
+        suspect = Suspect(annex.id, Account("", annex.uid), "", named, suspects.JOINABLE, annex.holding)
         node.suspects.setdefault(annex.id, suspect)
     else:
         node.unclaimed[annex.id] = annex
@@ -260,7 +260,7 @@ def _is_the_jobs_alone(node: Node, annex: Annex) -> bool:
     """Whether all that others may have started has left it. False while that is being seen to."""
 
     def looked(asked: float, found: Joinable) -> None:
-        annex.spared, annex.searched_at = annex.spared.following(terminals.to_spare(node, annex, found)), asked
+        annex.spared, annex.searched_at = annex.spared.following(suspects.to_spare(node, annex, found)), asked
 
     # An adopted person's own tmux is just what has to end with her jobs.
     if annex.searched_at < annex.search_since and not node.attempts[annex.attempt].job.is_person:
@@ -276,7 +276,7 @@ def _set_apart(node: Node, annex: Annex) -> None:
         node.save(annex)
         if outcome.apart != Holding():
             annex.unsignalled = Holding()  # it goes by audit session, and would find them still
-            terminals.report(node, annex, act, outcome)
+            suspects.add_set_apart(node, annex, act, outcome)
 
     if annex.spared.by_lineage:
         act = SetApart(annex.holding, annex.spared, APART + annex.id, annex.bounds.confinement, annex.bounds.frozen)

@@ -1,18 +1,22 @@
-"""Callers that wait: a new run until what came before it is gone, and peers until this node is done."""
+"""Callers that wait: a new run until what came before it is gone, and peers or a stop until this node is done."""
 
 from __future__ import annotations
 
 from ..lifetime import attempts, runs
 from ..lifetime.attempts import KILL_SECONDS
-from ..model.actions import AwaitCleanAt, Note, Refuse
-from ..model.events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting
-from ..model.facts import Outcome
+from ..model.actions import AwaitCleanAt, HoldJob, Note, Refuse
+from ..model.events import AwaitingClean, AwaitingNames, AwaitingRuns, RunStarting, StartFailed, Stopping
+from ..model.facts import Unknown
 from ..model.node import Node
 from ..model.policy import Proof
 from ..model.records import Annex, AnnexState, Attempt, Run, host_of
 from . import evictions
 
 NAMING_SECONDS = 5
+# At a stop: for the news of the last starters' exits, which the startd's has overtaken.
+NEWS_SECONDS = 2
+# At a stop: for a node that has been told of an end, and does not say that it is done. It needs nothing more from us.
+WATCHERS_SECONDS = 8
 
 
 async def let_start(node: Node, asked: RunStarting) -> str:
@@ -30,6 +34,21 @@ async def let_start(node: Node, asked: RunStarting) -> str:
             await node.until(lambda: run.attempt or runs.slots(node, node.task, since), since + NAMING_SECONDS)
         await _until_clear(node, run, ending, since)
     return node.marker_of(run) if wrapper else await _why_refused(node, run, asked)
+
+
+async def hold_job(node: Node, asked: StartFailed) -> bool:
+    """The wrapper could not execute the job. The starter takes that for a run, so it is told to hold the job after all.
+
+    In every mode, since it only restores what HTCondor does without a wrapper. Returns whether it has been told.
+    """
+    # The wrapper is also put in front of the sshd of condor_ssh_to_job, whose failure is not the job's.
+    if asked.starter.children[:1] != [asked.wrapper]:
+        return False
+    outcome = await node.answer(HoldJob(asked.starter.pid, asked.reason, asked.errno, asked.ticket))
+    if isinstance(outcome, Unknown):
+        node.note("not-held", None, slot=asked.starter.slot, evidence=outcome.why)
+        return False
+    return outcome.done
 
 
 async def await_clean(node: Node, asked: AwaitingClean) -> bool:
@@ -100,5 +119,28 @@ async def _why_refused(node: Node, run: Run, asked: RunStarting) -> str:
         return ""
     proof = Proof(await node.look_up(asked.starter.uid or run.uid), attempt.job, attempt.ended)
     line = Note("refused", attempt, {"slot": run.slot_name, "evidence": why})
-    outcome = await node.answer(Refuse(None, asked.ticket, proof, line))
-    return f"{run.slot_name} cannot be made clean: {why}" if isinstance(outcome, Outcome) and outcome.done else ""
+    refused = await node.is_done(Refuse(None, asked.ticket, proof, line))
+    return f"{run.slot_name} cannot be made clean: {why}" if refused else ""
+
+
+async def finish_what_has_ended(node: Node, asked: Stopping) -> None:
+    """HTCondor is stopping on this node. The daemon stays until what has ended is finished, here and on other nodes."""
+    since = node.now
+
+    def is_done() -> bool:
+        # Not on a graceful stop, which we cannot tell from a peaceful one. That must harm no job.
+        if asked.fast and asked.startd_gone:
+            evictions.lose_all(node, "stopped")
+        return not any(node.before(_stays_until(node, attempt, since), node.task) for attempt in node.attempts.values())
+
+    if asked.startd_gone:
+        await node.until(lambda: not node.latest, since + NEWS_SECONDS)
+    await node.until(is_done)
+
+
+def _stays_until(node: Node, attempt: Attempt, since: float) -> float:
+    evicting = any(annex.evicted and annex.state is not AnnexState.UNKILLABLE for annex in node.annexes_of(attempt))
+    if evicting or (attempt.ended and not attempt.settled):
+        return since + node.policy.grace(attempt.job) + 2 * KILL_SECONDS
+    untold = attempt.ended and node.leads(attempt) and not attempt.is_clean_everywhere
+    return attempt.ended_at + WATCHERS_SECONDS if untold else since

@@ -1,4 +1,9 @@
-"""Processes that may be a job's, without proof. They are reported, and ended only when root says so."""
+"""Processes that may be a job's, without proof. They are reported, and ended only when root says so.
+
+Among them is a job's tmux or screen server, if others can reach it and its user has had anything else on the node.
+People attach to such a server without knowing whose it is. So before an annex is signalled, the server leaves it with
+all that may have been started through it.
+"""
 
 from __future__ import annotations
 
@@ -6,15 +11,16 @@ import hashlib
 from dataclasses import replace
 
 from ...handles import Account, Holding, Pid
-from ..model.actions import AwaitQuiet, FindHeld, Kill, RemoveCgroup, Signal
+from ..model.actions import AwaitQuiet, FindHeld, Kill, RemoveCgroup, SetApart, Signal
 from ..model.events import EndSuspect
-from ..model.facts import Outcome, Unknown
+from ..model.facts import Joinable, Outcome, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
-from ..model.records import Attempt, Suspect
+from ..model.records import APART, LONG_AGO, Annex, AnnexState, Attempt, Holder, Suspect
 
 MOST_OF_ONE_USER = 200
 SIGTERM = 15
+JOINABLE = "others than the job may have started it, through a tmux or screen server or a shared connection"
 
 
 def id_of(root: Pid, *more: str) -> str:
@@ -61,8 +67,7 @@ def drop(node: Node, name: str) -> None:
 async def review(node: Node, suspect: Suspect) -> None:
     """After a sweep: forget it once its processes are gone."""
     if (before := suspect.holding).cgroup:
-        outcome = await node.answer(RemoveCgroup(before))
-        is_gone = isinstance(outcome, Outcome) and outcome.done and suspect.holding == before
+        is_gone = await node.is_done(RemoveCgroup(before)) and suspect.holding == before
     else:
         is_gone = not before.by_lineage
     if is_gone:
@@ -103,3 +108,33 @@ async def end(node: Node, order: EndSuspect) -> str:
     if outcome.done and suspect.id in node.suspects:
         node.keep_going(suspect, review)
     return "" if outcome.done else f"some processes cannot be killed ({outcome.states})"
+
+
+def last_other_use(node: Node, holder: Holder) -> float:
+    """When its user last had a login or another job here, or may have without our seeing it."""
+    times = [node.last_use.get(uid, -LONG_AGO) for uid in (0, holder.uid)]
+    everything: list[Holder] = [*node.runs.values(), *node.annexes.values()]
+    for other in everything:
+        if other.uid == holder.uid and other is not holder and not (other.attempt and other.attempt == holder.attempt):
+            if isinstance(other, Annex):
+                times.append(other.closed_at if other.state is AnnexState.CLOSED else node.now)
+            else:
+                times.append(other.ended_at if other.ended else node.now)
+    people = (login.account for login in node.logins.values() if login.is_loose and login.ticket is None)
+    return node.now if any(not it or it.uid == holder.uid for it in people) else max(times)
+
+
+def to_spare(node: Node, annex: Annex, found: Joinable) -> list[Pid]:
+    used = node.now if found.user_is_elsewhere else last_other_use(node, annex)
+    # Without a cgroup, a sweep that was under way can have brought some back that had left.
+    earlier = node.suspects.get(APART + annex.id) if annex.holding.by_lineage else None
+    joinable = [pid for pid, since in found.servers_since.items() if since <= used]
+    return [*joinable, *(earlier.holding.family if earlier else ())]
+
+
+def add_set_apart(node: Node, annex: Annex, act: SetApart, outcome: Outcome) -> None:
+    """What has left the annex is a suspect of its job."""
+    attempt = node.attempts[annex.attempt]
+    account = node.accounts.get(annex.uid) or Account(attempt.job.owner, annex.uid)
+    node.note("set-apart", attempt, user=account.name, count=outcome.count, connection="", evidence=JOINABLE)
+    add(node, Suspect(act.name, account, "", [attempt.id], JOINABLE, outcome.apart), act.spared.family[0].number)

@@ -1,5 +1,4 @@
 """What goes on in the background.
 
-`sweeps` finds what no event has told of. `settling` takes an ended attempt's last steps.
-`forgetting` drops old records.
+`sweeps` finds what no event has told of, and drops old records. `settling` takes an ended attempt's last steps.
 """

@@ -17,7 +17,7 @@ def functions():
     """Each function of the core, with what it calls."""
     return {
         f"{path.stem}.{function.name}": {
-            ast.unparse(call.func) for call in ast.walk(function) if isinstance(call, ast.Call)
+            ast.unparse(call.func).removeprefix("actions.") for call in ast.walk(function) if isinstance(call, ast.Call)
         }
         for path in (ROOT / "pylib/condor_tether/ownership").rglob("*.py")
         for function in ast.parse(path.read_text()).body

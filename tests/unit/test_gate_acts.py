@@ -19,6 +19,7 @@ ANNEX, PROOF, LINE = Holding(CGROUP), Proof(ALICE, JOB, "exited", attempt="id"),
 HERS, BOBS, SSHD = 20, 21, 22
 UIDS = {HERS: ALICE.uid, BOBS: BOB.uid, SSHD: 0}
 FAMILY = Holding().following([Pid(HERS, 1), Pid(BOBS, 1)])
+STRAYS = {"proof": PROOF, "are_strays": True}
 
 
 class Kernel:
@@ -197,7 +198,7 @@ def test_processes_are_pinned_when_their_cpus_change(kernel):
 
 @pytest.mark.parametrize(
     ("options", "in_slots", "moved"),
-    [({"proof": PROOF}, False, [HERS]), ({}, False, [HERS, BOBS]), ({}, True, []), ({"ticket": 1}, False, [HERS])],
+    [(STRAYS, False, [HERS]), ({"proof": PROOF}, False, [HERS, BOBS]), ({}, True, []), ({"ticket": 1}, False, [HERS])],
 )
 def test_only_a_strays_own_user_is_moved_and_nothing_out_of_a_slot(kernel, options, in_slots, moved):
     kernel.any_in_slots = lambda *_: in_slots

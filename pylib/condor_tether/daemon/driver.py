@@ -7,6 +7,7 @@ import itertools
 import time
 from collections import deque
 from collections.abc import Awaitable
+from functools import partial
 from typing import Any, Callable
 
 from ..errors import TetherError
@@ -29,13 +30,8 @@ SHORTAGE_SECONDS = 4
 
 class Driver:
     def __init__(self, host: Host, store: Store, journal: Journal, alarms: Alarms, supervisor: Supervisor) -> None:
-        self._host, self._store, self._journal, self._alarms, self._supervisor = (
-            host,
-            store,
-            journal,
-            alarms,
-            supervisor,
-        )
+        self._host, self._store, self._journal = host, store, journal
+        self._alarms, self._supervisor = alarms, supervisor
         self._loop = asyncio.get_running_loop()
         self._core = Core(host.name, host.identity.incarnation, host.policy())
         self.node = self._core.node  # for reading only
@@ -118,20 +114,19 @@ class Driver:
 
     async def _answer(self, request: actions.Request[Any]) -> None:
         """Whatever goes wrong, the answer is "cannot tell"."""
+        name = type(request).__name__
         result: object
         try:
             if isinstance(request, actions.Act):
                 result = await offload(self._enforcer.carry_out, request)
             else:
-                result = await self.shortage.wait_out(
-                    type(request).__name__, lambda: self._sensors[type(request)](request)
-                )
+                result = await self.shortage.wait_out(name, partial(self._sensors[type(request)], request))
         except (OSError, TetherError) as error:
-            result = Unknown(f"{type(request).__name__} failed: {error}")
+            result = Unknown(f"{name} failed: {error}")
             self.notice_switch()
         except Exception as error:  # noqa: BLE001
-            self._supervisor.report(type(request).__name__, error)
-            result = Unknown(f"{type(request).__name__} failed; TetherLog has the cause")
+            self._supervisor.report(name, error)
+            result = Unknown(f"{name} failed; TetherLog has the cause")
         self.feed(events.Answer(request, result))
 
     def _wake_at(self, when: float) -> None:

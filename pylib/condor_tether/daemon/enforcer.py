@@ -8,6 +8,7 @@ runs them in threads.
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from signal import SIGCONT, SIGKILL, SIGSTOP
 from typing import Any, Callable
@@ -48,26 +49,11 @@ class Enforcer:
         """`is_waiting` tells whether the caller with that ticket still is. With no cgroup tree, the paths are empty."""
         self._policy, self._journal, self._is_waiting = policy, note, is_waiting
         self._parent_for, self._mount = parent_for, mount
-        self._acts: dict[type, Callable[[Any], Outcome]] = {
-            actions.MakeCgroup: self._make_cgroup,
-            actions.RemoveCgroup: self._remove_cgroup,
-            actions.MakeFolders: self._make_folders,
-            actions.RemoveFolders: self._remove_folders,
-            actions.Admit: self._admit,
-            actions.MoveToSlot: self._move_to_slot,
-            actions.SetApart: self._set_apart,
-            actions.Enclose: self._enclose,
-            actions.Regulate: self._regulate,
-            actions.Signal: self._signal,
-            actions.Kill: self._kill,
-            actions.ClearIpc: self._clear_ipc,
-            actions.Refuse: self._refuse,
-            actions.HoldJob: self._hold_job,
-        }
 
     def carry_out(self, act: actions.Act) -> Outcome:
-        """Raises OSError or Declined."""
-        return self._acts[type(act)](act)
+        """Each act has the method of its name below, such as `_move_to_slot`. Raises OSError or Declined."""
+        method: Callable[[Any], Outcome] = getattr(self, re.sub("(?=[A-Z])", "_", type(act).__name__).lower())
+        return method(act)
 
     def _check(self, proof: Proof, ending: bool = False) -> bool:
         if ending and not (proof.ended or proof.by_root):
@@ -120,9 +106,9 @@ class Enforcer:
 
     def _move_in(self, act: actions.Admit) -> Holding:
         """An audited job's logins are moved too: that only counts them."""
-        holding, proof, ticket = act.holding, act.proof, act.ticket
+        holding, proof, ticket = act.holding, act.proof if act.are_strays else None, act.ticket
         if holding.cgroup and ticket is not None and harm.move(holding.cgroup, act.roots[0]):
-            self._pin(act.roots, act.pinning)
+            self._pin(act.roots, act)
             # Asked after the move, because the caller may be let go during it and then start something outside.
             if self._is_waiting(ticket):
                 return holding
@@ -135,18 +121,18 @@ class Enforcer:
         if holdings.any_in_slots(newcomers, self._mount):  # nothing is ever moved out of HTCondor's cgroups
             return holding.following(newcomers.family, act.session)
         holding = harm.take(holding, newcomers, may_move)
-        self._pin([pid for pid in holdings.trace(newcomers).family if may_move(pid.number)], act.pinning)
+        self._pin([pid for pid in holdings.trace(newcomers).family if may_move(pid.number)], act)
         return holding
 
-    def _pin(self, pids: list[Pid], pinning: actions.Pinning | None) -> None:
+    def _pin(self, pids: list[Pid], act: actions.Admit | actions.MoveToSlot) -> None:
         for pid in pids:
-            if pinning and not self._policy().objection(pinning.proof):
-                harm.pin(pid, pinning.to.affinity, pinning.to.oom_score, Confinement())
+            if act.proof and not self._policy().objection(act.proof):
+                harm.pin(pid, act.pin_to.affinity, act.pin_to.oom_score, Confinement())
 
     def _move_to_slot(self, act: actions.MoveToSlot) -> Outcome:
         due = self._check(act.proof) and self._is_waiting(act.ticket) and any(map(processes.alive, act.mains))
         if moved := due and harm.move(act.cgroup, act.root):
-            self._pin([act.root], act.pinning)
+            self._pin([act.root], act)
         return Outcome(Holding(), moved)
 
     def _set_apart(self, act: actions.SetApart) -> Outcome:
@@ -272,16 +258,13 @@ class Enforcer:
         objects = []
         for found, in_use in leftovers.still_there(act.objects, act.proof.account.uid).items():
             policy = self._policy()
-            remove = bool(
-                policy.settings.remove_ipc and act.proof.ended and not (in_use or policy.objection(act.proof))
-            )
-            if remove:
+            is_due = policy.settings.remove_ipc and bool(act.proof.ended)
+            if remove := is_due and not (in_use or policy.objection(act.proof)):
                 harm.remove_ipc(found)
             objects.append({"kind": found.kind, "name": found.name, "in_use": in_use, "removed": remove})
         removed = sum(entry["removed"] is True for entry in objects)
-        self._note(
-            act.line if objects else None, count=len(objects), removed=removed, objects=objects[: listing.LISTED]
-        )
+        if objects:
+            self._note(act.line, count=len(objects), removed=removed, objects=objects[: listing.LISTED])
         return Outcome(Holding())
 
     def _refuse(self, act: actions.Refuse) -> Outcome:

@@ -123,8 +123,7 @@ def decode(kind: str, fields: dict[str, Any]) -> Record:
 
 def _spare_shared_logins(annex: Annex, fields: dict[str, Any]) -> None:
     """Format 2 let connections that others can use into an annex, and listed them as shared."""
-    listed = [codec.decode(_SharedLogin, login) for login in fields.get("shared", [])]
-    for login in listed:
+    for login in [codec.decode(_SharedLogin, entry) for entry in fields.get("shared", [])]:
         annex.spared = annex.spared.following([login.root], login.session)
 
 

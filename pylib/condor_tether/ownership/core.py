@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any, Callable
 
 from .attribution import adoption, logins, origins, sessions, strays
@@ -65,7 +66,7 @@ def _login_missed(node: Node, event: events.LoginMissed) -> None:
 
 def _measured(node: Node, event: events.Measured) -> None:
     if holder := node.holder(event.holder):
-        node.measured(holder, event.figures)
+        holder.usage = replace(holder.usage, **event.figures)
         if event.traced:
             node.retrace(holder, *event.traced)
         if event.save:

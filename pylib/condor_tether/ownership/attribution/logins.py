@@ -10,7 +10,7 @@ from ..lifetime import runs
 from ..model.actions import AskSource, FindLoose, IsSubmitHost, LookUpAccount, Refuse, Reply, WatchProcess, WhichHost
 from ..model.arrivals import Login, Place
 from ..model.events import LoginOpened
-from ..model.facts import About, Admission, Finding, NewLogin, NoStartd, Origin, Outcome, Question, Snapshot, Unknown
+from ..model.facts import About, Admission, Finding, NewLogin, NoStartd, Origin, Question, Snapshot, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
 from ..model.records import LONG_AGO
@@ -155,8 +155,7 @@ async def _is_refused(node: Node, login: Login, finding: Finding) -> bool:
     if not refusal or login.ticket is None:
         return False
     login.evidence, proof = refusal, Proof(login.user, login.attempt.job if login.attempt else None)
-    outcome = await node.answer(Refuse(login.seen.root, login.ticket, proof, placing.line("denied", login)))
-    if refused := isinstance(outcome, Outcome) and outcome.done:
+    if refused := await node.is_done(Refuse(login.seen.root, login.ticket, proof, placing.line("denied", login))):
         placing.settle(node, login, Place.DENIED, refusal, Admission(refusal=refusal))
     placing.release(node, login)
     return refused

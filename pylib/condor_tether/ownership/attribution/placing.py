@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...handles import Account
 from ..ending import annexes, confinement
 from ..lifetime import attempts
-from ..model.actions import Admit, MoveToSlot, Note, Pinning, Reply
+from ..model.actions import Admit, MoveToSlot, Note, Reply
 from ..model.arrivals import Login, Place
 from ..model.facts import Admission, Finding, Origin, Outcome
 from ..model.node import Node
@@ -57,9 +57,8 @@ async def _moved_to_slot(node: Node, login: Login, attempt: Attempt, origin: Ori
     if not (allowed and run and cgroup and not cgroup.ours and login.ticket is not None):
         return False
     shares, mains = [confinement.share_of(run)], run.mains or [run.starter]
-    pinning = Pinning(confinement.of_shares(node.policy, shares), proof)
-    outcome = await node.answer(MoveToSlot(cgroup, mains, login.seen.root, login.ticket, proof, pinning))
-    if moved := isinstance(outcome, Outcome) and outcome.done:
+    pin_to = confinement.of_shares(node.policy, shares)
+    if moved := await node.is_done(MoveToSlot(cgroup, mains, login.seen.root, login.ticket, proof, pin_to)):
         _arrived(node, login, Place.SLOT, origin, confinement.admission(node.policy, run.id, shares, {}))
     return moved
 
@@ -71,8 +70,8 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
     outcome = None
     while not (isinstance(outcome, Outcome) and outcome.done):
         await annexes.until_ready(node, annex, outcome)
-        before, pinning = annex.holding, Pinning(confinement.of_annex(node.policy, annex), proof)
-        outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, None, pinning, seen.scope))
+        before, pin_to = annex.holding, confinement.of_annex(node.policy, annex)
+        outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, proof, pin_to, seen.scope))
     node.retrace(annex, before, outcome.holding)
     entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)
     annexes.entered(node, annex, None if after_end else login.lineage, entry)

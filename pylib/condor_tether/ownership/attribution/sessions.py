@@ -140,8 +140,8 @@ async def _is_stopped(node: Node, session: Login, origin: Origin) -> bool:
     if session.ticket is None or not placing.is_its_user(session.user, origin) or node.policy.objection(proof):
         return False
     session.evidence = why
-    outcome = await node.answer(Refuse(session.seen.root, session.ticket, proof, placing.line("denied", session), True))
-    if stopped := isinstance(outcome, Outcome) and outcome.done:
+    refusal = Refuse(session.seen.root, session.ticket, proof, placing.line("denied", session), by_signal=True)
+    if stopped := await node.is_done(refusal):
         placing.settle(node, session, Place.DENIED, why)
     return stopped
 

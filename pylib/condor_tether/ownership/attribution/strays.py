@@ -7,10 +7,11 @@ from dataclasses import replace
 from ...handles import Holding
 from ..ending import annexes, suspects
 from ..lifetime import runs
-from ..model.actions import Admit, ListProcesses, LookInSlot, Note, Pinning, RemoveCgroup
+from ..model.actions import Admit, ListProcesses, LookInSlot, Note, RemoveCgroup
 from ..model.arrivals import Claim
 from ..model.facts import Outcome, Sighting, SlotContents, Unknown
 from ..model.node import Node
+from ..model.policy import Proof
 from ..model.records import APART, Attempt, Run
 from ..model.resources import Limits
 
@@ -93,7 +94,7 @@ async def look_in_slot(node: Node, run: Run) -> None:
             _add(node, Claim(run, run.uid, why, movable=not htcondors, pids=pids))
         emptied = is_empty and run.starter_gone
         if emptied and cgroup and cgroup.ours:
-            emptied = isinstance(removed := await node.answer(RemoveCgroup(run.holding)), Outcome) and removed.done
+            emptied = await node.is_done(RemoveCgroup(run.holding))
         runs.note_look(node, run, emptied)
         if emptied:
             return
@@ -137,11 +138,11 @@ async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
     outcome = None
     while not (isinstance(outcome, Outcome) and outcome.done):
         await annexes.until_ready(node, annex, outcome)
-        before, proof = annex.holding, node.proof(node.task, claim.uid, attempt)
+        before, proof = annex.holding, Proof(node.account(node.task, claim.uid), attempt.job, attempt.ended)
         # To take a process out of the cgroup that it chose would change its limits.
         if claim.movable and not node.policy.objection(proof):
-            pinning = Pinning(annex.bounds.confinement, proof)
-            outcome = await node.answer(Admit(before, claim.pids, proof=proof, pinning=pinning))
+            admit = Admit(before, claim.pids, proof=proof, pin_to=annex.bounds.confinement, are_strays=True)
+            outcome = await node.answer(admit)
         else:
             outcome = Outcome(before.following(claim.pids))
     node.retrace(annex, before, outcome.holding)

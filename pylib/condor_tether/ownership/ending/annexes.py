@@ -10,18 +10,8 @@ from typing import Callable
 from ...handles import Account, Holding, Pid
 from ...text import count
 from ..lifetime import attempts
-from ..model.actions import (
-    AwaitQuiet,
-    ClearIpc,
-    FindJoinable,
-    Kill,
-    ListProcesses,
-    MakeCgroup,
-    Note,
-    RemoveCgroup,
-    SetApart,
-    Signal,
-)
+from ..model import actions
+from ..model.actions import Kill, Note, RemoveCgroup, Signal
 from ..model.facts import Joinable, Outcome, Unknown
 from ..model.node import Node
 from ..model.policy import Proof
@@ -184,7 +174,7 @@ def advance(node: Node, annex: Annex) -> None:
     if annex.state is State.CLOSED:
         return
     if annex.entering and not annex.made and not node.is_out(annex, RemoveCgroup):
-        node.ask(annex, MakeCgroup(annex.id, annex.uid, annex.holding.cgroup), partial(_made, node, annex))
+        node.ask(annex, actions.MakeCgroup(annex.id, annex.uid, annex.holding.cgroup), partial(_made, node, annex))
     _set_apart(node, annex)
     confinement.find_shares(node, annex, attempt)
     proof = proof_of(node, annex, annex, annex.evicted)
@@ -203,9 +193,9 @@ def advance(node: Node, annex: Annex) -> None:
 
 
 def proof_of(node: Node, subject: object, annex: Annex, evicted: str) -> Proof:
-    proof = node.proof(subject, annex.uid, node.attempts[annex.attempt])
-    proof = replace(proof, attempt=annex.attempt, logins=tuple(login.root for login in annex.logins))
-    return replace(proof, ended=proof.ended or evicted, by_root=evicted == BY_ROOT)
+    attempt, logins = node.attempts[annex.attempt], tuple(login.root for login in annex.logins)
+    account = node.account(subject, annex.uid)
+    return Proof(account, attempt.job, attempt.ended or evicted, evicted == BY_ROOT, annex.attempt, logins)
 
 
 def mark(node: Node, annex: Annex, brought: list[str], age: float) -> str:
@@ -265,7 +255,7 @@ def _is_the_jobs_alone(node: Node, annex: Annex) -> bool:
     # An adopted person's own tmux is just what has to end with her jobs.
     if annex.searched_at < annex.search_since and not node.attempts[annex.attempt].job.is_person:
         everything = [holder.holding for holder in node.holders()]
-        node.ask(annex, FindJoinable(annex.holding, annex.uid, everything), partial(looked, node.now))
+        node.ask(annex, actions.FindJoinable(annex.holding, annex.uid, everything), partial(looked, node.now))
         return False
     return not annex.spared.by_lineage
 
@@ -278,8 +268,9 @@ def _set_apart(node: Node, annex: Annex) -> None:
             annex.unsignalled = Holding()  # it goes by audit session, and would find them still
             suspects.add_set_apart(node, annex, act, outcome)
 
+    bounds = annex.bounds
     if annex.spared.by_lineage:
-        act = SetApart(annex.holding, annex.spared, APART + annex.id, annex.bounds.confinement, annex.bounds.frozen)
+        act = actions.SetApart(annex.holding, annex.spared, APART + annex.id, bounds.confinement, bounds.frozen)
         node.ask(annex, act, _on(node, annex, moved))
 
 
@@ -334,7 +325,7 @@ def _await_exits(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> No
     if not node.before(annex.deadline, annex):
         _step(node, annex, Step.WAITED)
     elif not _is_expecting(node, annex):
-        look = AwaitQuiet(annex.holding, min(annex.deadline - node.now, LOOK_SECONDS))
+        look = actions.AwaitQuiet(annex.holding, min(annex.deadline - node.now, LOOK_SECONDS))
         node.ask(annex, look, _on(node, annex, lambda outcome: outcome.done and _step(node, annex, Step.WAITED)))
 
 
@@ -386,7 +377,7 @@ def _clear(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             _step(node, annex, Step.CLEARED)
 
     if annex.held_ipc:
-        node.ask(annex, ClearIpc(annex.held_ipc, proof, Note("ipc", attempt, {})), cleared)
+        node.ask(annex, actions.ClearIpc(annex.held_ipc, proof, Note("ipc", attempt, {})), cleared)
     else:
         cleared(None)
 
@@ -408,7 +399,7 @@ def _leave(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             node.note("leak", attempt, cpu_seconds=round(burnt, 1))
 
     if annex.unlisted:
-        node.ask(annex, ListProcesses(annex.holding, Note("would-end", attempt, {})), _on(node, annex, listed))
+        node.ask(annex, actions.ListProcesses(annex.holding, Note("would-end", attempt, {})), _on(node, annex, listed))
     elif node.now >= annex.next_look:
         _remove(node, annex, counted)
 

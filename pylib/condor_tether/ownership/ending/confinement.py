@@ -107,8 +107,9 @@ def find_shares(node: Node, annex: Annex, attempt: Attempt) -> None:
     else:
         known = {**bounds.listed, **{run.slot_name: share_of(run) for run in seen}}
         bounds.shares = [known[name] for name in names] if known.keys() >= set(names) else None
-    # A guest keeps the size that it came with.
-    limits = bounds.limits or Limits() if bounds.shares == [] else _size(bounds.shares or [])
+    sizes = [share.limits for share in bounds.shares or []]
+    limits = Limits(sum(size.memory_mb for size in sizes), sum(size.cpus for size in sizes))
+    limits = bounds.limits or limits if bounds.shares == [] else limits  # a guest keeps the size that it came with
     slot_ids = sorted({share.slot_id for share in bounds.shares or []} or {run.slot_id for run in seen})
     if (limits, slot_ids) != (bounds.limits, bounds.slot_ids):
         bounds.limits, bounds.slot_ids = limits, slot_ids
@@ -207,10 +208,6 @@ def admission(policy: Policy, marker: str, shares: list[Share], folders: dict[st
     if "environment" not in policy.settings.confine:
         return Admission(folders=folders)
     return Admission(marker=marker, variables=_variables(shares), folders=folders)
-
-
-def _size(shares: list[Share]) -> Limits:
-    return Limits(sum(share.limits.memory_mb for share in shares), sum(share.limits.cpus for share in shares))
 
 
 def _variables(shares: list[Share]) -> dict[str, str]:

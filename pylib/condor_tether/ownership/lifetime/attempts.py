@@ -90,7 +90,8 @@ def learn_from_login(node: Node, origin: Origin, source: str) -> Attempt | None:
 def doubt(node: Node, attempt: Attempt) -> None:
     """That another attempt has superseded this one is only the schedd's to say, so it is asked."""
     if not (attempt.ended or attempt.job.after_run or attempt.lease.inquiry.doubted):
-        attempt.lease.doubt()
+        # It is a new inquiry, so that an answer to an earlier question does not count.
+        attempt.lease.inquiry = replace(attempt.lease.inquiry, doubted=True, next_query=0, queries=0)
         node.changed(attempt)
 
 

@@ -6,22 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Generic, Optional, TypeVar, Union
 
 from ...handles import Account, Cgroup, Holding, IpcObject, Pid
-from .facts import (
-    AttemptState,
-    Finding,
-    Joinable,
-    NoWorker,
-    Outcome,
-    Party,
-    Question,
-    QueueEntry,
-    Silence,
-    SlotContents,
-    Snapshot,
-    Socket,
-    Starter,
-    Survey,
-)
+from . import facts
+from .facts import Outcome
 from .policy import Proof
 from .records import Attempt, Job, Record
 from .resources import Confinement
@@ -65,7 +51,7 @@ class Reply:
 class Tell:
     """To the nodes that watch the attempt."""
 
-    state: AttemptState
+    state: facts.AttemptState
 
 
 @dataclass(frozen=True)
@@ -89,18 +75,18 @@ class WatchProcess(Request[bool]):
 
 
 @dataclass(frozen=True)
-class ListSlots(Request[Snapshot]):
+class ListSlots(Request[facts.Snapshot]):
     enforce_if: str
     starters: list[Pid]
     longest_pause = 1.0
 
 
-class FindStarters(Request[list[Starter]]):
+class FindStarters(Request[list[facts.Starter]]):
     longest_pause = 1.0
 
 
 @dataclass(frozen=True)
-class Sweep(Request[Survey]):
+class Sweep(Request[facts.Survey]):
     holdings: dict[str, Holding]  # of two that hold a process, the first counts
     slots: set[str]  # those of them that are live runs
     suspects: dict[str, Holding]
@@ -121,12 +107,12 @@ class LookUpAccount(Request[Account]):
 
 
 @dataclass(frozen=True)
-class AskSource(Request[Union[Finding, NoWorker]]):
+class AskSource(Request[Union[facts.Finding, facts.NoWorker]]):
     """Whose is this connection? A source that is not certain counts as one that has not answered."""
 
     connection: str
     uid: int
-    question: Question
+    question: facts.Question
     root: Optional[Pid] = None  # of a login whose client has yet to show that it is past the login
     alarm = ""
 
@@ -147,21 +133,21 @@ class WhichHost(Request[str]):
 
 
 @dataclass(frozen=True)
-class FindSocket(Request[Optional[Socket]]):
+class FindSocket(Request[Optional[facts.Socket]]):
     connection: str
     within: Optional[list[Holding]]  # narrows the search of other network namespaces
 
 
 @dataclass(frozen=True)
-class FindOpener(Request[Optional[Party]]):
-    socket: Socket
+class FindOpener(Request[Optional[facts.Party]]):
+    socket: facts.Socket
     holdings: dict[str, Holding]
     current: set[str]  # those of them whose processes need no closer look
-    question: Question
+    question: facts.Question
 
 
 @dataclass(frozen=True)
-class FindJoinable(Request[Joinable]):
+class FindJoinable(Request[facts.Joinable]):
     holding: Holding
     uid: int
     all_held: list[Holding]
@@ -169,7 +155,7 @@ class FindJoinable(Request[Joinable]):
 
 
 @dataclass(frozen=True)
-class AskMarker(Request[Finding]):
+class AskMarker(Request[facts.Finding]):
     """Ask the node that the marker names which job has it."""
 
     marker: str
@@ -204,7 +190,7 @@ class FindHeld(Request[bool]):
 
 
 @dataclass(frozen=True)
-class AskSchedd(Request[Union[QueueEntry, Silence]]):
+class AskSchedd(Request[Union[facts.QueueEntry, facts.Silence]]):
     job: Job
 
 
@@ -251,7 +237,7 @@ class AwaitCleanAt(Request[None]):
 
 
 @dataclass(frozen=True)
-class LookInSlot(Request[SlotContents]):
+class LookInSlot(Request[facts.SlotContents]):
     holding: Holding
     slot: str
     starter: Pid
@@ -279,14 +265,6 @@ class MeasureMemory(Request[tuple[int, int]]):
 
     slots: list[Holding]
     annex: Holding
-
-
-@dataclass(frozen=True)
-class Pinning:
-    """Its CPUs and OOM score are for processes that are being moved."""
-
-    to: Confinement
-    proof: Proof
 
 
 class Act(Request[Outcome]):
@@ -336,9 +314,10 @@ class Admit(Act):
     roots: list[Pid]
     session: Optional[int] = None
     ticket: Optional[int] = None  # while this caller waits, the one root has started nothing
-    proof: Optional[Proof] = None  # for strays, which lose the limits that they had
-    pinning: Optional[Pinning] = None
+    proof: Optional[Proof] = None
+    pin_to: Confinement = Confinement()  # they get its CPUs and OOM score, if the proof allows
     scope: Optional[Cgroup] = None  # a logind session that must not be left empty
+    are_strays: bool = False  # those lose the limits that they had, so they are moved only if the proof allows
 
 
 @dataclass(frozen=True)
@@ -350,7 +329,7 @@ class MoveToSlot(Act):
     root: Pid
     ticket: int
     proof: Proof
-    pinning: Optional[Pinning] = None
+    pin_to: Confinement = Confinement()
 
 
 @dataclass(frozen=True)

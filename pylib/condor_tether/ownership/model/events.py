@@ -1,4 +1,4 @@
-"""What the core takes. One with a ticket is a caller that waits for a `Reply`."""
+"""What the core takes."""
 
 from __future__ import annotations
 
@@ -39,10 +39,14 @@ class Answer(Event):
 
 
 @dataclass(frozen=True)
-class RunStarting(Event):
+class Call(Event):
+    ticket: int  # of a caller that waits for a `Reply`
+
+
+@dataclass(frozen=True)
+class RunStarting(Call):
     """The wrapper has called, or without one the prepare hook."""
 
-    ticket: int
     starter: Starter
     wrapper: Optional[Pid] = None
     hint: str = ""
@@ -50,8 +54,7 @@ class RunStarting(Event):
 
 
 @dataclass(frozen=True)
-class StartFailed(Event):
-    ticket: int
+class StartFailed(Call):
     starter: Starter
     wrapper: Pid
     reason: str
@@ -59,8 +62,7 @@ class StartFailed(Event):
 
 
 @dataclass(frozen=True)
-class LoginOpened(Event):
-    ticket: int
+class LoginOpened(Call):
     login: NewLogin
     source_silent: bool = False
 
@@ -73,10 +75,9 @@ class LoginMissed(Event):
 
 
 @dataclass(frozen=True)
-class SessionOpened(Event):
+class SessionOpened(Call):
     """sshd's `sshrc` has called, before the session's command."""
 
-    ticket: int
     session: NewLogin
     carrier: Optional[NewLogin]  # its connection, unless that has closed already. sshd runs the command all the same
     holder: str = ""  # the run or annex that it is in
@@ -86,14 +87,12 @@ class SessionOpened(Event):
 
 
 @dataclass(frozen=True)
-class WhoseMarker(Event):
-    ticket: int
+class WhoseMarker(Call):
     marker: str
 
 
 @dataclass(frozen=True)
-class WhoseConnection(Event):
-    ticket: int
+class WhoseConnection(Call):
     connection: str
     question: Question = field(default_factory=Question)
     uid: Optional[int] = None  # only in the network namespaces of this user's jobs
@@ -101,8 +100,7 @@ class WhoseConnection(Event):
 
 
 @dataclass(frozen=True)
-class Watched(Event):
-    ticket: int
+class Watched(Call):
     attempt: str
     node: str
     report: Optional[Report]  # None unless it is known to come from that node's daemon
@@ -116,43 +114,37 @@ class LeadSaid(Event):
 
 
 @dataclass(frozen=True)
-class AwaitingRuns(Event):
-    ticket: int
+class AwaitingRuns(Call):
     attempt: str
 
 
 @dataclass(frozen=True)
-class AwaitingClean(Event):
+class AwaitingClean(Call):
     """Until the job's ended attempts, and those from before `started`, are gone on every node."""
 
-    ticket: int
     job_key: str
     started: int
     seconds: Optional[float] = None
 
 
-@dataclass(frozen=True)
-class AwaitingNames(Event):
-    ticket: int
+class AwaitingNames(Call):
+    """Until the startd has said whose each live run is."""
 
 
 @dataclass(frozen=True)
-class EndSuspect(Event):
-    ticket: int
+class EndSuspect(Call):
     suspect: str
     line: dict[str, Any]
     unowned: Optional[Suspect] = None  # in its place: processes that nothing ties to a job
 
 
 @dataclass(frozen=True)
-class EndJob(Event):
-    ticket: int
+class EndJob(Call):
     attempts: list[str]
 
 
 @dataclass(frozen=True)
-class Stopping(Event):
-    ticket: int
+class Stopping(Call):
     fast: bool
     startd_gone: bool
 

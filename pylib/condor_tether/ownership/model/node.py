@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Coroutine
-from dataclasses import replace
 from typing import Any
 
 from ...handles import Account, Holding, Pid
 from .actions import Alarm, Drop, LookUpAccount, Note, Reply, Save
 from .arrivals import Claim, Login, Look
 from .facts import Unknown
-from .policy import Policy, Proof
+from .policy import Policy
 from .records import Annex, AnnexState, Attempt, Holder, Record, Run, Suspect, Usage
 from .scheduler import Scheduler, Task
 
@@ -144,9 +143,6 @@ class Node(Scheduler):
         self.sweep_at = min(self.sweep_at, self.swept_at + seconds)
         self._due[self.sweeper] = None
 
-    def proof(self, subject: object, uid: int, attempt: Attempt) -> Proof:
-        return Proof(self.account(subject, uid), attempt.job, attempt.ended)
-
     def save(self, record: Record) -> None:
         self.actions.append(Save(record))
         if not isinstance(record, Suspect):
@@ -168,9 +164,6 @@ class Node(Scheduler):
                 self.last_use[record.uid] = max(self.last_use.get(record.uid, until), until)
         self.finish(record)
         self.actions.append(Drop(record))
-
-    def measured(self, holder: Holder, figures: dict[str, Any]) -> None:
-        holder.usage = replace(holder.usage, **figures)
 
     def retrace(self, holder: Holder | Suspect, before: Holding, after: Holding) -> None:
         known, holder.holding = holder.holding, holder.holding.updated(before, after)

@@ -152,10 +152,6 @@ class Lease:
     exited_hosts: set[str] = field(default_factory=set)  # under WAIT_FOR_ALL
     told: object = None  # the last that its lead has told the other nodes
 
-    def doubt(self) -> None:
-        """The schedd is asked at once, and an answer to an earlier question does not count."""
-        self.inquiry = Inquiry(self.inquiry.unknown_to_lead, True, cut_off_seconds=self.inquiry.cut_off_seconds)
-
 
 @dataclass(eq=False)
 class Attempt:

@@ -18,15 +18,15 @@ from condor_tether.handles import Holding
 from condor_tether.linux import (
     cgroups,
     descriptors,
-    ipc,
+    leftovers,
     libc,
     listing,
     mounts,
     peeking,
     processes,
+    sockets,
     ssh_clients,
     terminal_servers,
-    unix_sockets,
 )
 from condor_tether.ownership.model.facts import Program
 from condor_tether.text import printable
@@ -52,7 +52,7 @@ def test_names_of_mounts(tmp_path):
         new = [mounts.Mount(device, root, os.fsdecode(point), "tmpfs") for root in ("/", "/" + os.fsdecode(name))]
         assert sorted(mounts.of(os.getpid())) == sorted(before + new)
         assert cgroups.Tree.find("/run/unused") == tree
-        assert not unix_sockets.is_private(os.getpid(), os.fsdecode(point + b"/socket"))
+        assert not mounts.is_private(os.getpid(), os.fsdecode(point + b"/socket"))
         for _ in new:
             libc.call("umount", point)
         os.rmdir(point)
@@ -108,7 +108,7 @@ def test_names_of_mapped_and_open_files(tmp_path):
         return [libc.call("mmap", 0, 1, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0) for file in files]
 
     Path("/dev/shm/unused").write_text("x")
-    [unused] = ipc.files_of(0)
+    [unused] = leftovers.ipc_of(0)
     forged = b"0-1 r--s 0 0:1 %d /dev/shm/" % unused.inode
     for name in [b"a\r ", *file_names(100, forged.partition(b"/")[0], longest=100)]:
         elsewhere, shared = Path(tmp_path, os.fsdecode(name), "dev/shm/unused"), Path("/dev/shm", os.fsdecode(name))
@@ -116,7 +116,7 @@ def test_names_of_mapped_and_open_files(tmp_path):
         for path in (elsewhere, shared):
             path.write_text("x")
         with child_that(functools.partial(mapping, elsewhere, shared)) as number:
-            assert [file.name for file in ipc.used_by([number], ipc.owned_by(0), 30)] == [str(shared)]
+            assert [file.name for file in leftovers.used_by([number], leftovers.ipc_of(0), 30)] == [str(shared)]
         with child_that(functools.partial(open, elsewhere)) as number:
             assert str(elsewhere) in processes.open_files(number)
         shared.unlink()
@@ -159,9 +159,9 @@ def test_names_of_sockets(tmp_path, monkeypatch):
         for name in file_names(40, forged, b"dir_1", longest=80):
             paths = [b"\0" + name + b"/forged", name]
             with child_that(lambda paths=paths: [*map(listen, paths)]) as number:
-                table, own = unix_sockets.table(number), descriptors.of(number).sockets.values()
+                table, own = sockets.unix_table(number), descriptors.of(number).sockets.values()
                 assert [table[it].path for it in own if it in table and table[it].listens] == [*map(os.fsdecode, paths)]
-                assert not any(unix_sockets.is_private(number, os.fsdecode(path)) for path in paths)
+                assert not any(mounts.is_private(number, os.fsdecode(path)) for path in paths)
                 assert ssh_clients.Snapshot(0).ends(number).accepted == {}
                 assert holds._endpoint(starter) == "slot1_1"
             os.unlink(name)

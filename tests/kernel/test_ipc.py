@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from condor_tether.linux import harm, ipc
+from condor_tether.linux import harm, leftovers
 
 UID = 2001
 MAKER = f"""
@@ -23,12 +23,12 @@ sys.stdin.read()
 def test_they_are_traced_to_their_last_user_and_are_free_only_if_nobody_could_reach_them(mode, in_use_afterwards):
     with subprocess.Popen([sys.executable, "-c", MAKER, mode], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as maker:
         assert maker.stdout.readline() == b"\n"
-        objects = ipc.owned_by(UID)
+        objects = leftovers.ipc_of(UID)
         assert [found.kind for found in objects] == ["sem", "msg"]
-        assert ipc.used_by([maker.pid], objects, 1) == objects
-        assert ipc.used_by([1], objects, 1) == []
-        assert all(ipc.in_use(found, UID) for found in objects)
-    assert [ipc.in_use(found, UID) for found in objects] == [in_use_afterwards] * 2
+        assert leftovers.used_by([maker.pid], objects, 1) == objects
+        assert leftovers.used_by([1], objects, 1) == []
+        assert all(leftovers.in_use(found, UID) for found in objects)
+    assert [leftovers.in_use(found, UID) for found in objects] == [in_use_afterwards] * 2
     for found in objects:
         harm.remove_ipc(found)
-    assert ipc.owned_by(UID) == []
+    assert leftovers.ipc_of(UID) == []

@@ -16,7 +16,7 @@ from typing import Any
 
 from ..errors import TetherError
 from ..handles import Pid
-from ..linux import descriptors, processes, sockets, unix_sockets
+from ..linux import descriptors, processes, sockets
 from . import tools
 
 SECONDS = 10
@@ -42,7 +42,7 @@ def hold(starter: Pid, text: str, errno: int) -> None:
 
 def _endpoint(number: int) -> str:
     """Its name at the shared port, or else its own port. The startd learns these only seconds after the job's start."""
-    table, held = unix_sockets.table(number), descriptors.of(number).sockets.values()
+    table, held = sockets.unix_table(number), descriptors.of(number).sockets.values()
     if paths := sorted(table[inode].path for inode in held if inode in table and table[inode].listens):
         return paths[0].rpartition("/")[2]
     ports = sockets.listening(number)

@@ -1,6 +1,7 @@
-"""A process's mounts. Users choose the names in this table, so it is parsed as bytes.
+"""A process's mounts, and whether one of its paths lies where only a job can reach it.
 
-psutil 5.8 would call pathconf on every mount, and so wait for a dead file server.
+Users choose the names in the table, so it is parsed as bytes. psutil 5.8 would call pathconf on every mount, and so
+wait for a dead file server.
 """
 
 from __future__ import annotations
@@ -10,12 +11,14 @@ import os
 import re
 from typing import NamedTuple
 
-from .processes import read
+from .processes import link, name_of, read
 
 LONGEST_TABLE = 4 << 20
 # The kernel escapes only space, tab, newline and backslash. Any other byte is part of a name, a carriage return too.
 _ROW = re.compile(rb"^\d+ \d+ (\d+:\d+) ([^ \n]+) ([^ \n]+) (?:[^ \n]+ )+?- ([^ \n]+) ", re.MULTILINE)
 _ESCAPE = re.compile(rb"\\([0-3][0-7]{2})")
+_SCRATCH = re.compile(r"/dir_([0-9]+)/")
+_ANNEXS_OWN = re.compile(r"/condor-tether-[^/]+/inside/")
 
 
 class Mount(NamedTuple):
@@ -49,3 +52,31 @@ def parse(table: bytes) -> list[Mount]:
 
 def _unescaped(field: bytes) -> str:
     return os.fsdecode(_ESCAPE.sub(lambda escape: bytes([int(escape[1], 8)]), field))
+
+
+def is_private(number: int, path: str) -> bool:
+    """Whether that path of the process's lies in a job's scratch folder, as the job's own /tmp does too."""
+    if path.startswith("\0"):  # an abstract name, which everybody can reach
+        return False
+    path = os.path.join(link(number, "cwd"), path)
+    names = "\n".join(_names_of(path, of(number)))
+    in_scratch = any(name_of(int(starter)) == "condor_starter" for starter in _SCRATCH.findall(names))
+    if not (in_scratch or _ANNEXS_OWN.search(names)) or ".." in (parts := path.split("/")):
+        return False
+    return not any(os.path.islink(f"/proc/{number}/root{'/'.join(parts[:n])}") for n in range(2, len(parts)))
+
+
+def _names_of(path: str, table: list[Mount]) -> list[str]:
+    """Its path within its file system, and under each mount of that. A scratch folder can be a volume of its own."""
+    above = [mount for mount in reversed(table) if _below(path, mount.point)]
+    if not (own := max(above, key=lambda mount: len(mount.point), default=None)):
+        return []
+    inside = own.root.rstrip("/") + _below(path, own.point)
+    others = (mount for mount in table if mount.device == own.device and _below(inside, mount.root))
+    return [inside, *(mount.point.rstrip("/") + _below(inside, mount.root) for mount in others)]
+
+
+def _below(path: str, folder: str) -> str:
+    """The rest of the path, from its slash on, or "" if it is not in that folder."""
+    top = folder.rstrip("/")
+    return path[len(top) :] if path.startswith(f"{top}/") else ""

@@ -10,8 +10,8 @@ import errno
 import os
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Callable
 
 from .processes import read, real_uid
@@ -25,45 +25,26 @@ LONGEST_COMMAND = 400
 LONGEST_VALUE = 4096
 
 
-@dataclass
-class _Share:
-    """One user's part of a question."""
-
-    uid: int
-    read: Callable[[int], bytes]
-    pending: list[int] = field(default_factory=list)
-    found: dict[int, bytes] = field(default_factory=dict)
-    size: int = 0
-    shortage: OSError | None = None
-
-
 class _Reader(threading.Thread):
-    def __init__(self, share: _Share) -> None:
+    """Reads one user's pending processes in turn. Once it is abandoned, it leaves the rest to the next reader."""
+
+    def __init__(self, uid: int, pending: list[int], read_one: Callable[[int, int], None]) -> None:
         super().__init__(daemon=True)
-        self.uid, self._share = share.uid, share
-        self.current, self.since = share.pending.pop(), time.monotonic()
-        self.abandoned = False
+        self.uid, self._pending, self._read_one = uid, pending, read_one
+        self.current, self.since = pending.pop(), time.monotonic()
 
     def run(self) -> None:
-        share = self._share
         while True:
-            try:
-                content = share.read(self.current)
-                if share.size + len(content) <= MOST_BYTES_OF_ONE_USER:
-                    share.found[self.current], share.size = content, share.size + len(content)
-            except OSError as error:
-                # Any other failure is that one process's, and leaves it out.
-                share.shortage = error if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM) else share.shortage
+            self._read_one(self.uid, self.current)
             with _lock:
-                if self.abandoned or not share.pending:
+                if self in _stuck or not self._pending:
                     self.current = 0
                     _stuck.discard(self)
                     return
-                self.current, self.since = share.pending.pop(), time.monotonic()
+                self.current, self.since = self._pending.pop(), time.monotonic()
 
     def abandon(self) -> None:
         with _lock:
-            self.abandoned = True
             if self.current:
                 _stuck.add(self)
 
@@ -85,25 +66,32 @@ def peek(
 
     With `most`, only the file's start is read. A `trusted` process is no user's, and gets all of the time.
     """
+    found: dict[int, bytes] = {}
+    sizes: Counter[int] = Counter()
+    shortages: list[OSError] = []
 
-    def read_one(number: int) -> bytes:
-        if len(content := read(f"/proc/{number}/{name}", most or LONGEST_FILE)) == LONGEST_FILE:
-            raise OSError(errno.EFBIG, "too long")
-        return keep(content)
+    def read_one(uid: int, number: int) -> None:
+        try:
+            content = read(f"/proc/{number}/{name}", most or LONGEST_FILE)
+            if len(content) < LONGEST_FILE and sizes[uid] + len(kept := keep(content)) <= MOST_BYTES_OF_ONE_USER:
+                found[number], sizes[uid] = kept, sizes[uid] + len(kept)
+        except OSError as error:
+            # Any other failure is that one process's, and leaves it out.
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                shortages.append(error)
 
     deadline, patience = time.monotonic() + seconds, seconds if trusted else PATIENCE
-    shares: dict[int, _Share] = {}
+    pending: dict[int, list[int]] = {}  # by uid
     with _lock:
         passed_over = {reader.current for reader in _stuck}
     for number in numbers:
         if number not in passed_over:
-            uid = real_uid(number) or 0
-            shares.setdefault(uid, _Share(uid, read_one)).pending.append(number)
+            pending.setdefault(real_uid(number) or 0, []).append(number)
     readers: dict[int, _Reader] = {}
     while time.monotonic() < deadline:
-        for uid, share in shares.items():
-            if uid not in readers and share.pending and (trusted or _has_room(uid)):
-                readers[uid] = _Reader(share)
+        for uid in pending:
+            if uid not in readers and pending[uid] and (trusted or _has_room(uid)):
+                readers[uid] = _Reader(uid, pending[uid], read_one)
                 readers[uid].start()
         if not readers:
             break
@@ -113,10 +101,9 @@ def peek(
             readers.pop(oldest.uid).abandon()
     for reader in readers.values():
         reader.abandon()
-    for share in shares.values():
-        if share.shortage:
-            raise share.shortage
-    return {number: content for share in shares.values() for number, content in share.found.copy().items()}
+    if shortages:
+        raise shortages[0]
+    return found.copy()  # a stuck reader may yet add to it
 
 
 def _has_room(uid: int) -> bool:

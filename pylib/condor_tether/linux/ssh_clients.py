@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ..ownership.model.facts import Program
-from . import descriptors, peeking, processes, sockets, sshd, unix_sockets
+from . import descriptors, peeking, processes, sockets, sshd
 from .processes import Process
 
 # Also gsissh and hpnssh, and the real ssh behind a site's script.
@@ -49,9 +49,9 @@ class Snapshot:
 
     def __init__(self, uid: int) -> None:
         self._uid = uid
-        self._unix_table = functools.cache(unix_sockets.table)
+        self._unix_table = functools.cache(sockets.unix_table)
         self._descriptors: dict[int, descriptors.Descriptors] = {}
-        self._ends: dict[int, Ends] = {}
+        self.ends = functools.cache(self._read_ends)
 
     def holder_of(self, inode: int) -> Process | None:
         # An ssh client is nearly always one of the newest processes.
@@ -64,11 +64,6 @@ class Snapshot:
             self._descriptors[number] = descriptors.of(number)
         return self._descriptors[number]
 
-    def ends(self, number: int) -> Ends:
-        if number not in self._ends:
-            self._ends[number] = self._read_ends(number)
-        return self._ends[number]
-
     def _read_ends(self, number: int) -> Ends:
         held = self.descriptors(number)
         inodes = {*held.sockets.values()} - held.stdio
@@ -78,7 +73,7 @@ class Snapshot:
         table, pairs = self._unix_table(number), set()
         # The kernel lists a connection in its client's network namespace, which need not be the master's.
         if any(_CONTROL_SOCKET.fullmatch(table[inode].path) for inode in inodes & table.keys()):
-            table = {**unix_sockets.within_reach_of(self._uid), **table}
+            table = {**sockets.unix_within_reach_of(self._uid), **table}
         for inode in inodes & table.keys():
             socket = table[inode]
             peer = table[socket.peer].path if socket.peer in table else ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from ..handles import Holding, Pid
-from . import descriptors, holdings, processes, sshd, unix_sockets
+from . import descriptors, holdings, mounts, processes, sockets, sshd
 from .processes import Process
 
 _EXECUTABLE = re.compile(r"tmux|screen(-[0-9.]+)?")
@@ -35,9 +35,9 @@ def joinable(holding: Holding) -> dict[Pid, float]:
 def _is_reachable_server(number: int) -> bool:
     if not _EXECUTABLE.fullmatch(processes.executable_name(number)):
         return False
-    table = unix_sockets.table(number)
+    table = sockets.unix_table(number)
     own = [table[inode] for inode in descriptors.of(number).sockets.values() if inode in table]
-    return any(socket.listens and not unix_sockets.is_private(number, socket.path) for socket in own)
+    return any(socket.listens and not mounts.is_private(number, socket.path) for socket in own)
 
 
 def _may_come_through(server: Process, process: Process, inside: set[Pid]) -> bool:

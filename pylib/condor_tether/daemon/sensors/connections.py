@@ -14,6 +14,7 @@ from ...linux import (
     cgroups,
     descriptors,
     holdings,
+    mounts,
     namespaces,
     peeking,
     processes,
@@ -21,7 +22,6 @@ from ...linux import (
     ssh_clients,
     sshd,
     terminal_servers,
-    unix_sockets,
 )
 from ...linux.processes import Process
 from ...linux.sockets import Connection
@@ -99,7 +99,7 @@ class _Look:
         party = replace(party, forwards_ports=ends.forwards_ports and party.program is Program.SSH)
         if not ends.control_paths:
             return party
-        is_reachable = not all(unix_sockets.is_private(number, path) for path in ends.control_paths)
+        is_reachable = not all(mounts.is_private(number, path) for path in ends.control_paths)
         party = replace(party, is_master=True, is_reachable=is_reachable)
         if is_reachable and self._asked.question.about is About.OPENER:
             return party

@@ -7,14 +7,18 @@ import contextlib
 import errno
 import logging
 import queue
+import socket
 import threading
 import time
 from collections.abc import Awaitable, Coroutine, Hashable
+from functools import partial
 from typing import Any, Callable, Generic, TypeVar
 
 T = TypeVar("T")
+MOST_IDLE_THREADS = 2
 
 log = logging.getLogger("tether")
+_idle_threads: list[queue.SimpleQueue[Callable[[], None]]] = []  # the inbox of each
 
 
 class Supervisor:
@@ -65,52 +69,34 @@ async def within(seconds: float, work: Awaitable[T]) -> T:
         raise TimeoutError(f"no answer in {seconds:g} s") from None
 
 
-class _Threads:
-    """Unlike an executor's, these are never all taken by calls that hang, and never delay the process's exit."""
-
-    MOST_IDLE = 2
-
-    def __init__(self) -> None:
-        self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
-
-    def run(self, call: Callable[[], None]) -> None:
-        if self._idle:
-            self._idle.pop().put(call)
-        else:
-            threading.Thread(target=self._serve, args=(call,), daemon=True).start()
-
-    def _serve(self, call: Callable[[], None]) -> None:
-        inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        call()
-        while len(self._idle) < self.MOST_IDLE:
-            del call
-            self._idle.append(inbox)
-            call = inbox.get()
-            call()
-
-
-_threads = _Threads()
-
-
 def offload(function: Callable[..., T], *arguments: Any) -> asyncio.Future[T]:
-    """Call it in a thread, which returns a value and touches no record."""
+    """Call it in a thread, which returns a value and touches no record.
+
+    Unlike an executor's, these threads are never all taken by calls that hang, and never delay the process's exit.
+    """
     loop = asyncio.get_running_loop()
     outcome: asyncio.Future[T] = loop.create_future()
 
-    def deliver(settle: Callable[[Any], None], value: object) -> None:
-        if not outcome.done():
-            settle(value)
-
     def call() -> None:
         try:
-            result: tuple[Callable[[Any], None], object] = (outcome.set_result, function(*arguments))
+            settle = partial(outcome.set_result, function(*arguments))
         except Exception as error:  # noqa: BLE001 - it is raised in the caller
-            result = (outcome.set_exception, error)
+            settle = partial(outcome.set_exception, error)
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(deliver, *result)
+            loop.call_soon_threadsafe(lambda: outcome.done() or settle())
 
-    _threads.run(call)
+    idle = _idle_threads.pop() if _idle_threads else None
+    (inbox := idle or queue.SimpleQueue()).put(call)
+    if not idle:
+        threading.Thread(target=_work, args=(inbox,), daemon=True).start()
     return outcome
+
+
+def _work(inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+    inbox.get()()
+    while len(_idle_threads) < MOST_IDLE_THREADS:
+        _idle_threads.append(inbox)
+        inbox.get()()
 
 
 class Lookups(Generic[T]):
@@ -215,3 +201,39 @@ class Allowance:
         allowed = self._tokens >= 1
         self._tokens -= allowed
         return allowed
+
+
+class Listener:
+    """Accepts connections, through a lack of descriptors.
+
+    asyncio's own server meets one by logging a traceback, and setting a timer, for each place in its backlog.
+    """
+
+    BACKLOG, MOST_AT_ONCE, PAUSE = 1024, 64, 0.2
+
+    def __init__(self, bound: socket.socket, take: Callable[[socket.socket], object], tell: Callable[[str], None]):
+        """`tell` gets why a connection could not be taken, or "" when one has been."""
+        self._socket, self._take, self._tell, self._loop = bound, take, tell, asyncio.get_running_loop()
+        bound.listen(self.BACKLOG)
+        bound.setblocking(False)
+        self._resume()
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._socket)
+        self._socket.close()
+
+    def _resume(self) -> None:
+        if self._socket.fileno() >= 0:  # it may have been closed during the pause
+            self._loop.add_reader(self._socket, self._accept)
+
+    def _accept(self) -> None:
+        try:
+            for _ in range(self.MOST_AT_ONCE):
+                self._take(self._socket.accept()[0])
+                self._tell("")
+        except (BlockingIOError, ConnectionAbortedError):
+            pass
+        except OSError as error:
+            self._tell(str(error.strerror))
+            self._loop.remove_reader(self._socket)  # it stays readable, and the loop would spin
+            self._loop.call_later(self.PAUSE, self._resume)

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from condor_tether.errors import TetherError
-from condor_tether.peers.keys import read_keys
+from condor_tether.peers.wire import read_keys
 
 KEY = b"k" * 32
 

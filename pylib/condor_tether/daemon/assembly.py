@@ -15,9 +15,9 @@ from ..errors import TetherError
 from ..linux import libc
 from ..ownership.model import actions, events
 from ..ownership.model.records import LONG_AGO, Record
-from ..peers.keys import read_keys
 from ..peers.links import Links
 from ..peers.server import PeerServer
+from ..peers.wire import read_keys
 from ..tasks import Supervisor, log, offload, within
 from . import priority, settings
 from .alarms import Alarms
@@ -120,7 +120,9 @@ class Daemon:
         host, tasks = self._host, self.tasks
         await host.refresh_network()
         await self._apply_config()
-        self._open_run_folder(self._store.load(*host.parents()))
+        os.makedirs(STATE_DIR, mode=0o700, exist_ok=True)
+        self._driver.feed(events.Restored(self._store.load(*host.parents()), host.policy(), _deaf_seconds()))
+        self._open_run_folder()
         self._listen()
         priority.take(priority.SERVING)
         for chore in (
@@ -155,11 +157,9 @@ class Daemon:
         with contextlib.suppress(TimeoutError):
             await within(3, self._status.write_metrics(stopping=True))
 
-    def _open_run_folder(self, restored: list[Record] | None = None) -> None:
+    def _open_run_folder(self) -> None:
         os.makedirs(STATE_DIR, mode=0o700, exist_ok=True)
         node = self._driver.node
-        if restored is not None:
-            self._driver.feed(events.Restored(restored, self._host.policy(), _deaf_seconds()))
         records: list[Record] = [*node.attempts.values(), *node.runs.values(), *node.annexes.values()]
         self._store.save(node, *records, *node.suspects.values())
         for attempt in node.attempts.values():

@@ -27,10 +27,12 @@ MOST_STARTS_IN_A_STOP = 3
 def main() -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, {*_SIGNALS, STOP, STOP_FAST})  # the daemon inherits that
     master, stop, starts_left = os.getppid(), None, MOST_STARTS_IN_A_STOP
+    beats, its_end = os.pipe2(os.O_NONBLOCK)
     while os.getppid() == master and starts_left and os.path.exists(sys.argv[0]):
         began, status = time.monotonic(), 1
         with contextlib.suppress(OSError):  # it cannot be started just now
-            status, stop = _run_daemon(master, stop)
+            daemon = subprocess.Popen([sys.argv[0], KEPT, str(master), str(its_end)], pass_fds=[its_end])
+            status, stop = _watch(daemon, beats, stop)
         if stop and status == 0:
             break
         starts_left -= bool(stop)
@@ -38,18 +40,8 @@ def main() -> int:
     return 0
 
 
-def _run_daemon(master: int, stop: int | None) -> tuple[int, int | None]:
-    """Returns its exit status, and the stop that has been asked for."""
-    beats, its_end = os.pipe2(os.O_NONBLOCK)
-    try:
-        daemon = subprocess.Popen([sys.argv[0], KEPT, str(master), str(its_end)], pass_fds=[its_end])
-        return _watch(daemon, beats, stop)
-    finally:
-        os.close(beats)
-        os.close(its_end)
-
-
 def _watch(daemon: subprocess.Popen[bytes], beats: int, stop: int | None) -> tuple[int, int | None]:
+    """Returns its exit status, and the stop that has been asked for."""
     patience = SILENT_LOOKS_AT_START
     if stop:
         daemon.send_signal(stop)

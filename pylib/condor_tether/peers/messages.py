@@ -27,30 +27,6 @@ class Hello:
 
 
 @dataclass
-class Ping:
-    """Answered by Done."""
-
-    id: int
-
-
-@dataclass
-class Whose:
-    """Who opened this connection to me? Answered by Found."""
-
-    id: int
-    connection: str
-    question: Question = field(default_factory=Question)
-
-
-@dataclass
-class WhichJob:
-    """Which of your jobs has this marker? Answered by Found."""
-
-    id: int
-    marker: str
-
-
-@dataclass
 class Watch:
     """Here is my share of the attempt. Answered by AttemptState, and again whenever that changes."""
 
@@ -59,68 +35,74 @@ class Watch:
 
 
 @dataclass
-class Confirm:
-    """Did you open the connection whose greeting had this nonce? Answered by Done or Disowned."""
+class Numbered:
+    """A request, or the answer that repeats its id."""
 
     id: int
+
+
+class Ping(Numbered):
+    """Answered by Done."""
+
+
+@dataclass
+class Whose(Numbered):
+    """Who opened this connection to me? Answered by Found."""
+
+    connection: str
+    question: Question = field(default_factory=Question)
+
+
+@dataclass
+class WhichJob(Numbered):
+    """Which of your jobs has this marker? Answered by Found."""
+
+    marker: str
+
+
+@dataclass
+class Confirm(Numbered):
+    """Did you open the connection whose greeting had this nonce? Answered by Done or Disowned."""
+
     nonce: str
 
 
 @dataclass
-class AwaitExit:
+class AwaitExit(Numbered):
     """Answered by Done when all of the attempt's runs on the node are over, and by CannotAnswer if it cannot tell."""
 
-    id: int
     attempt: str
 
 
 @dataclass
-class AwaitClean:
+class AwaitClean(Numbered):
     """Answered by Done when the job's attempts from before `started` are gone, on every node that they reached."""
 
-    id: int
     job_key: str
     started: int
 
 
-@dataclass
-class Done:
-    id: int
+class Done(Numbered):
+    """Yes."""
+
+
+class Disowned(Numbered):
+    """That connection is not mine."""
 
 
 @dataclass
-class Disowned:
-    id: int
-
-
-@dataclass
-class Found:
-    id: int
+class Found(Numbered):
     finding: Finding
 
 
 @dataclass
-class CannotAnswer:
+class CannotAnswer(Numbered):
     """Stands for a message of a later release, and is also the answer to one."""
 
     id: int = 0
 
 
-Message = Union[
-    Hello,
-    Ping,
-    Whose,
-    WhichJob,
-    Watch,
-    Confirm,
-    AwaitExit,
-    AwaitClean,
-    Done,
-    Disowned,
-    Found,
-    AttemptState,
-    CannotAnswer,
-]
+Message = Union[Hello, Watch, AttemptState, Numbered]
 _TYPES: dict[str, type[Message]] = {
     "hello": Hello,
     "ping": Ping,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import socket
 from collections.abc import Awaitable, Coroutine
 from typing import Any, Callable
 
-from ..listening import Listener
-from ..tasks import Allowance, Supervisor, within
+from ..tasks import Allowance, Listener, Supervisor, within
 from .messages import LONGEST_REQUEST, Done, Message, Ping
 from .wire import Identity, IsCalled, Wire
 
@@ -33,8 +33,7 @@ class PeerServer:
         self._identity, self._is_worker, self._answer, self._supervisor = identity, is_worker, answer, supervisor
         self._is_called, self._tell_trouble = is_called, tell_trouble
         self._listener: Listener | None = None
-        self._wires: dict[str, list[Wire]] = {}
-        self._count = 0
+        self._wires: list[Wire] = []  # the oldest first
         self.port = 0
 
     def listen(self, port: int) -> None:
@@ -48,57 +47,42 @@ class PeerServer:
         self._listener, self.port = Listener(bound, self._take, self._tell_trouble), port
 
     def close_all(self) -> None:
-        for wires in self._wires.values():
-            for wire in wires:
-                wire.close()
+        for wire in self._wires:
+            wire.close()
 
     def _take(self, client: socket.socket) -> None:
         self._supervisor.start(self._serve(client), expected=OSError)
 
     async def _serve(self, client: socket.socket) -> None:
         reader, writer = await asyncio.open_connection(sock=client, limit=LONGEST_REQUEST)
-        try:
-            wire = Wire(reader, writer, outbound=False)
-            if wire.port < 1024 and self._count < MOST_CONNECTIONS and self._make_room(wire.address):
-                await self._admit(wire)
-        finally:
-            writer.transport.abort()
+        with contextlib.ExitStack() as at_the_end:
+            at_the_end.callback(writer.transport.abort)
+            at_the_end.callback((wire := Wire(reader, writer, outbound=False)).close)
+            if wire.port >= 1024 or len(self._wires) >= MOST_CONNECTIONS or not self._make_room(wire.address):
+                return
+            self._wires.append(wire)
+            at_the_end.callback(self._wires.remove, wire)
+            if await self._is_worker(wire.address):
+                await within(GREETING_SECONDS, wire.greet(self._identity))
+                await wire.check_name(self._is_called)
+                await self._converse(wire)
 
     def _make_room(self, address: str) -> bool:
         """A container on that worker can use its address and any port, and must not keep its daemon out."""
-        wires = [wire for wire in self._wires.get(address, ()) if not wire.closed]
+        wires = [wire for wire in self._wires if wire.address == address and not wire.closed]
         if len(wires) < MOST_FROM_ONE_ADDRESS:
             return True
         if oldest := next((wire for wire in wires if not wire.confirmed), None):
             oldest.close()
         return bool(oldest)
 
-    async def _admit(self, wire: Wire) -> None:
-        wires = self._wires.setdefault(wire.address, [])
-        wires.append(wire)
-        self._count += 1
-        try:
-            if await self._is_worker(wire.address):
-                await within(GREETING_SECONDS, wire.greet(self._identity))
-                await wire.check_name(self._is_called)
-                await self._converse(wire)
-        finally:
-            self._count -= 1
-            wires.remove(wire)
-            if not wires:
-                del self._wires[wire.address]
-
     async def _converse(self, wire: Wire) -> None:
         allowance = Allowance(REQUESTS_A_SECOND, REQUESTS_A_SECOND)
         requests: set[asyncio.Task[None]] = set()
         try:
             while len(requests) < MOST_REQUESTS_AT_ONCE:
-                idle = asyncio.get_running_loop().call_later(IDLE, wire.close)
-                try:
-                    message = await wire.receive()
-                finally:
-                    idle.cancel()
-                if isinstance(message, Ping):
+                wire.close_in(IDLE)
+                if isinstance(message := await wire.receive(), Ping):
                     wire.send(Done(message.id))
                 else:
                     requests.add(request := self._supervisor.start(self._answer(wire, message)))

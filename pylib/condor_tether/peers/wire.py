@@ -6,17 +6,21 @@ import asyncio
 import hashlib
 import hmac
 import itertools
+import os
 import secrets
 import socket
+import stat
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Callable
 
 from ..codec import Malformed
+from ..errors import TetherError
 from ..linux.sockets import plain
 from .messages import LONGEST_ANSWER, Hello, Message, parse, render
 
 MOST_UNSENT = 2 * LONGEST_ANSWER
+SHORTEST_KEY, LARGEST_KEY_FILE = 32, 65536
 # Whether the worker at an address may give a name.
 IsCalled = Callable[[str, str], Awaitable[bool]]
 
@@ -27,6 +31,25 @@ class Identity:
     incarnation: str
     # None when a key file is set and unusable: then no message can be sent or believed.
     keys: tuple[bytes, ...] | None = ()
+
+
+def read_keys(path: str) -> tuple[bytes, ...]:
+    """The first key signs, and any of them verifies, so that keys can be rotated one node at a time."""
+    where = f"TETHER_KEY_FILE {path}"
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_KEY_FILE:
+                raise TetherError(f"{where} is not a regular file of at most {LARGEST_KEY_FILE} bytes.")
+            if status.st_uid != 0 or status.st_mode & 0o077:
+                raise TetherError(f"{where} is open to others than root. Run `chown root` and `chmod 600` on it.")
+            lines = [line.strip() for line in file.read().removeprefix(b"\xef\xbb\xbf").splitlines()]
+    except OSError as error:
+        raise TetherError(f"{where} cannot be read: {error.strerror}.") from None
+    keys = tuple(line for line in lines if line and not line.startswith(b"#"))
+    if not keys or min(map(len, keys)) < SHORTEST_KEY:
+        raise TetherError(f"{where} must hold one key a line, each of {SHORTEST_KEY} characters or more.")
+    return keys
 
 
 class Wire:
@@ -41,6 +64,7 @@ class Wire:
         self._sent, self._received = itertools.count(), itertools.count()
         self._keys: tuple[bytes, ...] = ()
         self._session = b""
+        self._timer: asyncio.TimerHandle | None = None
         remote = writer.get_extra_info("peername")
         if not remote:
             raise ConnectionError("the peer has gone")
@@ -54,8 +78,7 @@ class Wire:
             raise ConnectionError("our key file is unusable")
         ours = Hello(us.node, us.incarnation, secrets.token_hex(16), keyed=bool(us.keys))
         self.send(ours)
-        line = await self._read_line()
-        theirs = self._parse(line)
+        theirs = _parse(line := await self._read_line())
         if not isinstance(theirs, Hello):
             raise ConnectionError("it did not greet")
         if theirs.keyed != ours.keyed:
@@ -86,14 +109,22 @@ class Wire:
             expected = (self._signature(key, not self._outbound, number, line) for key in self._keys)
             if not any(hmac.compare_digest(signature, one) for one in expected):
                 raise ConnectionError("its message is not signed with any of our keys")
-        return self._parse(line)
+        return _parse(line)
 
     @property
     def closed(self) -> bool:
         return self._writer.is_closing()
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._writer.transport.abort()
+
+    def close_in(self, seconds: float) -> None:
+        """Unless this is called again before then."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.close)
 
     def _signature(self, key: bytes, outbound: bool, number: int, line: bytes) -> bytes:
         return hmac.new(key, b"%b %d %d %b" % (self._session, outbound, number, line), "sha256").hexdigest().encode()
@@ -106,9 +137,9 @@ class Wire:
         except asyncio.IncompleteReadError:
             raise ConnectionError("it closed the connection; check its TETHER_PEERS and TETHER_KEY_FILE") from None
 
-    @staticmethod
-    def _parse(line: bytes) -> Message:
-        try:
-            return parse(line)
-        except Malformed as error:
-            raise ConnectionError(f"its message is malformed: {error}") from None
+
+def _parse(line: bytes) -> Message:
+    try:
+        return parse(line)
+    except Malformed as error:
+        raise ConnectionError(f"its message is malformed: {error}") from None

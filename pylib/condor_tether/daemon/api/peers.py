@@ -8,20 +8,9 @@ from ...linux.sockets import Connection
 from ...ownership.model import events
 from ...ownership.model.facts import AttemptState, Finding
 from ...ownership.model.records import Report
+from ...peers import messages
 from ...peers.links import Links
-from ...peers.messages import (
-    AwaitClean,
-    AwaitExit,
-    CannotAnswer,
-    Confirm,
-    Disowned,
-    Done,
-    Found,
-    Message,
-    Watch,
-    WhichJob,
-    Whose,
-)
+from ...peers.messages import CannotAnswer, Disowned, Done, Found, Message
 from ...peers.wire import Wire
 from ..driver import Driver
 from ..sensors.leads import LeadWatch
@@ -35,18 +24,18 @@ class PeerRequests:
 
     async def answer(self, wire: Wire, request: Message) -> None:
         call = self._driver.call
-        if isinstance(request, Watch):
+        if isinstance(request, messages.Watch):
             await self._watch(wire, request)
-        elif isinstance(request, Confirm):
+        elif isinstance(request, messages.Confirm):
             wire.send(Done(request.id) if self._links.has_opened(request.nonce) else Disowned(request.id))
-        elif isinstance(request, Whose):
+        elif isinstance(request, messages.Whose):
             wire.send(Found(request.id, await self._whose(request)))
-        elif isinstance(request, WhichJob):
+        elif isinstance(request, messages.WhichJob):
             wire.send(Found(request.id, await call(lambda ticket: events.WhoseMarker(ticket, request.marker))))
-        elif isinstance(request, AwaitExit):
+        elif isinstance(request, messages.AwaitExit):
             over = await call(lambda ticket: events.AwaitingRuns(ticket, request.attempt))
             wire.send(Done(request.id) if over else CannotAnswer(request.id))
-        elif isinstance(request, AwaitClean):
+        elif isinstance(request, messages.AwaitClean):
             await call(lambda ticket: events.AwaitingClean(ticket, request.job_key, request.started))
             wire.send(Done(request.id))
         else:
@@ -64,7 +53,7 @@ class PeerRequests:
             for wire in [wire for wire in wires if wire.closed]:
                 del wires[wire]
 
-    async def _watch(self, wire: Wire, request: Watch) -> None:
+    async def _watch(self, wire: Wire, request: messages.Watch) -> None:
         """Its figures count only once that worker's daemon has owned to the connection. The answer does not wait."""
 
         async def answer(report: Report | None) -> None:
@@ -80,7 +69,7 @@ class PeerRequests:
         if attempt := self._driver.node.attempts.get(request.attempt):
             self._sampler.attend(attempt)
 
-    async def _whose(self, request: Whose) -> Finding:
+    async def _whose(self, request: messages.Whose) -> Finding:
         with contextlib.suppress(ValueError):
             connection = str(Connection.parse(request.connection))
             finding: Finding = await self._driver.call(

@@ -20,8 +20,7 @@ from ...client.channel import HUNG_SINCE, ROOT_SOCKET_PATH, SOCKET_PATH
 from ...errors import TetherError
 from ...linux import processes
 from ...linux.processes import Process
-from ...listening import Listener
-from ...tasks import Allowance, Patience, Supervisor, within
+from ...tasks import Allowance, Listener, Patience, Supervisor, within
 from ..alarms import Alarms
 from . import lines
 

@@ -26,7 +26,6 @@ SIGN_OFF_PAUSES = (1, 2, 4)
 class LeadWatch:
     def __init__(self, driver: Driver, workers: Workers, links: Links, schedds: Schedds) -> None:
         self._driver, self._workers, self._links, self._schedds = driver, workers, links, schedds
-        self._by_name: dict[str, Link] = {}
         self._sent: dict[str, Report] = {}
         self.idleness: dict[str, Report] = {}
         self._restarts = Patience(PATIENCE, lambda error: isinstance(error, OSError))
@@ -41,8 +40,8 @@ class LeadWatch:
 
     def report(self, attempt: Attempt) -> None:
         """Send the figures at once if they have changed: CPU time, if it has grown by a thousandth."""
-        link, sent, now = self._by_name.get(attempt.lead), self._sent.get(attempt.id), self._report(attempt)
-        if link and sent and not link.wire.closed:
+        link, sent, now = self._links.named(attempt.lead), self._sent.get(attempt.id), self._report(attempt)
+        if link and sent:
             cpu = {name: getattr(sent.usage, name) for name in ("cpu_seconds", "system_seconds", "ssh_seconds")}
             but_for_cpu = replace(now, usage=replace(now.usage, **cpu))
             if but_for_cpu != sent or now.usage.cpu_seconds > sent.usage.cpu_seconds * 1.001:
@@ -94,15 +93,12 @@ class LeadWatch:
 
     async def link_to(self, name: str, hint: str = "", any_name: bool = False) -> Link:
         """Raises OSError. With `any_name`, it need not be what that worker calls itself."""
-        if (link := self._by_name.get(name)) and not link.wire.closed:
+        if link := self._links.named(name):
             return link
         trouble = "it is not among TETHER_PEERS, or the collector knows no such worker"
         async for address in self._workers.ways_to(name, hint):
             try:
-                if (link := await self._links.to(address)).wire.peer.node == name:
-                    self._by_name = {other: it for other, it in self._by_name.items() if not it.wire.closed}
-                    self._by_name[name] = link
-                if link.wire.peer.node == name or any_name:
+                if (link := await self._links.to(address)).wire.peer.node == name or any_name:
                     return link
                 raise ConnectionError(f"it is {link.wire.peer.node}")
             except OSError as error:
@@ -123,5 +119,5 @@ class LeadWatch:
             self._sent[attempt.id] = report
 
     def _heard(self, link: Link, state: AttemptState) -> None:
-        if self._by_name.get(link.wire.peer.node) is link:
+        if self._links.named(link.wire.peer.node) is link:
             self._driver.feed(LeadSaid(link.wire.peer.node, link.wire.peer.incarnation, state))

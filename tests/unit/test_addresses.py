@@ -6,7 +6,7 @@ import json
 import pytest
 
 from condor_tether.condor import collector, schedd, tools
-from condor_tether.condor.addresses import Address
+from condor_tether.condor.collector import Address
 from condor_tether.daemon.sensors import schedds
 from condor_tether.errors import TetherError
 from condor_tether.ownership.model.actions import AskSchedd

@@ -9,7 +9,8 @@ import pytest
 
 from condor_tether.condor import collector
 from condor_tether.condor.collector import Worker
-from condor_tether.daemon.sensors import directory, logins
+from condor_tether.daemon.sensors import logins
+from condor_tether.daemon.sensors import workers as workers_module
 from condor_tether.daemon.sensors.workers import Workers
 from condor_tether.errors import TetherError
 from condor_tether.knobs import Settings
@@ -67,7 +68,7 @@ def pool(monkeypatch, tmp_path):
     monkeypatch.setattr(network, "names_of", names_of)
     monkeypatch.setattr(collector, "workers", workers)
     monkeypatch.setattr(collector, "knows_every_worker", lambda: pool.complete)
-    monkeypatch.setattr(directory, "SAVED", tmp_path / "workers.json")
+    monkeypatch.setattr(workers_module, "SAVED", tmp_path / "workers.json")
     pool.run = run
     return pool
 
@@ -98,7 +99,7 @@ def test_only_root_can_read_which_workers_this_node_has_met(pool, monkeypatch, t
     monkeypatch.setattr(logins, "ANSWERED", str(answered := tmp_path / "workers"))
     assert pool.run(lambda workers: workers.includes("10.0.0.2"))
     logins.LoginTracer(None, None, None, None, SimpleNamespace(set=lambda *_: None), None)._recovered("10.0.0.2")
-    assert [file.stat().st_mode & 0o777 for file in (directory.SAVED, answered)] == [0o600, 0o600]
+    assert [file.stat().st_mode & 0o777 for file in (workers_module.SAVED, answered)] == [0o600, 0o600]
     answered.chmod(0o644)
     logins.LoginTracer(None, None, None, None, None, None)
     assert (answered.stat().st_mode & 0o777, answered.read_text().split()) == (0o600, ["10.0.0.2"])

@@ -9,14 +9,15 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote
 
 from ..errors import TetherError
 from ..linux.sockets import plain
 from ..text import ad_literal
 from . import tools
-from .addresses import Address
 
 FIRST_SLOT = "SlotID == 1 && DynamicSlot =!= true"
+STATISTICS = ("StatsLastUpdateTime", "StatsLifetime")
 
 # Our daemon lists all of its node's addresses. HTCondor names one network only, and maybe a forwarding host.
 _ADDRESSES = '(TetherAddresses ?: replaceall("^<[[]?|[]]?:[0-9]+[?>].*$", MyAddress, ""))'
@@ -27,14 +28,33 @@ Ad = dict[str, Any]
 
 
 @dataclass(frozen=True)
+class Address:
+    """Of an HTCondor daemon, such as <10.1.0.11:9618?addrs=10.1.0.11-9618&sock=startd_1&CCBID=...>."""
+
+    # Each host address with its port, the primary first. A broker's is not among them, but a TCP_FORWARDING_HOST's is.
+    endpoints: tuple[tuple[str, int], ...]
+    # HTCondor may reach it through a broker, or over a private network whose addresses mean something else here.
+    indirect: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """What is no address has no endpoints."""
+        primary, parameters = _split(text)
+        private, private_parameters = _split(parameters.get("PrivAddr", ""))
+        words = [primary, *_listed(parameters), private, *_listed(private_parameters)]
+        endpoints = {}
+        for host, _, port in (word.rpartition(":") for word in words):
+            with contextlib.suppress(ValueError):
+                if 0 < int(port) < 65536:
+                    endpoints[plain(host.strip("[]")), int(port)] = True
+        return cls(tuple(endpoints), bool(private or parameters.get("CCBID")))
+
+
+@dataclass(frozen=True)
 class Worker:
     name: str
     addresses: tuple[str, ...]  # the one that HTCondor uses comes first
     tethered: bool  # it is set up to run our daemon
-
-    @property
-    def short_name(self) -> str:
-        return self.name.partition(".")[0]
 
 
 def workers(keys: Iterable[str]) -> list[Worker]:
@@ -47,11 +67,15 @@ def workers(keys: Iterable[str]) -> list[Worker]:
 
 
 def knows_every_worker() -> bool:
-    """After a restart it knows each only from that one's next update. Its own ad has the newest statistics."""
-    ads = _ads(["-collector"], "StatsLastUpdateTime", "StatsLifetime")
-    figures = [(ad.get("StatsLastUpdateTime"), ad.get("StatsLifetime")) for ad in ads]
-    _, age = max((pair for pair in figures if all(isinstance(it, int) for it in pair)), default=(0, 0))
-    return bool(age and age > time_to_learn(_update_interval()))
+    """After a restart it knows each only from that one's next update."""
+    seconds = uptime(_ads(["-collector"], *STATISTICS))
+    return bool(seconds) and seconds > time_to_learn(_update_interval())
+
+
+def uptime(collectors_ads: list[Ad]) -> int:
+    """Its ad may lack DaemonStartTime. It holds other collectors' ads too, but its own has the newest statistics."""
+    figures = [[ad.get(name, "") for name in STATISTICS] for ad in collectors_ads]
+    return int(max((pair for pair in figures if all(isinstance(it, int) for it in pair)), default=[0, 0])[1])
 
 
 def time_to_learn(update_interval: int) -> int:
@@ -114,3 +138,14 @@ def _ads(selection: list[str], *attributes: str) -> list[Ad]:
         return list(json.loads(printed.strip() or "[]"))
     except ValueError:
         raise TetherError("condor_status printed something unexpected") from None
+
+
+def _split(text: str) -> tuple[str, dict[str, str]]:
+    primary, _, query = text.strip("<>").partition("?")
+    # Not parse_qsl, which takes the "+" between addresses for a space.
+    pairs = (pair.partition("=") for pair in re.split("[&;]", query))
+    return primary, {name: unquote(value) for name, _, value in pairs}
+
+
+def _listed(parameters: dict[str, str]) -> list[str]:
+    return parameters.get("addrs", "").replace("-", ":").split("+")

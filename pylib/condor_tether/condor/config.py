@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass, field, replace
 
 from .. import codec
 from ..knobs import KNOBS, Knob, Settings, read_boolean, read_settings
-from ..ownership.model.resources import SlotRules
-from . import misnamed, site_programs, starter_config, tools
-from .config_files import where_set
+from ..ownership.model.resources import Resource, SlotRules
+from . import site_programs, tools
+from .config_files import misnamed, where_set
+
+# NAME, or NAME=/pattern/replacement/ with any character for the slash.
+_RULE = re.compile(r"(\w+)(?:=\s*(\S).*?\2.*?\2|\s*$)")
+_RULES_KNOB = re.compile(r"(?:\w+\.)*ENVIRONMENT_FOR_Assigned(\w+)", re.IGNORECASE)
 
 
 @dataclass
@@ -35,7 +40,7 @@ def load() -> Config:
         node=value("FULL_HOSTNAME").lower(),
         startd_address_file=value("STARTD_ADDRESS_FILE"),
         log_dir=value("LOG"),
-        starter=starter_config.load(is_true),
+        starter=_slot_rules(),
         site_programs=site_programs.configured(),
     )
 
@@ -71,8 +76,35 @@ def _read_knobs() -> tuple[Settings, list[tuple[Knob | None, str]]]:
         else:
             continue
         errors.append((knob, f"{knob.name} = {text!r} in {where_set(knob.name)} {fault}. {hint}"))
-    errors += misnamed.errors([name for name in htcondor.param if param(name)], param("TETHER_LIBEXEC"))
+    errors += misnamed([name for name in htcondor.param if param(name)], param("TETHER_LIBEXEC"))
     return replace(settings, exempt_users=with_accounts(settings.exempt_users, param("UID_DOMAIN"))), errors
+
+
+def _slot_rules() -> SlotRules:
+    """What the configuration has a starter do to its job."""
+    from .bindings import htcondor, param
+
+    def knob(name: str) -> str:
+        return f"STARTER.{name}" if f"STARTER.{name}" in htcondor.param else name
+
+    # The starter sets these two for GPUs whatever the rules say.
+    variables = {"gpus": ["CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"]}
+    for rules in filter(None, map(_RULES_KNOB.fullmatch, htcondor.param)):
+        variables.setdefault(rules[1].lower(), []).extend(name for name, _ in _RULE.findall(param(rules[0])))
+    base, private = param(knob("BASE_CGROUP")), re.findall(r"/[\w/]+", param(knob("MOUNT_UNDER_SCRATCH")))
+    private += ["/dev/shm"] * is_true(knob("MOUNT_PRIVATE_DEV_SHM"), True)
+    return SlotRules(
+        base_cgroup=base,
+        limits_memory=bool(base) and (param(knob("CGROUP_MEMORY_LIMIT_POLICY")) or "hard") == "hard",
+        limits_swap=is_true(knob("DISABLE_SWAP_FOR_JOB"), False),
+        hides_gpus=bool(base) and is_true(knob("STARTER_HIDE_GPU_DEVICES"), True),
+        pins_cpus=any(is_true(knob(f"{how}_CPU_AFFINITY"), False) for how in ("ASSIGN", "ENFORCE")),
+        private_folders=tuple(path for path in ("/tmp", "/var/tmp", "/dev/shm") if path in private),
+        resources=tuple(
+            Resource(name, tuple(names), param(knob(f"ENVIRONMENT_VALUE_FOR_UnAssigned{name}")))
+            for name, names in variables.items()
+        ),
+    )
 
 
 def with_accounts(users: tuple[str, ...], uid_domain: str) -> tuple[str, ...]:
@@ -83,4 +115,4 @@ def with_accounts(users: tuple[str, ...], uid_domain: str) -> tuple[str, ...]:
 
 
 if __name__ == "__main__":
-    print(codec.dumps(codec.encode(load())))
+    print(codec.dumps(load()))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -32,7 +31,7 @@ def unpack(text: object, most_bytes: int = LARGEST_UNPACKED) -> list[dict[str, A
     unpacker = zlib.decompressobj()
     try:
         lines = unpacker.decompress(base64.b64decode(str(text), validate=True), most_bytes).splitlines()
-    except (binascii.Error, zlib.error, ValueError):
+    except (zlib.error, ValueError):
         raise codec.Malformed("not a packed value") from None
     if text and not unpacker.eof:
         raise codec.Malformed("cut short, or too large")

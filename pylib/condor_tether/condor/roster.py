@@ -11,7 +11,7 @@ from functools import partial
 
 from ..errors import TetherError
 from . import queries
-from .collector import FIRST_SLOT, names_in, time_to_learn
+from .collector import FIRST_SLOT, STATISTICS, names_in, time_to_learn, uptime
 from .queries import Ad
 
 # Beyond this many, a report makes do with the collector's copies.
@@ -85,16 +85,15 @@ def take(wanted: Wanted) -> Roster:
         if isinstance(answer, TetherError):
             roster.notes.append(f"The collector {name} does not answer: {answer}.")
             continue
-        started, workers = answer
-        uptimes.append(time.time() - started if started else 0)
+        seconds, workers = answer
+        uptimes.append(seconds)
         for node, worker in workers.items():
             roster.workers[node] = max(roster.workers.get(node, worker), worker, key=lambda it: it.heard)
     if not uptimes:
         roster.doubts, roster.notes = roster.notes or ["COLLECTOR_HOST names no collector."], []
     elif max(uptimes) < (needed := time_to_learn(roster.update_interval)):
         roster.doubts.append(
-            f"The collector started {max(*uptimes, 0):.0f} s ago, "
-            f"and may not know every worker until {needed} s have passed."
+            f"The collector started {max(uptimes)} s ago, and may not know every worker until {needed} s have passed."
         )
     elif not roster.workers:
         roster.doubts.append("The collector knows no worker.")
@@ -110,19 +109,8 @@ def schedds() -> dict[str, Ad]:
     return {ad["Name"]: ad for ads in queries.at_once(questions) if not isinstance(ads, TetherError) for ad in ads}
 
 
-def _start_time(collector: str) -> int:
-    """0 if it has only just started. Only for a question's own process.
-
-    A collector's own ad may lack DaemonStartTime. It holds other collectors' ads too, but renews the statistics only
-    in its own when it is asked.
-    """
-    ads = queries.ads(collector, "Collector", "true", ["StatsLastUpdateTime", "StatsLifetime"])
-    now, age = max(((ad.get("StatsLastUpdateTime", 0), ad.get("StatsLifetime", 0)) for ad in ads), default=(0, 0))
-    return int(now and now - age)
-
-
 def _ask(collector: str, wanted: Wanted) -> tuple[int, dict[str, Worker]]:
-    return _start_time(collector), _workers(collector, wanted)
+    return uptime(queries.ads(collector, "Collector", "true", STATISTICS)), _workers(collector, wanted)
 
 
 def _workers(address: str | None, wanted: Wanted) -> dict[str, Worker]:

@@ -17,6 +17,12 @@ def ask(job: Job, address: str) -> QueueEntry:
     return QueueEntry(int(ad.number("JobStatus") or 0), int(ad.number("JobCurrentStartDate") or 0))
 
 
+def matches_unasked(job: Job, expression: str) -> bool | None:
+    """By the little of its ad that every node keeps. None if that is not enough. Raises TetherError."""
+    cluster = tools.number(job.id.partition(".")[0]) or 0
+    return literals.verdict_from(expression, {"Owner": job.owner, "User": job.user, "ClusterId": cluster})
+
+
 def matches(job: Job, address: str, expression: str) -> bool:
     """False also for a job that has left the queue. Raises TetherError."""
     ad = _job_ad(job, address)

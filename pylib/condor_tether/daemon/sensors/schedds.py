@@ -6,15 +6,14 @@ import asyncio
 import contextlib
 import errno
 import time
-from collections.abc import Awaitable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, TypeVar
 
 from ... import codec
 from ...client.channel import RUN_DIR
-from ...condor import collector, expressions, schedd
-from ...condor.addresses import Address
+from ...condor import collector, schedd
+from ...condor.collector import Address
 from ...errors import TetherError
 from ...ownership.model.actions import AskSchedd, Judge
 from ...ownership.model.facts import QueueEntry, Silence
@@ -42,7 +41,6 @@ class Schedds:
             self._known = codec.decode(_Directory, codec.loads(SAVED.read_bytes()))
         self._next_lookup: dict[str, float] = {}
         self._turns = asyncio.Semaphore(MOST_QUERIES_AT_ONCE)
-        self._batches: dict[str, tuple[list[Job], Awaitable[list[bool | None]]]] = {}
 
     def prepare(self, name: str) -> None:
         """Learn its address while all is well."""
@@ -67,20 +65,11 @@ class Schedds:
         return Silence(reached)
 
     async def judge(self, asked: Judge) -> bool:
-        """A new expression is asked of all jobs at once, and one process evaluates it for them all."""
-        expression = asked.expression
-        if expression not in self._batches:
-            self._batches[expression] = [], self._supervisor.start(self._evaluate(expression), expected=TetherError)
-        jobs, verdicts = self._batches[expression]
-        jobs.append(asked.job)
-        place = len(jobs) - 1
-        if (verdict := (await asyncio.shield(verdicts))[place]) is not None:
-            return verdict
-        return await self._query(asked.job, lambda job, address: schedd.matches(job, address, expression))
-
-    async def _evaluate(self, expression: str) -> list[bool | None]:
-        await asyncio.sleep(0)
-        return await offload(expressions.verdicts, expression, self._batches.pop(expression)[0])
+        job, expression = asked.job, asked.expression
+        async with self._turns:
+            if (verdict := await offload(schedd.matches_unasked, job, expression)) is not None:
+                return verdict
+        return await self._query(job, lambda job, address: schedd.matches(job, address, expression))
 
     async def _query(self, job: Job, question: Callable[[Job, str], T]) -> T:
         async with self._turns:

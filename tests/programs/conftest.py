@@ -1,5 +1,6 @@
 """The two C programs, as shipped and with sanitizers. These tests run only under `python -m harness.isolate`."""
 
+import contextlib
 import os
 import runpy
 import shutil
@@ -9,7 +10,7 @@ import sys
 import pytest
 
 from harness.cache import CHECKOUT
-from programs.fake_daemon import RUN_DIR
+from programs.fake_daemon import RUN_DIR, FakeDaemon
 
 HERE = CHECKOUT / "tests/programs"
 BUILD = runpy.run_path(CHECKOUT / "packaging/programs.py")
@@ -44,6 +45,12 @@ def sanitized(tmp_path_factory):
 @pytest.fixture(params=["shipped", "sanitized"])
 def built(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def daemon():
+    with contextlib.closing(FakeDaemon("socket")) as daemon:
+        yield daemon
 
 
 @pytest.fixture(autouse=True)

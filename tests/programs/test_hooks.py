@@ -12,16 +12,10 @@ import pytest
 
 from condor_tether.condor import chirp, site_programs
 from condor_tether.daemon.api import lines
-from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, waited
+from programs.fake_daemon import RUN_DIR, in_pieces, mutations, waited
 
 AD = b'ClusterId = 1\nEnvironment = "' + b"x" * 200_000 + b'"\n'  # more than a pipe holds
 SIZE = 8192
-
-
-@pytest.fixture
-def daemon():
-    with contextlib.closing(FakeDaemon("socket")) as daemon:
-        yield daemon
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 """The wrapper, which must start the job as it would have started, whatever the daemon does."""
 
-import contextlib
 import errno
 import itertools
 import os
@@ -19,18 +18,12 @@ from condor_tether.condor import site_programs
 from condor_tether.daemon.api import lines
 from condor_tether.linux import processes
 from harness import wait_for
-from programs.fake_daemon import RUN_DIR, FakeDaemon, in_pieces, mutations, waited
+from programs.fake_daemon import RUN_DIR, in_pieces, mutations, waited
 
 PLAIN = b"run abc\nchain \nend\n"
 JOB = ["/bin/sh", "-c", 'echo "run=$CONDOR_TETHER_RUN site=$SITE"']
 SESSION = ["--ssh-session"]
 SIZE = 8192
-
-
-@pytest.fixture
-def daemon():
-    with contextlib.closing(FakeDaemon("socket")) as daemon:
-        yield daemon
 
 
 @pytest.fixture(autouse=True)

@@ -7,11 +7,10 @@ import contextlib
 import os
 import time
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from ...client.channel import MARKER
 from ...condor import starters
-from ...handles import Holding, Pid
+from ...handles import Pid
 from ...linux import cgroups, holdings, namespaces, peeking, processes, sshd
 from ...linux.processes import Process
 from ...ownership.model.actions import Sweep
@@ -22,14 +21,9 @@ from ..host import Host
 PAM_FILE = "/etc/pam.d/sshd"
 
 
-class _Listing(NamedTuple):
-    numbers: list[int]
-    cpu_seconds: float = -1
-    settled: bool = False
-
-
 @dataclass
 class _Outsider:
+    inode: int  # of its folder in /proc
     sweeps: int = 0
     uid: int = 0
 
@@ -60,7 +54,6 @@ class Sweeper:
     """A full and quiet node must cost little.
 
     So a job's process is looked at only in its 1st and 2nd sweep, and any other in its 1st, 2nd, 4th, 8th and so on.
-    A slot in which nothing has run has gained and lost no process, and is not listed again.
     """
 
     def __init__(self, host: Host) -> None:
@@ -69,14 +62,8 @@ class Sweeper:
         # A namespace's number is reused, so each stays a job's only while a witness of that job is still in it.
         self._namespaces: dict[str, tuple[str, Pid]] = {}
         self._first_sweep = 0.0  # in seconds since boot. By then the daemon takes PAM's requests
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._inodes: dict[int, int] = {}
-        self._newest: set[int] = set()
+        self._newcomers: set[int] = set()  # members that are owed another look
         self._outsiders: dict[int, _Outsider] = {}
-        self._listings: dict[str, _Listing] = {}
-        self._inside: dict[int, str] = {}
 
     async def sweep(self, asked: Sweep) -> Survey:
         await asyncio.sleep(self._not_before - time.monotonic())
@@ -85,74 +72,63 @@ class Sweeper:
         try:
             return await offload(self._look, asked)
         except OSError:
-            self._start_afresh()  # or what this sweep failed to see would count as seen
+            self._outsiders = {}  # or what this sweep failed to see would count as seen
             raise
         finally:
             # However many jobs end, sweeping takes a twentieth of the time at most.
             self._not_before = time.monotonic() + min(20 * (time.monotonic() - began), 1)
 
     def _look(self, asked: Sweep) -> Survey:
-        known, self._inodes = self._inodes, processes.inodes()
-        young, self._newest = self._newest, {number for number, it in self._inodes.items() if known.get(number) != it}
-        young |= self._newest
+        inodes = processes.inodes()
         followed = {name: it for name, it in {**asked.holdings, **asked.suspects}.items() if it.by_lineage}
         table = processes.everyone() if followed else None
         traced = {name: (before, holdings.trace(before, table)) for name, before in followed.items()}
-        changed = self._list({name: traced.get(name, (it, it))[1] for name, it in asked.holdings.items()}, asked)
-        left = {number: self._members[number] for number in changed if number not in self._inside}
-        newcomers = [number for number in changed | young if number in self._inside]
-        for process in filter(None, map(processes.look, newcomers)):
-            self._members[process.pid.number] = process.pid.start, self._inside[process.pid.number]
-            self._outsiders.pop(process.pid.number, None)
-        self._outsiders.update((number, _Outsider()) for number in {*young, *left} if number not in self._inside)
-        used = self._review_namespaces(newcomers)
-        survey = self._examine(self._due(asked), {Pid(n, start): name for n, (start, name) in left.items()}, asked)
-        for number in left:
-            del self._members[number]
+        held = {name: traced.get(name, (it, it))[1] for name, it in asked.holdings.items()}
+        inside = {number: name for name in reversed(held) for number in holdings.numbers(held[name])}
+        left = {Pid(number, start): name for number, (start, name) in self._members.items() if number not in inside}
+        new = {number for number, name in inside.items() if self._members.get(number, (0, ""))[1] != name}
+        self._newcomers = (self._newcomers & inside.keys()) | new
+        for process in filter(None, map(processes.look, self._newcomers)):
+            self._members[process.pid.number] = process.pid.start, inside[process.pid.number]
+        # A reused number has a new inode. So has one whose folder the kernel dropped, which costs only a look.
+        known = {(number, it.inode): it for number, it in self._outsiders.items()}
+        self._outsiders = {n: known.get((n, it)) or _Outsider(it) for n, it in inodes.items() if n not in inside}
+        used = self._review_namespaces(inside)
+        survey = self._examine(self._due(asked), left, inside, asked)
+        for pid in left:
+            del self._members[pid.number]
+        self._newcomers = new
         return replace(survey, namespaces=used, traced=traced)
-
-    def _list(self, held: dict[str, Holding], asked: Sweep) -> set[int]:
-        """Returns the numbers that have come in or gone out."""
-        last = {} if asked.urgent_uids else self._listings
-        listings = {name: _listing(it, name in asked.slots, last.get(name)) for name, it in held.items()}
-        same = [(name, it.numbers) for name, it in listings.items()] == [(n, it.numbers) for n, it in last.items()]
-        self._listings = listings
-        if same and last:
-            return set()
-        self._inside = {number: name for name in reversed(listings) for number in listings[name].numbers}
-        return self._members.keys() ^ self._inside.keys()
 
     def _due(self, asked: Sweep) -> list[Process]:
         due = []
-        for number, seen in list(self._outsiders.items()):
+        for number, seen in self._outsiders.items():
             seen.sweeps += 1
-            if seen.uid in asked.urgent_uids or not seen.sweeps & (seen.sweeps - 1):
-                if process := processes.look(number):
-                    seen.uid = processes.real_uid(number) or 0
-                    due += [] if process.dead else [process]
-                else:
-                    del self._outsiders[number]
+            is_due = seen.uid in asked.urgent_uids or not seen.sweeps & (seen.sweeps - 1)
+            if is_due and (process := processes.look(number)) and not process.dead:
+                seen.uid = processes.real_uid(number) or 0
+                due.append(process)
         return due
 
-    def _review_namespaces(self, newcomers: list[int]) -> list[tuple[str, str]]:
+    def _review_namespaces(self, inside: dict[int, str]) -> list[tuple[str, str]]:
         self._namespaces = {
             namespace: (holder, witness)
             for namespace, (holder, witness) in self._namespaces.items()
             if processes.alive(witness) and namespaces.of(witness.number) == namespace
         }
         used = []
-        if new := namespaces.foreign(newcomers).keys() - self._namespaces.keys():
+        if new := namespaces.foreign(self._newcomers).keys() - self._namespaces.keys():
             for namespace, numbers in namespaces.foreign(processes.numbers()).items():
                 # The oldest process in it made it, or was there when it was made.
                 oldest = min(processes.look_at(numbers), key=lambda p: (p.pid.start, p.pid.number), default=None)
-                if oldest and namespace in new and (holder := self._inside.get(oldest.pid.number)):
+                if oldest and namespace in new and (holder := inside.get(oldest.pid.number)):
                     if name := namespaces.named().get(namespace):
                         used.append((holder, name))
                     else:
                         self._namespaces[namespace] = holder, oldest.pid
         return used
 
-    def _examine(self, outsiders: list[Process], formerly: dict[Pid, str], asked: Sweep) -> Survey:
+    def _examine(self, outsiders: list[Process], left: dict[Pid, str], inside: dict[int, str], asked: Sweep) -> Survey:
         new_starters, logins, candidates = False, [], []
         for process in outsiders:
             if process.name == "condor_starter":
@@ -168,7 +144,7 @@ class Sweeper:
         markers, sightings = peeking.variable(MARKER, marked), []
         for process in candidates:
             in_namespace = self._namespaces.get(namespaces.of(process.pid.number)) if self._namespaces else None
-            former, parents = formerly.get(process.pid, ""), self._parent_in(process)
+            former, parents = left.get(process.pid, ""), self._parent_in(process) if process.parent in inside else ""
             marker = markers.get(process.pid.number, "")
             if former or parents or in_namespace or marker:
                 seen = replace(sighting_of(self._host, process), formerly_in=former, parent_in=parents, marker=marker)
@@ -184,18 +160,6 @@ class Sweeper:
         return root.pid.start / processes.TICKS < since
 
     def _parent_in(self, process: Process) -> str:
-        known = process.parent in self._members and process.parent in self._inside
-        parent = next(processes.ancestors(process), None) if known else None
-        if parent and parent.pid.start == self._members[process.parent][0]:
-            return self._inside[process.parent]
-        return ""
-
-
-def _listing(holding: Holding, is_slot: bool, last: _Listing | None) -> _Listing:
-    if not (is_slot and holding.cgroup) or holding.by_lineage:
-        return _Listing(holdings.numbers(holding))
-    cpu_seconds = holdings.cpu_seconds(holding)
-    if not last or last.cpu_seconds != cpu_seconds:
-        return _Listing(holdings.numbers(holding), cpu_seconds)
-    # Once more, because a process may have asked to be moved, and then slept until it was.
-    return last if last.settled else _Listing(holdings.numbers(holding), cpu_seconds, settled=True)
+        start, holder = self._members.get(process.parent, (0, ""))
+        parent = next(processes.ancestors(process), None)
+        return holder if parent and parent.pid.start == start else ""

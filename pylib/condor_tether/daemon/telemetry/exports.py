@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import functools
 import time
 
 from ...condor import attributes, packing
@@ -47,9 +48,8 @@ class Exports:
         return self._progress
 
     def _progress_now(self) -> str:
-        jobs = [(f"{it.job.schedd}#{it.job.id}", it) for it in unfinished(self._node)]
-        keys = [{"job": job, "attempt": it.id, "ended": it.ended and f"{job} ended"} for job, it in jobs]
-        return attributes.lines({"TetherToldUntil": round(time.time(), 3), "TetherUnfinished": packing.pack(keys)[0]})
+        attempts = tuple((f"{it.job.schedd}#{it.job.id}", it.id, bool(it.ended)) for it in unfinished(self._node))
+        return attributes.lines({"TetherToldUntil": round(time.time(), 3), "TetherUnfinished": _pack_keys(attempts)})
 
     def _has_news(self) -> bool:
         return bool(self._stories.changed) or self._made_from != self._sources()
@@ -116,6 +116,11 @@ class Exports:
 def unfinished(node: Node) -> list[Attempt]:
     """Those whose last line is not in the journal yet."""
     return [attempt for attempt in node.attempts.values() if not attempt.settled or node.tasks_of(attempt)]
+
+
+@functools.lru_cache(1)
+def _pack_keys(attempts: tuple[tuple[str, str, bool], ...]) -> str:
+    return packing.pack({"job": job, "attempt": it, "ended": f"{job} ended" * ended} for job, it, ended in attempts)[0]
 
 
 def pack_leaks(node: str, changed_at: float, rows: list[Leak], most_bytes: int) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import io
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 from .cache import CACHE, digest, locked
 from .layers import layer_of, run_in
 from .rootfs import remove_tree
-from .wheels import sources
+from .wheels import released_sources, sources
 
 SUITE = "trixie"
 LATER = "99.0.1"
@@ -22,12 +23,17 @@ KEPT_SECONDS = 24 * 3600
 
 def this_release() -> Path:
     """A checkout whose dist/ has the Debian package."""
-    return _built("packaging/build deb")
+    return _built(sources(), "packaging/build deb")
+
+
+def last_release() -> Path:
+    """The same, of the commit that sites upgrade from."""
+    return _built(released_sources(), "packaging/build deb")
 
 
 def later_release() -> Path:
     """A checkout in which only the version was changed, to LATER, and whose dist/ has every package."""
-    return _built(f"{MAKE_LATER}; packaging/build")
+    return _built(sources(), f"{MAKE_LATER}; packaging/build")
 
 
 def with_builders(checkout: Path, line: str) -> subprocess.CompletedProcess[str]:
@@ -44,14 +50,15 @@ def files_of(archive: bytes) -> dict[str, str]:
         }
 
 
-def _built(line: str) -> Path:
-    archive, folder = sources(), CACHE / "packages"
+def _built(archive: bytes, line: str) -> Path:
+    folder = CACHE / "packages"
     checkout = folder / digest(line, str(layer_of("builders", SUITE)), str(sorted(files_of(archive).items())))
-    with locked(folder / f"{digest(line)}.lock", "another build of the packages"):
+    with locked(folder / f"{checkout.name}.lock", "another build of the packages"):
         if not checkout.exists():
             for old in folder.glob("*/"):
-                if old.is_dir() and old.stat().st_mtime < time.time() - KEPT_SECONDS:
-                    remove_tree(old)
+                with contextlib.suppress(FileNotFoundError):  # another build has just moved it
+                    if old.is_dir() and old.stat().st_mtime < time.time() - KEPT_SECONDS:
+                        remove_tree(old)
             partial = checkout.with_suffix(".partial")
             remove_tree(partial)
             partial.mkdir()

@@ -8,17 +8,15 @@ import subprocess
 
 import pytest
 
-from condor_tether import __version__
 from harness import in_parallel, wait_for, wheel
 from harness.cache import CHECKOUT
 from harness.layers import layer_of
-from harness.packages import LATER, later_release, this_release
+from harness.packages import last_release, this_release
 from scenes import (
     UNTIL_TOLD,
     census,
     daemon_pid,
     finish,
-    leave_on,
     new_tag,
     report,
     stays,
@@ -26,6 +24,7 @@ from scenes import (
     wait_census,
     with_ranks,
 )
+from upgrade_scenes import log_in_unless_sshd_reloads, upgrade_node_by_node
 
 pytestmark = pytest.mark.suites("trixie")
 
@@ -49,19 +48,19 @@ APT_CONF = f'Dir::Etc::SourceList "{SHARED}/sources.list";\nDir::State::Lists "/
 @pytest.fixture(scope="session")
 def materials():
     """Named before `pool`, so that what is not yet built is built before a pool is taken."""
-    return in_parallel(lambda make: make(), [this_release, later_release, lambda: layer_of("managers")])
+    return in_parallel(lambda make: make(), [this_release, last_release, lambda: layer_of("managers")])
 
 
 @pytest.fixture
 def bare(materials, stock):
     """Workers with no condor-tether, and a repository that has it."""
-    this, later, managers = materials
+    this, last, managers = materials
     shared = stock.outside(SHARED)
     for name in ("ansible", "puppet"):
         shutil.copytree(CHECKOUT / "packaging" / name, shared / name)
     shutil.copy(next((this / "dist").glob("*.deb")), shared / "this.deb")
     (shared / "Packages").write_text(index_of(shared / "this.deb"))
-    shutil.copy(next((later / "dist").glob("*.deb")), shared / "later.deb")
+    shutil.copy(next((last / "dist").glob("*.deb")), shared / "last.deb")
     (shared / "ansible/ansible.cfg").write_text(ANSIBLE_CFG)
     (shared / "ansible/inventory").write_text("[workers]\nn[1:3] ansible_become=false\n")
     (shared / "sources.list").write_text(f"deb [trusted=yes] file:{SHARED} ./\n")
@@ -91,6 +90,11 @@ def add_managers(host, without):
     host.run(f"tar -C {SHARED} {excluded} -c usr | tar -C / -x --skip-old-files")
 
 
+def add_ansible(pool):
+    add_managers(pool.head, without="ruby puppet")
+    in_parallel(lambda host: add_managers(host, without="ansible* ruby puppet"), pool.workers)  # for python3-apt
+
+
 def index_of(deb):
     fields, content = subprocess.check_output(["dpkg-deb", "--field", deb], text=True), deb.read_bytes()
     return f"{fields}Filename: ./{deb.name}\nSize: {len(content)}\nSHA256: {hashlib.sha256(content).hexdigest()}\n"
@@ -114,9 +118,8 @@ def modes(pool):
     return in_parallel(lambda host: report(host, "status")["mode"], pool.workers)
 
 
-def test_roll_out_upgrade_and_purge_while_jobs_run(bare, pool, request):
-    add_managers(pool.head, without="ruby puppet")
-    in_parallel(lambda host: add_managers(host, without="ansible* ruby puppet"), bare)  # for python3-apt
+def test_roll_out_and_purge_while_jobs_run(bare, pool, request):
+    add_ansible(pool)
     stock_files, untouched = on_workers(pool, CONFIG_FILES), on_workers(pool, STATE)
     early = pool.submit(UNTIL_TOLD, on="n2")
     early.wait_running()
@@ -155,22 +158,6 @@ def test_roll_out_upgrade_and_purge_while_jobs_run(bare, pool, request):
     assert "names bobb, who is no user here" in said
     assert ([*changed], on_workers(pool, STATE)) == (["n1"], before)
 
-    # An upgrade from a file, with a new knob, under a job that keeps logging in.
-    tag, daemons = new_tag(), [daemon_pid(host) for host in bare]
-    busy = pool.submit(f"until [ -e finish ]; do {leave_on(['n2'], tag)} || exit; sleep 1; done", on="n1")
-    wait_for(lambda: census(pool, tag), "the logins to begin")
-    upgrade = {"files": [f"{SHARED}/later.deb"], "knobs": {"TETHER_KILL_GRACE": 1}, "mode": "enforce", "batches": 3}
-    assert roll_out(pool, **upgrade)[1] == {"n1": 3, "n2": 3, "n3": 3}
-    assert [report(host, "status")["version"] for host in bare] == [LATER] * 3 != [__version__] * 3
-    assert all(daemon_pid(host) != old for host, old in zip(bare, daemons))
-    assert json.loads(pool.n2.read("/run/condor-tether/settings.json"))["settings"]["kill_grace"] == 1
-    tell(busy)
-    assert busy.wait_done()["ExitCode"] == 0
-    wait_census(pool, tag, {})
-    before = on_workers(pool, STATE)
-    assert roll_out(pool, **upgrade)[1] == {"n1": 0, "n2": 0, "n3": 0}
-    assert (on_workers(pool, STATE), census(pool, stayers)) == (before, {"n2": 1, "n3": 1})
-
     # A purge ends nothing, and leaves only what a running starter needs.
     purged = on_workers(pool, f"rm {KNOBS_FILE}; apt-get purge condor-tether")
     assert ["Kept the wrapper" in said for said in purged] == [True, True, False]
@@ -183,6 +170,32 @@ def test_roll_out_upgrade_and_purge_while_jobs_run(bare, pool, request):
         tell(job)
         ad = job.wait_done()
         assert (ad["ExitCode"], ad["NumJobStarts"]) == (0, 1)
+
+
+def test_an_upgrade_from_the_last_release_node_by_node_while_jobs_run(bare, pool, request):
+    """From a file, with a new knob, under a job that keeps logging in."""
+    wanted = {"files": [f"{SHARED}/this.deb"], "knobs": {"TETHER_KILL_GRACE": 1}, "mode": "enforce"}
+
+    def upgrade(host):
+        assert roll_out(pool, f"--limit {host.name}", **wanted)[1] == {host.name: 3}
+        assert json.loads(host.read("/run/condor-tether/settings.json"))["settings"]["kill_grace"] == 1
+
+    add_ansible(pool)
+    # The old daemon need not read a later one's state.
+    pool.each(f"rm -rf /run/condor-tether; dpkg --install {SHARED}/last.deb && condor-tether setup --mode enforce")
+    request.getfixturevalue("bystander")
+    tag = new_tag()
+    login = log_in_unless_sshd_reloads("n2", tag)
+    busy = pool.submit(f"until [ -e finish ]; do {login} || exit; sleep 1; done", on="n1")
+    wait_for(lambda: census(pool, tag), "the logins to begin")
+    upgrade_node_by_node(pool, bare, upgrade)
+    tell(busy)
+    assert busy.wait_done()["ExitCode"] == 0
+    wait_census(pool, tag, {})
+
+    before = on_workers(pool, STATE)
+    assert roll_out(pool, **wanted, batches=3)[1] == {"n1": 0, "n2": 0, "n3": 0}
+    assert on_workers(pool, STATE) == before
 
 
 def test_puppet_installs_and_enforces_and_then_changes_nothing(bare, pool):

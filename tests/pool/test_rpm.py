@@ -4,16 +4,16 @@ import pytest
 
 from condor_tether import __version__
 from harness import in_parallel, wait_for, wheel
-from harness.packages import LATER, MAKE_LATER
 from harness.wheels import released_sources, sources
-from scenes import detach, sleepers, tell
+from scenes import sleepers, tell
+from upgrade_scenes import log_in_unless_sshd_reloads, upgrade_node_by_node
 
 pytestmark = pytest.mark.suites("trixie")
 
 LIBEXEC = "/usr/libexec/condor/tether"
 BUILD = "/home/rpm"  # every host sees it
 CONFIG_FILES = "find /etc/pam.d /etc/condor /etc/ssh -type f -exec md5sum {} + | sort"
-REDATE = f"sed -i 's/ - {__version__}-1$/ - {LATER}-1/' packaging/rpm/*.spec"
+REDATE = f"sed -i '0,/ - [0-9.]*-1$/s// - {__version__}-1/' packaging/rpm/*.spec"
 RPM = "rpm --nodeps"  # Debian's packages are not in its database
 
 
@@ -22,7 +22,7 @@ def packaged(stock):
     """The workers with no condor-tether, and the released version and this one built on the head."""
 
     def build(version):
-        tar, edit = (sources(), f"{MAKE_LATER}; {REDATE}") if version == "new" else (released_sources(), ":")
+        tar, edit = (sources(), REDATE) if version == "new" else (released_sources(), ":")
         unpack = f"mkdir -p {BUILD}/{version}; cd {BUILD}/{version}; tar -x"
         stock.head.run(f"set -e; {unpack}; {edit}; packaging/rpm/build", input=tar, timeout=300)
 
@@ -40,12 +40,13 @@ def ranks(pool, name):
     return [(host.name, process.pid) for host in pool.workers for process in sleepers(host, name)]
 
 
-def start_ranks(pool, name):
-    """A job on n1 whose two MPI ranks, on n2 and n3, each leave a detached process there."""
+def start_ranks(pool, name, on="n1"):
+    """A job whose two MPI ranks, on the other two workers, each leave a detached process there."""
+    others = ",".join(host.name for host in pool.workers if host.name != on)
     job = pool.submit(
-        f"""mpirun.openmpi --host n2,n3 rank-openmpi 'setsid sleep {name} </dev/null >/dev/null 2>&1 &'
+        f"""mpirun.openmpi --host {others} rank-openmpi 'setsid sleep {name} </dev/null >/dev/null 2>&1 &'
         until [ -e go ]; do sleep 0.1; done""",
-        on="n1",
+        on=on,
     )
     wait_for(lambda: len(ranks(pool, name)) == 2, f"the ranks of {job}")
     return job
@@ -66,18 +67,18 @@ def test_install_upgrade_and_remove_while_jobs_run(pool, packaged):
     pool.n3.run(f"{RPM} -i {package}")
     assert on(packaged, CONFIG_FILES) == before
     on(packaged, "condor-tether setup --mode enforce && condor-tether doctor && test ! -e /usr/local/libexec/condor-*")
-    removed, finishing = start_ranks(pool, 601), start_ranks(pool, 602)
+    removed, finishing = start_ranks(pool, 601, on="n2"), start_ranks(pool, 602)
     alive = ranks(pool, 601), ranks(pool, 602)
-    login = f"ssh n2 '{detach(603)}' 2>said || grep -E 'Connection (refused|reset)' said"  # while sshd reloads
-    busy = pool.submit(f"until [ -e finish ]; do {login} || exit; sleep 0.2; done", on="n1")
+    login = log_in_unless_sshd_reloads("n1", 603)
+    busy = pool.submit(f"until [ -e finish ]; do {login} || exit; sleep 0.5; done", on="n2")
     wait_for(lambda: ranks(pool, 603), "the logins to begin")
 
     pool.n1.run("touch /etc/condor/tether-no-sessions")
-    on(old, f"{RPM} -U {package}")
+    upgrade_node_by_node(pool, old, lambda host: host.run(f"{RPM} -U {package}"))
     pool.n1.run("test ! -e /etc/ssh/sshrc && condor-tether setup --check && condor-tether setup --sessions")
     on(old, "condor-tether setup --check")
     for report in on(old, "condor-tether doctor --json"):  # which fails on an old daemon
-        assert f"condor-tether {LATER}," in report
+        assert f"condor-tether {__version__}," in report
         assert "each ssh session is covered" in report
     logins = len(ranks(pool, 603))
     wait_for(lambda: len(ranks(pool, 603)) > logins + 1, "more logins")

@@ -1,25 +1,10 @@
 """A pool is upgraded from the released commit, node by node, under running jobs."""
 
-from typing import NamedTuple
-
 import pytest
 
-from harness import Job, released_wheel
-from scenes import (
-    ON_NODE_0,
-    UNTIL_TOLD,
-    daemon_pid,
-    finish,
-    leave_on,
-    new_tag,
-    report,
-    stays,
-    tell,
-    until,
-    wait_census,
-    wait_event,
-    with_ranks,
-)
+from harness import released_wheel
+from scenes import daemon_pid, finish, report, with_ranks
+from upgrade_scenes import upgrade_node_by_node
 
 pytestmark = pytest.mark.usually_on("trixie")
 
@@ -43,17 +28,6 @@ for edit in libexec.edits(folder):
 '''
 
 
-class Spread(NamedTuple):
-    """A job that leaves a rank on each of the hosts at its start, and another when told."""
-
-    job: Job
-    tag: int
-    hosts: list[str]
-
-    def ranks(self, each):
-        return dict.fromkeys(self.hosts, each)
-
-
 @pytest.fixture
 def released(stock):
     try:
@@ -65,27 +39,6 @@ def released(stock):
         stock.reset()
         stock.each("condor-tether setup --undo", check=False)
         stock.install()
-
-
-def spread(pool, hosts, **commands):
-    tag = new_tag()
-    logins = leave_on(hosts, tag)
-    return Spread(pool.submit(f"{ON_NODE_0}{logins}\n{until('again')}\n{logins}\n{UNTIL_TOLD}", **commands), tag, hosts)
-
-
-def wait_ranks(pool, jobs, each):
-    for job in jobs:
-        wait_census(pool, job.tag, job.ranks(each))
-
-
-def log_in_again_and_end(pool, jobs):
-    for job in jobs:
-        stays(pool, job.tag, job.ranks(1), 0.5)
-        tell(job.job, "again")
-    wait_ranks(pool, jobs, 2)
-    for job in jobs:
-        stays(pool, job.tag, job.ranks(2), 0)
-        finish(pool, job.job, job.tag)
 
 
 def upgrade(pool, host):
@@ -129,26 +82,11 @@ def test_jobs_and_logins_can_start_at_every_step_of_an_upgrade(released):
 
 
 def test_an_upgrade_node_by_node_ends_no_rank_early_and_leaves_none(released, bystander):
-    pool, names = released, ["n1", "n2", "n3"]
-    earlier, tag = with_ranks(pool, ["n2"], on="n1")
-    finish(pool, earlier, tag)
-    wait_event(pool.n2, earlier, "ended")
-    lasting = [spread(pool, names, nodes=["n2", "n1"]), spread(pool, ["n2", "n3"], on="n1", user="bob")]
-    wait_ranks(pool, lasting, 1)
-
-    for host in pool.workers:
-        # From every node to every other, so from old to new and from new to old.
-        passing = [spread(pool, [name for name in names if name != lead], on=lead) for lead in names]
-        wait_ranks(pool, passing, 1)
-        upgrade(pool, host)
-        log_in_again_and_end(pool, passing)
-        for job in lasting:
-            stays(pool, job.tag, job.ranks(1), 0)
-    log_in_again_and_end(pool, lasting)
+    pool = released
+    earlier, tag = upgrade_node_by_node(pool, pool.workers, lambda host: upgrade(pool, host))
 
     story = pool.n2.run(f"condor-tether explain {earlier.id}", check=False).stdout
     for words in ("login from 10.77.0.11, by the route n1 > n2", "ended 1 process with SIGTERM", f"sleep {tag}"):
         assert words in story
-    assert [row["ended"] for row in report(pool.n2, "audit")["jobs"] if row["job"] == earlier.id] == [1]
     pool.install(on=[pool.head])
     assert "ended 1 process with SIGTERM" in pool.head.run(f"condor-tether explain {earlier.id}", check=False).stdout

@@ -6,10 +6,13 @@ import time
 from harness import wait_for
 from scenes import census, detach, leave_on, master, new_tag
 
+from ..cluster import PORTS
 from ..systems import contenders
 
 ALL = ["n1", "n2", "n3"]
 MPIRUN = "mpirun.openmpi --prtemca plm ssh --prtemca ras ^slurm --mca mpi_yield_when_idle 1 --bind-to none"
+# No site has pam_slurm_adopt on its submit host, where it would refuse everybody.
+SUBMIT_HOST = f"head:{PORTS['stock']}"
 # A leak is what is still there this long after the job has left the queue.
 PATIENCE = 2
 RESTART_SECONDS = 30
@@ -28,12 +31,15 @@ class Scene:
         job.wait_file("launched", 120)
         return job
 
-    def remove(self, job, wanted, bystanders=0):
-        time.sleep(0.3)  # a detached shell has yet to become its sleeper
-        started, present = self.count(self.doomed), self.count(self.spared)
+    def end(self, job):
         job.remove()
         job.wait_done()
         time.sleep(PATIENCE)
+
+    def remove(self, job, wanted, bystanders=0):
+        time.sleep(0.3)  # a detached shell has yet to become its sleeper
+        started, present = self.count(self.doomed), self.count(self.spared)
+        self.end(job)
         return {
             "wanted": wanted,
             "started": started,
@@ -100,7 +106,7 @@ def shared_master(scene):
 
 def borrowed_routes(scene):
     """The job leaves one process over the user's master and one through the submit host. She leaves one by each too."""
-    ways = [f"{master(name=scene.doomed)} n2", "ssh -J head n2"]
+    ways = [f"{master(name=scene.doomed)} n2", f"ssh -J {SUBMIT_HOST} n2"]
     job = scene.launch(
         "(until [ -e go ]; do sleep 0.1; done\n"
         + "".join(f"{ssh} '{detach(scene.doomed)}'\n" for ssh in ways)
@@ -113,6 +119,45 @@ def borrowed_routes(scene):
     return scene.remove(job, wanted=2, bystanders=2)
 
 
+def proxied_master(scene):
+    """The user leaves a process over the job's master, which lies behind a jump host and does not persist."""
+    socket = f"-S ~/.ssh/cm-{scene.doomed}"
+    ssh = f"ssh {socket} -o ProxyCommand=false n2"
+    job = scene.launch(f"ssh -MNf {socket} -J n3 n2\n{ssh} '{detach(scene.doomed)}'")
+    scene.cluster.n1.run(f"{ssh} '{detach(scene.spared)}'", user="alice", check=False)
+    return scene.remove(job, wanted=1, bystanders=1)
+
+
+def tunnel(scene):
+    """The user logs in through a port that the job has forwarded from the submit host."""
+    forward = f"ssh -fN -o ExitOnForwardFailure=yes -R 12222:n2:{PORTS[scene.system.name]} ssh://{SUBMIT_HOST}"
+    job = scene.launch(f"{forward}\n{leave_on(['n2'], scene.doomed)}")
+    scene.cluster.head.run(f"ssh -p 12222 localhost '{detach(scene.spared)}'", user="alice", check=False)
+    return scene.remove(job, wanted=1, bystanders=1)
+
+
+def three_jobs_on_one_master(scene):
+    """Each job keeps a session open and detaches a process. They are removed one by one, and the user's stays."""
+    ssh, tags = f"{master(name=scene.doomed)} n2", [new_tag() for _ in range(3)]
+    go = "until [ -e go ]; do sleep 0.1; done"
+    jobs = [scene.launch(f"({go}; {ssh} '{detach(tag)} exec sleep {tag}') &", ["n1", "n2"]) for tag in tags]
+    # She opens the master, so that it outlasts each job. Slurm lets her in only once she has a job there.
+    scene.cluster.n1.run(f"{ssh} '{detach(scene.spared)}'", user="alice", check=False)
+    for job, tag in zip(jobs, tags):
+        (job.path / "go").touch()
+        wait_for(lambda tag=tag: scene.count(tag) == 2, "a job's session")
+    # The later jobs' processes are bystanders of each earlier end.
+    outcome = {"wanted": 6, "started": sum(map(scene.count, tags)), "leaked": 0, "bystanders": 5}
+    outcome |= {"bystanders_started": sum(map(scene.count, [*tags[1:], scene.spared])), "wrongly_ended": 0}
+    for gone, (job, tag) in enumerate(zip(jobs, tags), 1):
+        others = [*tags[gone:], scene.spared]
+        before = sum(map(scene.count, others))
+        scene.end(job)
+        outcome["leaked"] += scene.count(tag)
+        outcome["wrongly_ended"] += before - sum(map(scene.count, others))
+    return outcome
+
+
 CASES = {
     "B1": two_jobs,
     "B2": own_logins,
@@ -121,7 +166,10 @@ CASES = {
     "L6": guest,
     "F1": killed_supervisor,
     "B18": shared_master,
+    "B20": proxied_master,
+    "B22": tunnel,
     "L14": borrowed_routes,
+    "L15": three_jobs_on_one_master,
 }
 
 

@@ -101,7 +101,7 @@ def test_off_counts_only_the_annexes_that_are_open(tethered):
     wait_annex_removed(pool.n3, annex)
     annexes = "ls -d /sys/fs/cgroup/htcondor/tether_*"
     wait_for(lambda: len(pool.n3.run(annexes).stdout.split()) == 1, "the annexes of earlier tests to close", 60)
-    assert re.search(r"\b1 annex\b", said := pool.n3.run("condor-tether off").stdout), said
+    assert re.search(r"\b1 job\b", said := pool.n3.run("condor-tether off").stdout), said
     stays(pool, running[1], {"n3": 1}, 0)
 
 

@@ -196,7 +196,8 @@ class Scheduler:
         return None
 
     def start(self, work: Coroutine[None, None, T]) -> Task[T]:
-        self._due[task := Task(work)] = None
+        task = Task(work)
+        self._due[task] = None
         return task
 
     def keep_going(self, record: T, work: Callable[[Any, T], Coroutine[None, None, None]]) -> None:

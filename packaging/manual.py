@@ -24,6 +24,8 @@ ABOUT_KNOBS = (
     "`15 * $(MINUTE)`, and a boolean may be `yes` or `no`. A user may be written `alice@UID_DOMAIN`, and a group "
     "`@staff`. `condor-tether doctor` names the file and line of each setting that is wrong or has no effect."
 )
+# The others need root, and are in section 8.
+FOR_USERS = ("status", "ps", "why", "explain", "audit", "usage")
 FILES = {
     "/etc/condor/config.d/99-tether.conf": "The include that `setup` writes, with `TETHER_MODE` and `TETHER_LIBEXEC`.",
     "/etc/pam.d/sshd": "Has one line that loads our PAM module.",
@@ -39,13 +41,17 @@ EXAMPLES = {
     "explain": {"12.0": "Tell what job 12.0 started on each node, and what was ended."},
     "audit": {"--since 7d": "List what jobs left behind in the last week."},
     "usage": {"12.0": "Compare what job 12.0 requested and used.", "--by user --since 30d": "Sum up a month."},
-    "end": {"812": "Show process 812 with all below it, and ask whether to end them."},
+    "end": {
+        "812": "Show process 812 with all below it, and ask whether to end them.",
+        "--job 12.0": "End the ranks that job 12.0 has on this worker. An MPI job then usually fails.",
+    },
     "off": {"": "Stop ending, limiting and refusing anything on this worker."},
     "on": {"": "Resume, and end what finished jobs have left meanwhile."},
 }
 FAILURES = {
     "setup": "With `--check`, there is something to do.",
     "doctor": "There is a problem. Audit mode counts as one.",
+    "end": "Nothing was ended.",
     "status": "The report is incomplete or, with `--check`, a worker is unhealthy or does not enforce.",
     **dict.fromkeys(("ps", "explain", "audit", "usage"), "The report is incomplete."),
 }
@@ -72,8 +78,7 @@ def knobs_page() -> str:
         "|---|---|---|---|",
         *rows,
         "",
-        "`TETHER_LIBEXEC` names the folder of programs. It is part of the include; see [Setup](setup.md).",
-        "[Troubleshooting](troubleshooting.md#settings-that-do-not-work) says what the daemon does after a wrong line.",
+        "`TETHER_LIBEXEC` names the folder of programs, and is part of [the include](setup.md#htcondor).",
     ]
     return "\n".join(lines) + "\n"
 
@@ -100,30 +105,36 @@ def _term(action: argparse.Action) -> str:
     return " ".join(filter(None, [", ".join(action.option_strings), value if action.nargs != 0 else ""]))
 
 
-def _results(name: str) -> Iterator[str]:
-    failure = f"{FAILURES[name]} Or the command failed." if name in FAILURES else "The command failed."
+def _section(name: str) -> int:
+    return 1 if name in FOR_USERS else 8
+
+
+def _results(failure: str, *names: str) -> Iterator[str]:
+    failure = f"{failure} Or the command failed." if failure else "The command failed."
     yield from _list("EXIT STATUS", {"0": "Success.", "1": failure, "2": "The command line is wrong."})
-    yield from _list("EXAMPLES", {f"{NAME} {name} {typed}".strip(): does for typed, does in EXAMPLES[name].items()})
+    examples = {f"{NAME} {name} {typed}".strip(): does for name in names for typed, does in EXAMPLES[name].items()}
+    yield from _list("EXAMPLES", examples)
 
 
 def man_pages(parser: argparse.ArgumentParser) -> Iterator[tuple[str, str]]:
     summaries = {name: command.description for name, command in commands(parser).items()}
-    others = [*(f"`{NAME}-{name}`(8)" for name in summaries), f"`{NAME}-knobs`(5)"]
+    others = [*(f"`{NAME}-{name}`({_section(name)})" for name in summaries), f"`{NAME}-knobs`(5)"]
     yield _page(
         NAME,
-        8,
+        1,
         parser.description.rstrip("."),
         *(".SH SYNOPSIS", roff(f"`{NAME}` [--version] COMMAND [ARGUMENT...]")),
         *_list("COMMANDS", summaries),
+        *_results("A check found a problem, or a report is incomplete.", "ps", "usage", "explain"),
         *_list("FILES", FILES),
         *(".SH SEE ALSO", roff(f"{', '.join(others)}, and the manual in /usr/share/doc/{NAME}")),
     )
-    back = (".SH SEE ALSO", roff(f"`{NAME}`(8)"))
+    back = (".SH SEE ALSO", roff(f"`{NAME}`(1)"))
     for name, command in commands(parser).items():
         arguments = {_term(action): (action.help or "") % vars(action) for action in command._actions}
         synopsis = (".SH SYNOPSIS", roff(command.format_usage().removeprefix("usage: ")))
-        body = (*synopsis, *_list("ARGUMENTS", arguments), *_results(name), *back)
-        yield _page(f"{NAME}-{name}", 8, summaries[name].rstrip("."), *body)
+        body = (*synopsis, *_list("ARGUMENTS", arguments), *_results(FAILURES.get(name, ""), name), *back)
+        yield _page(f"{NAME}-{name}", _section(name), summaries[name].rstrip("."), *body)
     knobs = {k.name: f"{k.meaning} Accepted: {k.syntax.accepted}. Default: {default_of(k)}." for k in KNOBS}
     about = (".SH DESCRIPTION", roff(ABOUT_KNOBS))
     yield _page(f"{NAME}-knobs", 5, f"The settings of {NAME}", *about, *_list("KNOBS", knobs), *back)

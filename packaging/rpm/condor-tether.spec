@@ -82,6 +82,7 @@ rm -r $package/hooks $package/config
 
 install -Dpm 0644 -t %{buildroot}%{tether_libexec} condor_config.d/tether.conf
 
+install -Dpm 0644 -t %{buildroot}%{_mandir}/man1 build/man/*.1
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man5 build/man/*.5
 install -Dpm 0644 -t %{buildroot}%{_mandir}/man8 build/man/*.8
 install -Dpm 0644 build/completion %{buildroot}%{_datadir}/bash-completion/completions/%{name}
@@ -130,8 +131,9 @@ fi
 %{tether_libexec}/
 %{python3_sitearch}/condor_tether/
 %{python3_sitearch}/condor_tether-%{version}.dist-info/
+%{_mandir}/man1/%{name}.1*
+%{_mandir}/man1/%{name}-*.1*
 %{_mandir}/man5/%{name}-knobs.5*
-%{_mandir}/man8/%{name}.8*
 %{_mandir}/man8/%{name}-*.8*
 %dir %{_datadir}/bash-completion
 %dir %{_datadir}/bash-completion/completions

@@ -13,6 +13,10 @@ from harness.cache import CHECKOUT
 from harness.packages import LATER, files_of, later_release, this_release, with_builders
 from harness.wheels import sources
 
+MAN_PAGES = {
+    f"/usr/share/man/man{page[-1]}/condor-tether{page}.gz" for page in (".1", "-usage.1", "-knobs.5", "-setup.8")
+}
+
 
 @pytest.fixture(scope="module", autouse=True)
 def built():
@@ -34,6 +38,7 @@ def test_the_rpm_has_the_firewalld_service_and_brings_the_selinux_module():
 
     main = query("*.$(uname -m)", "--list --requires")
     assert "/usr/lib/firewalld/services/condor-tether.xml\n" in main
+    assert MAN_PAGES - set(main.splitlines()) == set()
     assert f"(condor-tether-selinux = {LATER}-1 if selinux-policy-targeted)" in main
     module = "/usr/share/selinux/packages/targeted/condor_tether.cil"
     selinux = query("condor-tether-selinux-*.noarch", "--list --scripts")
@@ -67,7 +72,7 @@ def test_the_debian_package_has_what_the_wheel_has_and_nothing_in_etc():
         names = [name for name in wheel.namelist() if ".dist-info/" not in name]
     wanted = {place(name) for name in names if not name.endswith((".c", ".h"))}
     wanted |= {f"/usr/lib/firewalld/services/{path.name}" for path in CHECKOUT.glob("packaging/firewalld/*.xml")}
-    wanted |= {"/usr/share/man/man8/condor-tether.8.gz", "/usr/share/bash-completion/completions/condor-tether"}
+    wanted |= {"/usr/share/bash-completion/completions/condor-tether", *MAN_PAGES}
     assert wanted - modes.keys() == set()
     assert [name for name in modes if not name.startswith("/usr/")] == []
     programs = {"/usr/bin/condor-tether", *(str(libexec.PACKAGED / name) for name in libexec.PROGRAMS)}

@@ -52,7 +52,12 @@ def test_the_lines_to_ship_by_hand_are_those_that_setup_writes():
 def test_every_command_and_knob_has_its_man_page(tmp_path):
     generated("man", tmp_path)
     pages = {path.name: path.read_text().replace("\\-", "-") for path in tmp_path.iterdir()}
-    assert set(pages) == {"condor-tether.8", "condor-tether-knobs.5", *(f"condor-tether-{c}.8" for c in COMMANDS)}
+    for_root = ("setup", "doctor", "end", "off", "on")
+    commands = {"condor-tether.1", *(f"condor-tether-{name}.{8 if name in for_root else 1}" for name in COMMANDS)}
+    assert set(pages) == {*commands, "condor-tether-knobs.5"}
+    assert all(".SH EXIT STATUS" in pages[name] and ".SH EXAMPLES" in pages[name] for name in commands)
+    cited = re.findall(r"\\fB([\w-]+)\\fR\((\d)\)", "".join(pages.values()))
+    assert set(map(".".join, cited)) == set(pages)
     assert "\\fB--mode audit|enforce\\fR" in pages["condor-tether-setup.8"]
     assert [knob.name for knob in KNOBS if knob.name not in pages["condor-tether-knobs.5"]] == []
 
@@ -70,11 +75,11 @@ def test_completion(typed, offered):
 def test_the_roles_variables_are_documented():
     files = ("rollout.yml", "roles/condor_tether/defaults/main.yml")
     used = {name for file in files for name in re.findall(r"condor_tether_\w+", (ANSIBLE / file).read_text())}
-    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/ansible-and-puppet.md").read_text(), re.M)) == used
+    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/packages.md").read_text(), re.M)) == used
 
 
-@pytest.mark.parametrize("page", ["installing", "packages", "setup", "ansible-and-puppet", "testing"])
+@pytest.mark.parametrize("page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / f"docs/{page}.md").read_text()):
-        headings = re.findall(r"^#+ (.*)", (ROOT / "docs" / (name or f"{page}.md")).read_text(), re.M)
+    for name, anchor in re.findall(r"\]\(([^):#]*)(?:#([^)]*))?\)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (name or page.name)).read_text(), re.M)
         assert anchor in ["", *(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)], name

@@ -12,6 +12,7 @@ from .rootfs import GUEST, build_step, remove_tree, root_of
 LAYERS = {
     "firewalld": "firewalld dbus",
     "terminals": "xauth screen socat python3-asyncssh",
+    "dask": "python3-distributed python3-asyncssh",
     "builders": "debhelper dh-python pybuild-plugin-pyproject lintian",
     "managers": "ansible-core python3-apt puppet-agent",
 }

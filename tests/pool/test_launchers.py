@@ -1,9 +1,15 @@
 """Cases L1 to L9: however a job reaches other nodes, nothing of it outlives it."""
 
+import re
+import subprocess
+
 import pytest
 
-from harness import wait_for
+from harness import Job, wait_for
+from harness.layers import layer_of
+from loads import install_burn
 from scenes import (
+    DOCS,
     ON_NODE_0,
     UNTIL_TOLD,
     census,
@@ -208,3 +214,66 @@ fi
     tell(job)
     job.wait_done()
     outcome.after_the_job(tag, {"n2": 1, "n3": 1})
+
+
+def from_the_manual(word):
+    """The first block of the submitters' page that has the word."""
+    blocks = re.findall(r"(?ms)^```\w*\n(.*?)^```", (DOCS / "submitters.md").read_text())
+    return next(block for block in blocks if word in block)
+
+
+def submit_example(pool, launcher, program, line):
+    """The manual's job with that launcher, where the submitter's own program is a shell line."""
+    folder = f"/home/alice/example{new_tag()}"
+    files = {
+        "job.sub": from_the_manual("universe"),
+        "job": from_the_manual("#!") + from_the_manual(launcher),
+        program: f"#!/bin/bash\nPATH=/usr/local/bin:$PATH\n{line}\n",
+    }
+    for name, text in files.items():
+        pool.head.run(f"mkdir -p {folder}; cat >{folder}/{name}; chmod +x {folder}/{name}", user="alice", input=text)
+    submitted = pool.head.run(f"cd {folder} && condor_submit -terse job.sub", user="alice").stdout
+    return Job(pool, int(submitted.partition(".")[0]), "alice", folder, 1)
+
+
+@pytest.mark.parametrize(("launcher", "mpi"), [("mpirun", "openmpi"), ("mpiexec", "mpich")])
+def test_the_manuals_mpi_jobs_leave_nothing_and_are_reported(tethered, bystander, launcher, mpi):
+    pool, tag = tethered, new_tag()
+    install_burn(pool.workers)
+    # Hydra waits for whoever holds a descriptor that it gave to a rank.
+    rank = f"""(for fd in {{3..99}}; do exec {{fd}}>&-; done; {detach(tag)})
+OMPI_MCA_mpi_yield_when_idle=1 exec rank-{mpi} 'burn 0.5 40; {UNTIL_TOLD}'"""
+    job = submit_example(pool, launcher, "rank", rank)
+    wait_census(pool, tag, dict.fromkeys(ALL, 4), timeout=120)
+    tell(job)
+    assert job.wait_done(timeout=60)["ExitCode"] == 0, job.error()
+    wait_census(pool, tag, {})
+
+    for command in ("usage", "explain"):  # "-s" shows what the manual quotes
+        print(pool.head.run(f"condor-tether {command} {job.cluster}", user="alice").stdout)
+    [used] = report(pool.head, f"usage {job.cluster}", user="alice")["jobs"]
+    over_ssh = sorted(node["ssh_seconds"] for node in used["by_node"])
+    assert (used["cores"], len(over_ssh), over_ssh[1] > 1.5) == (12, 3, True)
+    events = report(pool.head, f"explain {job.cluster}", user="alice")["events"]
+    assert sum(event["count"] for event in events if event["event"] == "ended") >= 8
+
+
+def add_dask(pool):
+    bundle = pool.outside("/home/alice/dask.tar")
+    if not bundle.exists():
+        subprocess.run(["tar", "-C", layer_of("dask", pool.suite), "-cf", bundle, "usr/lib"], check=True)
+        pool.each("tar -C / --skip-old-files --keep-directory-symlink -xf /home/alice/dask.tar")
+
+
+@pytest.mark.suites("trixie")
+def test_the_manuals_dask_cluster_ends_with_its_job(outcome, bystander):
+    def with_dask():
+        return [host.name for host in pool.workers if any("distributed.cli" in p.args for p in of_user(host))]
+
+    pool, tag = outcome.pool, new_tag()
+    add_dask(pool)
+    job = submit_example(pool, "python3", "task", f"exec sleep {tag}")
+    wait_census(pool, tag, ONE_EACH, timeout=120)
+    remove(pool, job)
+    outcome.after_the_job(tag, ONE_EACH)
+    wait_for(lambda: with_dask() == ([] if outcome.tethered else ALL), "Dask to stay on stock, and otherwise to go")

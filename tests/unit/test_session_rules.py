@@ -11,7 +11,6 @@ from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
 from condor_tether.ownership.model.policy import Policy
-from condor_tether.ownership.model.scheduler import Future
 from unit.rig import ALICE, BOB, ENFORCE, JOB, Rig, from_job
 
 CONNECTION = "10.0.0.1 1 10.0.0.2 22"
@@ -196,8 +195,6 @@ def test_a_session_whose_clients_cannot_be_listed_is_a_suspect_of_the_job_that_o
 def test_a_client_whose_session_has_closed_can_have_sent_another():
     rig = target(MASTER, [OF_ONE, HERS])
     first = open_session(rig, "one@a", number=30)
-    rig.node.logins[Pid(31, 1)] = replace(
-        first, carrier=None, end=Future()
-    )  # one of that job's over another connection
+    rig.node.logins[Pid(31, 1)] = replace(first, carrier=None)  # one of that job's over another connection
     rig.exit(first.seen.root)
     assert outcome(rig, open_session(rig)) == ["one"]

@@ -47,7 +47,8 @@ def begin(node: Node, login: Login, work: Coroutine[None, None, None]) -> None:
         node.finish(mistaken.task)
     node.logins[login.seen.root] = login
     login.task = node.start(work)
-    node.start(_accompany(node, login, login.task))
+    node.start(_release_in_time(node, login, login.task))
+    node.start(_forget_when_closed(node, login, login.task))
 
 
 async def attribute(node: Node, login: Login, source_silent: bool) -> None:
@@ -196,13 +197,16 @@ def _may_refuse(node: Node, login: Login) -> bool:
     return login.ticket is not None and node.policy.may_deny
 
 
-async def _accompany(node: Node, login: Login, deciding: Task[None]) -> None:
-    """Let sshd go on in time, whatever happens. Forget the login once it has closed and is decided."""
-    watch = node.start(node.insist(lambda: WatchProcess(login.seen.root)))
-    await node.first_of([watch, deciding], login.since + LONGEST_WAIT)
+async def _release_in_time(node: Node, login: Login, deciding: Task[None]) -> None:
+    await node.join(deciding, login.since + LONGEST_WAIT)
     placing.release(node, login)
-    await node.join(watch)
-    node.finish(login.end)
+
+
+async def _forget_when_closed(node: Node, login: Login, deciding: Task[None]) -> None:
+    await node.insist(lambda: WatchProcess(login.seen.root))
+    login.closed = True
+    placing.release(node, login)
+    node.finish(login)
     await node.join(deciding)
     if node.logins.get(login.seen.root) is login:
         del node.logins[login.seen.root]
@@ -217,7 +221,8 @@ async def _report_unheard(node: Node, login: Login, finding: Finding) -> None:
     since, looked_at = node.deaf_since if login.seen.predates_us else -LONG_AGO, -LONG_AGO if login.found else node.now
     candidates, was_closed = [finding.origin], False
     while not was_closed:
-        await node.join(login.end, node.now + min(max(node.now - login.since, FIRST_PAUSE), LONGEST_PAUSE))
+        pause = min(max(node.now - login.since, FIRST_PAUSE), LONGEST_PAUSE)
+        await node.until(lambda: login.closed, node.now + pause, on=login)
         was_closed, was_deaf, began = login.closed, node.deaf_until > looked_at, node.now
         if login.heard and not was_deaf:
             continue

@@ -101,8 +101,7 @@ async def _look_at_clients(node: Node, session: Login, carrier: Login, deadline:
         node.next_looks[carrier] = Look([])
         node.start(_keep_looking(node, carrier, session.user.uid))
     (look := node.next_looks[carrier]).sessions.append(session)
-    await node.join(look.end, deadline)
-    return look if look.end.done else Look([session])
+    return look if await node.until(lambda: look.done, deadline, on=look) else Look([session])
 
 
 async def _keep_looking(node: Node, carrier: Login, uid: int) -> None:
@@ -117,7 +116,8 @@ async def _keep_looking(node: Node, carrier: Login, uid: int) -> None:
             waiting = {it.seen.root: it for it in look.sessions if it.ticket is not None}
             found = await node.answer(FindConnected(connection, look.finding.sent if look.finding else 0, [*waiting]))
             look.connected = None if isinstance(found, Unknown) else [waiting[it] for it in found]
-            node.finish(look.end)
+            look.done = True
+            node.finish(look)
     finally:
         del node.next_looks[carrier]
 

@@ -8,7 +8,7 @@ from enum import Enum
 from ...handles import Account, Holding, Pid
 from .facts import Finding, NewLogin
 from .records import Annex, Attempt, Holder
-from .scheduler import Future, Task
+from .scheduler import Task
 
 
 class Place(Enum):
@@ -38,11 +38,7 @@ class Login:
     attempt: Attempt | None = None
     annex: Annex | None = None
     place: Place | None = None  # once all is done
-    end: Future[None] = field(default_factory=Future)
-
-    @property
-    def closed(self) -> bool:
-        return self.end.done
+    closed: bool = False
 
     @property
     def user(self) -> Account:
@@ -75,7 +71,7 @@ class Look:
     sessions: list[Login]
     finding: Finding | None = None  # None if the source could not tell
     connected: list[Login] | None = None  # those that still had their client afterwards
-    end: Future[None] = field(default_factory=Future)
+    done: bool = False
 
 
 @dataclass(eq=False)

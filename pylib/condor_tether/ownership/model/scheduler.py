@@ -11,7 +11,7 @@ import heapq
 import itertools
 import types
 from collections.abc import Coroutine, Generator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Callable, Generic, TypeVar
 
 from .actions import Act, Action, Alarm, Request, WakeAt
@@ -34,18 +34,10 @@ class _Try:
 
 
 @dataclass(eq=False)
-class Future(Generic[T]):
-    """Something that tasks can wait for."""
-
+class Task(Generic[T]):
+    work: Coroutine[None, None, T]
     done: bool = False
     result: T | None = None
-    joined_by: dict[object, None] = field(default_factory=dict)
-
-
-class Task(Future[T]):
-    def __init__(self, work: Coroutine[None, None, T]) -> None:
-        super().__init__()
-        self.work = work
 
 
 @types.coroutine
@@ -112,7 +104,7 @@ class Scheduler:
             self.task = None
 
     def finish(self, subject: object) -> None:
-        """Nothing more is done for it, and late answers are dropped. A task is cancelled, and so are a record's."""
+        """Nothing more is done for it: its tasks are cancelled, late answers are dropped, and its waiters go on."""
         for state in self._tries.pop(subject, {}).values():
             self._clear_alarm(state)
         for pending in (self._due, self._woken, self._timers, *self._sharers.values()):
@@ -121,11 +113,9 @@ class Scheduler:
         for task in self._tasks_of.pop(subject, {}).values():
             if task is not self.task:
                 self.finish(task)
-        if isinstance(subject, Future) and not subject.done:
+        if isinstance(subject, Task):
             subject.done = True
-            if isinstance(subject, Task):
-                subject.work.close()
-            self._due.update(subject.joined_by)
+            subject.work.close()
 
     def before(self, time: float, subject: object) -> bool:
         """Whether that time is still to come. If so, the subject is advanced then."""
@@ -214,38 +204,25 @@ class Scheduler:
         return [task for task in self._tasks_of.get(record, {}).values() if not task.done]
 
     async def until(self, condition: Callable[[], T | None], deadline: float = NEVER, on: object = None) -> T | None:
-        """The condition's value, or None at the deadline. It is tried whenever the record `on`, or any, has changed."""
+        """The condition's value, or None at the deadline. It is tried whenever `on`, or any record, has changed."""
         task = self.task
-
-        def is_met() -> T | None:
-            if not (value := condition()):
-                self._waiting.setdefault(on, {})[task] = None
-            return value
-
         try:
-            return await self.retry(is_met, deadline)
+            while not (value := condition()):
+                if not self.before(deadline, task):
+                    return None
+                self._waiting.setdefault(on, {})[task] = None
+                await _pause()
+            return value
         finally:
             self._waiting.get(on, {}).pop(task, None)
 
-    async def retry(self, condition: Callable[[], T | None], deadline: float = NEVER) -> T | None:
-        while not (value := condition()):
-            if not self.before(deadline, self.task):
-                return None
-            await _pause()
-        return value
-
     async def sleep(self, seconds: float) -> None:
-        await self.retry(lambda: False, self.now + seconds)
+        await self.until(lambda: False, self.now + seconds, on=self.task)
 
-    async def join(self, future: Future[T], deadline: float = NEVER) -> T | None:
-        """Its result, or None at the deadline. A task goes on running then."""
-        await self.first_of([future], deadline)
-        return future.result
-
-    async def first_of(self, futures: list[Future[Any]], deadline: float = NEVER) -> None:
-        for future in futures:
-            future.joined_by[self.task] = None
-        await self.retry(lambda: any(future.done for future in futures), deadline)
+    async def join(self, task: Task[T], deadline: float = NEVER) -> T | None:
+        """Its result, or None at the deadline. It goes on running then."""
+        await self.until(lambda: task.done, deadline, on=task)
+        return task.result
 
     async def answer(self, request: Request[T] | Callable[[], Request[T]]) -> T | Unknown:
         answers: list[T | Unknown] = []

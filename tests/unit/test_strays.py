@@ -29,7 +29,7 @@ def test_a_stray_is_exempt_by_its_own_uid_and_not_the_jobs(exempt):
     rig = Rig("a", Policy(SETTINGS), in_slot(), answers={actions.LookUpAccount: look_up})
     found = [Sighting(Pid(20, 1), exempt.uid, parent_in="r"), Sighting(Pid(21, 1), ALICE.uid, parent_in="r")]
     rig.sweep(outsiders=found)
-    assert [act.roots for act in rig.seen(actions.Admit)] == [[Pid(21, 1)]]
+    assert [(act.roots, act.are_strays) for act in rig.seen(actions.Admit)] == [([Pid(21, 1)], True)]
     assert (list(rig.node.annexes), rig.node.claims, rig.node.suspects) == (["id_2001"], {}, {})
 
 

@@ -167,7 +167,7 @@ def test_doctor_says_when_a_sites_prepare_hooks_leave_ours_no_place(installed, h
 
 @pytest.mark.usually_on("forky")
 def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
-    assert_each_named(findings(host, "ok"), "each slot's ad has")
+    assert [note for note in findings(host, "note") if "START" in note] == []
     host.write(
         EARLY,
         "SLOT_TYPE_1.USER_JOB_WRAPPER = /bin/env\nSLOT_TYPE_1_START = true\nSTARTD.STARTD_CRON_JOBLIST = SITE\n"
@@ -176,7 +176,7 @@ def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
     )
     problems = [f"SLOT_TYPE_1.USER_JOB_WRAPPER in {EARLY}, line 1 displaces our wrapper"]
     notes = [
-        f"SLOT_TYPE_1_START in {EARLY}, line 2 replaces our START",
+        f"SLOT_TYPE_1_START in {EARLY}, line 2 overrides ours",
         f"STARTD.STARTD_CRON_JOBLIST in {EARLY}, line 3 overrides ours",
     ]
     if installed.suite == "forky":
@@ -195,7 +195,7 @@ def test_s7_doctor_goes_by_what_each_starter_and_each_slot_has(installed, host):
 
     # The files are right again, and the startd has not read them.
     host.run(f"rm {EARLY}")
-    assert_each_named(findings(host, "note"), f"The startd goes by SLOT_TYPE_1_START in {EARLY}, line 2")
+    assert_each_named(findings(host, "note"), f"the startd goes by SLOT_TYPE_1_START in {EARLY}, line 2")
     host.write(EARLY, "SLOT_TYPE_1_START = $(START) && true\n")
     configure([host], None)
-    wait_for(lambda: any("each slot's ad has" in text for text in findings(host, "ok")), "the slot ads to be right")
+    wait_for(lambda: not any("START" in note for note in findings(host, "note")), "the startd to be right")

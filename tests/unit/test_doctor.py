@@ -1,9 +1,11 @@
 """Doctor's verdicts on states that the pool cannot be put in, or not quickly."""
 
+from pathlib import Path
+
 import pytest
 
 from condor_tether import __version__
-from condor_tether.install import condor_config, slot_checks
+from condor_tether.install import condor_config, wiring
 from condor_tether.install.daemon_checks import ALARMS, judge
 from condor_tether.install.findings import NOTE, OK, PROBLEM
 from condor_tether.install.ssh_checks import judge_sshd
@@ -54,13 +56,8 @@ def test_sshd(shown, level):
     assert judge_sshd(shown).level == level
 
 
-def test_slots_without_our_attributes_are_named_with_the_sites_line_for_the_probe(monkeypatch):
+def test_a_sites_line_for_the_probe_is_named(monkeypatch):
     places = {"STARTD_CRON_TETHER_MODE": "/ours/tether.conf, line 9", "STARTD_CRON_TETHER_SLOTS": "/etc/site, line 2"}
     monkeypatch.setattr(condor_config, "names", lambda pattern: list(places))
-    monkeypatch.setattr(condor_config, "line_of", lambda name: f"{name} in {places[name]}")
-    monkeypatch.setattr(condor_config, "value", lambda name: "/ours")
-    slots = [{"name": f"slot{n}@n1", "probed": n == 1, "withholds": True} for n in (1, 2, 3)]
-    [finding] = slot_checks._judge(slots)
-    assert str(finding) == (
-        "our attributes are missing from slot2 and 1 more. Remove STARTD_CRON_TETHER_SLOTS in /etc/site, line 2."
-    )
+    monkeypatch.setattr(wiring, "line_of", lambda name: f"{name} in {places[name]}")
+    assert next(wiring.check_startd(Path("/ours"))).text.startswith("STARTD_CRON_TETHER_SLOTS in /etc/site, line 2 ")

@@ -1,9 +1,11 @@
 """doctor's reading of firewalld's zones. tests/pool/test_el9.py asks a real one."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
+from condor_tether.errors import TetherError
 from condor_tether.install import firewall_checks
 from condor_tether.install.findings import NOTE, OK, PROBLEM
 from condor_tether.knobs import Settings
@@ -14,9 +16,18 @@ OURS = 'service name="condor-tether"'
 
 
 @pytest.fixture(autouse=True)
-def own_services(monkeypatch, tmp_path):
-    monkeypatch.setattr(firewall_checks, "SERVICE_FOLDERS", (tmp_path, SHIPPED))
-    return tmp_path
+def services(monkeypatch):
+    """What firewalld tells of each service that it knows."""
+
+    def firewall_cmd(_, option):
+        if (name := option.removeprefix("--info-service=")) not in known:
+            raise TetherError(f"INVALID_SERVICE: {name}")
+        return f"{name}\n  {known[name]}\n  protocols: \n"
+
+    shipped = ElementTree.parse(SHIPPED / "condor-tether.xml").find("port")
+    known = {"ssh": "ports: 22/tcp", "condor-tether": f"ports: {shipped.get('port')}/{shipped.get('protocol')}"}
+    monkeypatch.setattr(firewall_checks, "output_of", firewall_cmd)
+    return known
 
 
 def zone(name, *rules, **settings):
@@ -26,7 +37,8 @@ def zone(name, *rules, **settings):
 
 
 def judged(listing, port=PORT):
-    return firewall_checks.judge(firewall_checks.parse_zones(listing), "public", "eth0", "10.1.0.12", port, True)
+    firewall_checks._ports_of.cache_clear()
+    return firewall_checks.judge(firewall_checks.parse_zones(listing), "public", "eth0", "10.1.0.12", port)
 
 
 @pytest.mark.parametrize(
@@ -56,18 +68,19 @@ def test_whether_the_port_is_open(listing, level):
     assert judged(listing).level == level
 
 
-def test_the_fix_names_the_service_only_where_that_has_the_port(own_services):
+def test_the_fix_names_the_service_only_where_that_has_the_port(services):
     assert judged(zone("public")).fix.endswith("--zone=public --add-service=condor-tether --permanent`.")
     assert "service" not in judged(zone("public"), port=396).fix
-    (own_services / "condor-tether.xml").write_text('<service><port protocol="tcp" port="396"/></service>')
+    services["condor-tether"] = "ports: 396/tcp"
     assert "--add-service" in judged(zone("public"), port=396).fix
+    del services["condor-tether"]
+    assert "--add-port=296/tcp" in judged(zone("public")).fix
 
 
 def test_the_fix_tells_of_a_rule_that_would_still_refuse():
     assert "take out the rule" in judged(zone("public", f"{OURS} reject")).fix
 
 
-def test_a_service_may_include_ours_and_itself(own_services):
-    includes = '<include service="pool"/><include service="condor-tether"/>'
-    (own_services / "pool.xml").write_text(f"<service>{includes}</service>")
+def test_a_service_may_include_ours_and_itself(services):
+    services["pool"] = "includes: pool condor-tether"
     assert judged(zone("public", services="pool")).level == OK

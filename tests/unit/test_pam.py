@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from condor_tether.errors import TetherError
-from condor_tether.install.node_checks import check_pam
-from condor_tether.install.pam import CONTROL, SshdStack, line_for, without_ours
+from condor_tether.install.pam import CONTROL, SshdStack, line_for
 
 LIBEXEC = Path("/usr/libexec/condor/tether")
 OURS = line_for(LIBEXEC)
@@ -152,6 +151,7 @@ REFUSALS = {
     "no session rules": ("auth required pam_unix.so\n", "no session rules"),
     "no file": ({}, "does not exist"),
     "ours misplaced in a shared file": ({"sshd": "@include all\n", "all": f"{OURS}\n{SYSTEMD}"}, "Remove it from"),
+    "ours in a substack": ({"sshd": "session substack all\n", "all": f"{SYSTEMD}{OURS}\n"}, "in a substack. Remove it"),
     "a jump counts ours": (f"session [success=1] pam_x.so\n{OURS}\n{UNIX}", "counts our line"),
 }
 
@@ -179,8 +179,8 @@ def test_before_pam_1_4_the_users_file_is_read_by_default(tmp_path):
         (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'required')}\n{USER_ENV}", "does not have the control"),
         (f"{SYSTEMD}{OURS.replace(f'[{CONTROL}]', 'optional')}\n{USER_ENV}", "does not have the control"),
         (f"{SYSTEMD}{OURS.replace(f'{LIBEXEC}/', '')}\n{USER_ENV}", "does not load /usr/libexec"),
-        (f"{SYSTEMD}{RETIRED}\n{OURS}\n{USER_ENV}", ""),
-        (f"{RETIRED}\n{SYSTEMD}{USER_ENV}", "does not run our helper"),
+        (f"{SYSTEMD}{RETIRED}\n{OURS}\n{USER_ENV}", "more than once"),
+        (f"{RETIRED}\n{SYSTEMD}{USER_ENV}", "misplaced"),
         (f"{SYSTEMD}{line_for(Path('/usr/local/libexec/condor-tether'))}\n{USER_ENV}", "does not load /usr/libexec"),
         (f"{SYSTEMD}{USER_ENV}", "does not run our helper"),
     ],
@@ -192,15 +192,15 @@ def test_a_wrong_line_is_named_and_mended(tmp_path, text, problem):
 
 
 @pytest.mark.parametrize("retired", [RETIRED, RETIRED.replace(" quiet", "\t\\\n debug") + " # Puppet"])
-@pytest.mark.parametrize("text", [f"{SYSTEMD}HERE\n{UNIX}", f"{SYSTEMD}HERE"])
+@pytest.mark.parametrize("text", [f"{SYSTEMD}HERE\n{USER_ENV}", f"{SYSTEMD}HERE"])
 def test_the_retired_line_is_a_problem_and_the_module_takes_its_place(tmp_path, text, retired):
     stack = stack_of(tmp_path, text.replace("HERE", retired))
-    assert [finding.level for finding in check_pam(LIBEXEC, stack)] == ["note", "problem"]
+    assert "runs a program that is gone" in stack.problem(stack.read(), LIBEXEC)
     moved = edited(stack)
     assert moved == text.replace("HERE", OURS)
     assert stack.removed(stack.read()) == stack.removed(moved.encode())
     assert b"tether" not in stack.removed(stack.read())
-    assert [finding.level for finding in check_pam(LIBEXEC, stack_of(tmp_path, moved))] == ["ok"]
+    assert stack.problem(moved.encode(), LIBEXEC) == ""
 
 
 def test_a_hand_written_module_line_stays_as_it_is(tmp_path):
@@ -208,19 +208,21 @@ def test_a_hand_written_module_line_stays_as_it_is(tmp_path):
     assert edited(stack_of(tmp_path, text)) == text
 
 
-def test_a_retired_line_in_a_shared_file_is_left_for_the_site_to_remove(tmp_path):
+def test_a_retired_line_in_a_shared_file_is_named_by_setup_and_removed_by_undo(tmp_path):
     shared = SYSTEMD + RETIRED.replace(" ", "\t").replace("\tquiet", " \\\n quiet") + " # Puppet\n"
     stack = stack_of(tmp_path, {"sshd": "session substack shared\n", "shared": shared, "sshd.bak": f"{OURS}\n"})
-    assert edited(stack) == f"session substack shared\n{OURS}\n"
-    assert next(check_pam(LIBEXEC, stack)).fix == "Remove that line."
-    assert stack.files_with_ours() == [tmp_path / "shared"]
-    assert without_ours(shared.encode()) == SYSTEMD.encode()
+    with pytest.raises(TetherError, match=r"Remove it from \S+/shared"):
+        edited(stack)
+    assert [(edit.path, edit.after) for edit in stack.undo()] == [(tmp_path / "shared", SYSTEMD.encode())]
 
 
 def test_our_line_comes_out_of_a_stack_that_has_since_been_broken(tmp_path):
     stack = stack_of(tmp_path, f"@include gone\r\n{OURS}\r\n")
-    assert stack.files_with_ours() == [stack.file]
-    assert stack.removed(stack.read()) == b"@include gone\r\n"
+    assert [(edit.path, edit.after) for edit in stack.undo()] == [(stack.file, b"@include gone\r\n")]
+
+
+def test_a_node_without_sshd_has_nothing_to_undo(tmp_path):
+    assert stack_of(tmp_path, {}).undo() == []
 
 
 def test_adding_then_removing_restores_the_bytes(tmp_path):

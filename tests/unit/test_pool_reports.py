@@ -7,7 +7,7 @@ import time
 import pytest
 
 from condor_tether import codec
-from condor_tether.cli import audit, pool_ps
+from condor_tether.cli import audit, ps
 from condor_tether.condor import endings, history, packing, roster
 from condor_tether.daemon.telemetry.exports import pack_leaks
 from condor_tether.reports import survey
@@ -99,8 +99,8 @@ def test_ps_does_not_deny_a_job_that_is_in_a_slot_and_not_listed_yet(one_worker,
     anothers = {"job": "7.0", "owner": "bob", "attempt": "a", "lead": "n1", "place": "slot"}
     listed, _ = packing.pack([{"time": 0, "places": 1}, anothers])
     one_worker({**WELL, "TetherProcessList": listed}, slots=[{"JobId": in_slot}])
-    monkeypatch.setattr(pool_ps, "whose", lambda user: "alice")
-    told = pool_ps.report(asked, None)
+    monkeypatch.setattr(ps, "whose", lambda user: "alice")
+    told = ps.of_pool(asked, None)
     assert (told["jobs"], told["complete"], "not listed yet" in str(told["gaps"])) == ([], complete, not complete)
 
 

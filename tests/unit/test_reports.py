@@ -125,10 +125,24 @@ def test_an_event_of_a_later_release_is_shown_by_its_name():
     assert [sentence(event(kind)) for kind in ("migrated", "ended")] == ["migrated", "ended"]
 
 
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        (event("ended", count=1, signal=15, programs=["{x}"]), "ended 1 process with SIGTERM ({x})"),
+        (event("ended", count=2, signal=9, evidence="{why}"), "ended 2 processes with SIGKILL: {why}"),
+        (event("killed", count=2, late=True), "killed 2 processes that came after the grace period"),
+        (event("attempt-started", slot="slot1@n1.test", slots=3), "started in slot1@n1 and 2 other slots"),
+        (event("login", route=["a.test", "b"], late=False), "login by the route a > b"),
+    ],
+)
+def test_a_sentence_has_its_optional_parts_and_keeps_users_braces(line, said):
+    assert sentence(line) == said
+
+
 def test_a_tree_deeper_than_python_recurses_is_drawn(capsys):
     figures = {"state": "S", "cpu_seconds": 0, "cores": 0, "memory_bytes": 0, "command": "sh"}
-    tree.show([{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)])
-    drawn = capsys.readouterr().out.splitlines()
+    tree.show("heading", {"processes": [{"pid": pid, "parent": pid - 1, **figures} for pid in range(2, 3002)]})
+    _, *drawn = capsys.readouterr().out.splitlines()
     assert (len(drawn), drawn[1][-5:]) == (3000, "`- sh")
 
 

@@ -1,4 +1,4 @@
-"""The `condor-tether` command. `main` lists the subcommands, and each is a module of that name.
+"""The `condor-tether` command. `main` lists the subcommands. Each is a module of that name, but for those in `switch`.
 
-The other modules are their parts: `common` asks the daemon and prints, and `pool_ps` and `unowned` are forms of `ps`.
+`common` asks the daemon and prints. `tree` draws processes, and `scriptlets` is what the packages run.
 """

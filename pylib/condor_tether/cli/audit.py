@@ -17,19 +17,8 @@ from ..reports import journal, survey
 from ..reports.leaks import EARLIER, Leak, Leaks, sum_of
 from ..reports.survey import Survey
 from ..text import count
-from .common import (
-    add_json_option,
-    await_journal,
-    coverage,
-    is_worker,
-    print_json,
-    print_table,
-    require_known,
-    say,
-    say_if_only_this_node,
-    show_coverage,
-    whose,
-)
+from . import common
+from .common import print_json, print_table, say
 
 SHOWN_JOBS = 20
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -46,13 +35,8 @@ Row = tuple[Leak, str]  # with its job's ending
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pool", action="store_true", help="every worker, also when run on a worker")
     parser.add_argument("--user", metavar="NAME", help="only this user's jobs")
-    parser.add_argument(
-        "--since",
-        type=moment,
-        metavar="WHEN",
-        help="only jobs that ended since: 12h, 7d, 2026-03-01 or 2026-03-01T08:00",
-    )
-    add_json_option(parser)
+    parser.add_argument("--since", type=moment, metavar="WHEN", help="only jobs that ended since, as 7d or 2026-03-01")
+    common.add_json_option(parser)
 
 
 def moment(text: str) -> float:
@@ -65,23 +49,23 @@ def moment(text: str) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    owner, of_pool = whose(arguments.user), arguments.pool or not is_worker()
+    owner, of_pool = common.whose(arguments.user), arguments.pool or not common.is_worker()
     found = _of_pool(owner) if of_pool else _of_node(owner)
     everything = [leak for part in found.parts for leak in part["leaks"]]
     if not any(leak.owner == owner for leak in everything):
-        require_known(owner)
+        common.require_known(owner)
     leaks, undated = select(everything, arguments.since, owner)
     for node in undated:
         found.reasons.setdefault(node, "the older leftovers are summed up, and cannot be split at that time")
     nodes = sorted({*found.nodes, *(part["node"] for part in found.parts)} - found.reasons.keys())
-    report, rows = {"nodes": nodes, **coverage(found), "age_seconds": found.age}, _with_endings(leaks)
+    report, rows = {"nodes": nodes, **common.coverage(found), "age_seconds": found.age}, _with_endings(leaks)
     report["users"] = _totals(rows, lambda leak: {"owner": leak.owner})
     # A suspect of several jobs is each one's, and counts once in any sum over jobs.
     rows = [(replace(leak, shared=0), ending) for leak, ending in rows]
     report["jobs"] = _totals(rows, lambda leak: {"owner": leak.owner, "job": leak.job, "schedd": leak.schedd})
     (print_json if arguments.json else _show)(report)
     if not (of_pool or arguments.json):
-        say_if_only_this_node()
+        common.say_if_only_this_node()
     return int(not report["complete"])
 
 
@@ -97,7 +81,7 @@ def _of_pool(owner: str | None) -> Survey:
 
 def _of_node(owner: str | None) -> Survey:
     loaded, found = config.load(), Survey(Roster(Wanted()))
-    path, gap = loaded.settings.journal, await_journal(owner=owner or "")
+    path, gap = loaded.settings.journal, common.await_journal(owner=owner or "")
     found.reasons = {loaded.node: gap} if gap else {}
     try:
         found.parts = [{"node": loaded.node, "leaks": Leaks(journal.read(path)).rows()}]
@@ -163,7 +147,7 @@ def _show(report: dict[str, Any]) -> None:
         say(*_LEGEND.splitlines(), f"From {nodes}.")
     elif report["nodes"]:
         say(f"No job has left anything behind on the {nodes} that reported.")
-    show_coverage(report)
+    common.show_coverage(report)
 
 
 def _show_table(totals: list[dict[str, Any]], names: list[str]) -> None:

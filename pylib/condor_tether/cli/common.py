@@ -64,8 +64,8 @@ def _is_account(name: str) -> bool:
 
 def coverage(found: Survey) -> dict[str, Any]:
     """The fields that every report of the whole pool has."""
-    gaps = found.gaps()
-    return {"complete": not gaps, "missing": found.missing, "gaps": gaps, "notes": found.roster.notes}
+    gaps, missing = found.gaps(), [{"node": node, "reason": reason} for node, reason in sorted(found.reasons.items())]
+    return {"complete": not gaps, "missing": missing, "gaps": gaps, "notes": found.roster.notes}
 
 
 def show_coverage(report: dict[str, Any]) -> None:
@@ -128,11 +128,6 @@ def job_selection(text: str) -> str:
 
 def is_selected(job: str, selection: str | None) -> bool:
     return selection in (None, job, job.partition(".")[0])
-
-
-def any_selected(entry: dict[str, Any], selection: str | None) -> bool:
-    """For a job, or for a suspect with all the jobs that it may belong to."""
-    return any(is_selected(job, selection) for job in (entry["job"], *entry.get("jobs", ())))
 
 
 def process_id(text: str) -> str:

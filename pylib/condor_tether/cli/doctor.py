@@ -29,6 +29,5 @@ def run(arguments: argparse.Namespace) -> int:
         say(f"{finding.level.upper() if finding.level == PROBLEM else finding.level:8}{finding.topic:9}{finding.text}")
         if finding.fix:
             say(f"{'':17}Fix: {finding.fix}")
-    say("")
-    say(f"{count(problems, 'problem')}: the promise does not hold here." if problems else "The promise holds here.")
+    say("", f"{count(problems, 'problem')}: the promise does not hold here." if problems else "The promise holds here.")
     return int(bool(problems))

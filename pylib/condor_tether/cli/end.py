@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-from typing import Any
 
 from ..errors import TetherError
 from ..reports.narration import may_belong_to
@@ -17,9 +16,7 @@ _DECLINED = "nothing was ended. Answer y, or pass --yes."
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument(
-        "pid", nargs="?", type=process_id, metavar="PID", help="one that `ps` lists as unproved, or an unowned one"
-    )
+    target.add_argument("pid", nargs="?", type=process_id, metavar="PID", help="an unproved or an unowned process")
     target.add_argument("--job", type=job_id, metavar="JOB", help="all that this job has here outside its slots")
     parser.add_argument("--yes", "-y", action="store_true", help="do not ask")
 
@@ -34,7 +31,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _end_suspect(pid: str, yes: bool) -> int:
     suspect = ask_daemon("end", pid=pid)
     whose = f", which {may_belong_to(suspect['jobs'])}" if suspect.get("jobs") else ""
-    _show(f"processes of {suspect['user']}{whose}: {suspect['evidence']}", suspect)
+    say(tree.HEADING)
+    tree.show(f"processes of {suspect['user']}{whose}: {suspect['evidence']}", suspect)
     if not (yes or _agrees()):
         raise TetherError(_DECLINED)
     result = ask_daemon("end", pid=pid, confirm=suspect["token"])
@@ -50,20 +48,16 @@ def _end_job(job: str, yes: bool) -> int:
     if len(schedds := sorted({annex["schedd"] for annex in annexes})) > 1 and yes:
         raise TetherError(f"{' and '.join(schedds)} each have a job {job} here. Leave out --yes to choose.")
     chosen = []
+    say(tree.HEADING)
     for schedd in schedds:
         own = [annex for annex in annexes if annex["schedd"] == schedd]
         for annex in own:
-            _show(f"job {job} of {annex['owner']} from {schedd}, {annex['state']}", annex)
+            tree.show(f"job {job} of {annex['owner']} from {schedd}, {annex['state']}", annex)
         chosen += own if yes or _agrees() else []
     if not chosen:
         raise TetherError(_DECLINED)
     ask_daemon("end-job", job=job, confirm=" ".join(annex["attempt"] for annex in chosen))
     return sum(len(annex["processes"]) for annex in chosen)
-
-
-def _show(heading: str, entry: dict[str, Any]) -> None:
-    say(heading, tree.HEADING)
-    tree.show(entry["processes"])
 
 
 def _agrees() -> bool:

@@ -18,19 +18,8 @@ from ..reports.narration import moment, sentence, short, usage_table
 from ..reports.stories import is_notable, with_logins_folded
 from ..reports.survey import Part, Survey
 from ..text import count
-from .common import (
-    add_json_option,
-    ask_daemon,
-    await_journal,
-    coverage,
-    is_selected,
-    is_worker,
-    job_selection,
-    print_json,
-    say,
-    show_coverage,
-    whose,
-)
+from . import common
+from .common import ask_daemon, is_selected, print_json, say
 
 SHOWN_PROCESSES = 10
 STOPS = ("removed", "held", "evicted")
@@ -40,9 +29,11 @@ Story = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", type=job_selection, metavar="JOB", help="a job, a cluster, or the job that runs a DAG")
+    parser.add_argument(
+        "job", type=common.job_selection, metavar="JOB", help="a job, a cluster, or the job that runs a DAG"
+    )
     parser.add_argument("--schedd", metavar="NAME", help="the job's schedd, if several have a job with that id")
-    add_json_option(parser)
+    common.add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -68,9 +59,9 @@ def _report(selection: str, schedd: str | None) -> dict[str, Any]:
     if len(schedds := sorted({str(part["schedd"]) for told in parts.values() for part in told})) > 1:
         raise TetherError(f"{' and '.join(schedds)} each have a job {selection}. Choose one with --schedd.")
     if not parts:
-        job = selection if "." in selection else f"{selection}.0"
+        job = common.job_id(selection)
         raise TetherError(" ".join([f"nothing is known of a job {job}, here or in the collector.", *found.gaps()]))
-    logs, own = history.logged_events(ads), whose(None)
+    logs, own = history.logged_events(ads), common.whose(None)
     stories = [_story(job, ads.get(job, {}), told, logs.get(job, [])) for job, told in parts.items()]
     if not (stories := [story for story in stories if own in (None, story["owner"])]):
         raise TetherError(f"job {selection} is another user's. Only its owner and root can have it explained.")
@@ -84,7 +75,7 @@ def _report(selection: str, schedd: str | None) -> dict[str, Any]:
         found.roster.notes.append(f"The job's ad does not name every program. `explain` on {survey.some(nodes)} does.")
     for event in events:
         event["text"] = sentence(event)
-    return {**stories[0], "more_jobs": stories[1:], **coverage(found)}
+    return {**stories[0], "more_jobs": stories[1:], **common.coverage(found)}
 
 
 def _name_programs(events: list[Event]) -> list[str]:
@@ -157,7 +148,7 @@ def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
     """This node's own journal has every line, with command lines. The other nodes publish summaries."""
     cluster = selection.partition(".")[0]
     clusters = {int(cluster), *(ad["ClusterId"] for ad in ads.values())}
-    gap = await_journal(cluster=cluster) if is_worker() else ""
+    gap = common.await_journal(cluster=cluster) if common.is_worker() else ""
     events, page = _local_events(next(iter(ads)) if len(ads) == 1 else selection)
     since = min((ad.get("QDate", 0) for ad in ads.values()), default=events[0]["time"] if events else 0)
     recent = (e for e in events if e["event"] == "attempt-ended" and e["time"] > time.time() - history.RECENT)
@@ -216,7 +207,7 @@ def _show(report: dict[str, Any]) -> None:
         workers = "No worker" if report["complete"] else "No worker that answers"
         jobs = "these jobs" if report["more_jobs"] else "this job"
         say(f"{workers} reports a login, a restart or a leftover of {jobs}.")
-    show_coverage(report)
+    common.show_coverage(report)
 
 
 def _show_story(story: Story) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import io
 import os
 import sys
@@ -11,9 +10,11 @@ import sys
 from .. import __version__
 from ..errors import TetherError
 from ..text import printable
+from . import audit, doctor, end, explain, ps, setup, status, switch, usage, why
 
-# Each is a module here with a one-line docstring, add_arguments(parser) and run(arguments) -> exit status.
-COMMANDS = ("setup", "doctor", "status", "ps", "why", "explain", "audit", "usage", "end", "off", "on")
+# Each has a one-line docstring, add_arguments(parser) and run(arguments) -> exit status.
+_MODULES = (setup, doctor, status, ps, why, explain, audit, usage, end)
+COMMANDS = (*(module.__name__.rpartition(".")[2] for module in _MODULES), "off", "on")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,11 +23,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name in COMMANDS:
-        module = importlib.import_module(f"{__package__}.{name}")
+    for name, module in zip(COMMANDS, _MODULES):
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
+    for run in (switch.off, switch.on):
+        commands.add_parser(run.__name__, help=run.__doc__, description=run.__doc__).set_defaults(run=run)
     return parser
 
 
@@ -37,9 +39,9 @@ def main(argv: list[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     try:
-        status: int = arguments.run(arguments)
+        exit_status: int = arguments.run(arguments)
         sys.stdout.flush()
-        return status
+        return exit_status
     except TetherError as error:
         for line in str(error).split("\n"):
             print(f"condor-tether: {printable(line)}", file=sys.stderr)

@@ -8,7 +8,7 @@ import sys
 
 from ..condor import site_programs
 from ..errors import TetherError
-from ..install import condor_config, include, libexec, running, set_up
+from ..install import condor_config, include, libexec, running
 from .main import main as command
 
 KEPT = libexec.PACKAGED.with_suffix(".kept")
@@ -22,7 +22,7 @@ def upgraded() -> int:
     with contextlib.suppress(OSError):  # `setup` says why
         site_programs.record(site_programs.configured())
     if running.daemon_process():
-        set_up.activate(mode=None, restart=True)
+        running.activate(mode=None, restart=True)
     # Where the site ships our lines itself, Puppet may own the files.
     by_setup = any(include.written_by_setup(file.read_bytes()) for file in files)
     if command(["setup"] if by_setup else ["setup", "--check"]):

@@ -10,18 +10,8 @@ from ..condor.roster import Worker
 from ..errors import TetherError
 from ..reports import survey
 from ..text import count
-from .common import (
-    add_json_option,
-    ask_daemon,
-    coverage,
-    is_worker,
-    print_json,
-    print_table,
-    say,
-    say_if_only_this_node,
-    show_coverage,
-    whose,
-)
+from . import common
+from .common import print_json, print_table, say
 
 # By its name in JSON, each count's heading in the pool's table, and its meaning.
 _COUNTS = {
@@ -37,18 +27,18 @@ _COUNTS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--pool", action="store_true", help="every worker, also when run on a worker")
     parser.add_argument("--check", action="store_true", help="exit 1 unless every worker is healthy and enforces")
-    add_json_option(parser)
+    common.add_json_option(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.pool and is_worker():
-        status = ask_daemon("status")
+    if not arguments.pool and common.is_worker():
+        status = common.ask_daemon("status")
         (print_json if arguments.json else _show_node)(status)
         return int(arguments.check and not (status["healthy"] and status["mode"] == "enforce"))
     found = survey.workers()
     workers = [_row(node, it, found.reasons.get(node)) for node, it in sorted(found.roster.workers.items())]
     lost = _lost_jobs(found)
-    report = {"workers": workers, "lost_jobs": lost, **coverage(found), "age_seconds": found.age}
+    report = {"workers": workers, "lost_jobs": lost, **common.coverage(found), "age_seconds": found.age}
     (print_json if arguments.json else _show_pool)(report)
     return int(not report["complete"] or (arguments.check and not all(worker["protected"] for worker in workers)))
 
@@ -60,7 +50,7 @@ def _lost_jobs(found: survey.Survey) -> list[dict[str, Any]]:
             found.roster.notes.append(f"The schedd {schedd} does not tell which jobs it runs: {jobs}.")
         else:
             running += [(schedd, job) for job in jobs]
-    return [job for job in lost_jobs.among(running, found.roster) if whose(None) in (None, job["owner"])]
+    return [job for job in lost_jobs.among(running, found.roster) if common.whose(None) in (None, job["owner"])]
 
 
 def _show_node(status: dict[str, Any]) -> None:
@@ -77,7 +67,7 @@ def _show_node(status: dict[str, Any]) -> None:
     ]
     for problem in dict.fromkeys(filter(None, problems)):
         say(f"problem: {problem}")
-    say_if_only_this_node()
+    common.say_if_only_this_node()
 
 
 def _row(node: str, worker: Worker, silence: str | None) -> dict[str, Any]:
@@ -114,4 +104,4 @@ def _show_pool(report: dict[str, Any]) -> None:
     if unprotected := [worker["node"] for worker in workers if not worker["protected"]]:
         say(f"Not protected: {survey.some(unprotected)}.")
     say(*(job["text"] for job in report["lost_jobs"]))
-    show_coverage(report)
+    common.show_coverage(report)

@@ -18,8 +18,6 @@ ROOT_SOCKET_PATH = RUN_DIR + "/root-socket"
 OFF_SWITCHES = ("/var/lib/condor-tether/off", RUN_DIR + "/off")
 # Made by the first login that finds the daemon so, and removed by the daemon.
 DOWN_SINCE, HUNG_SINCE = RUN_DIR + "/down", RUN_DIR + "/hung"
-# Made by `setup`.
-SSHD_DROP_IN = "/etc/ssh/sshd_config.d/50-condor-tether.conf"
 MARKER = "CONDOR_TETHER_RUN"
 VERSION = 1
 DEADLINE = 5.0

@@ -49,7 +49,7 @@ class Assignment:
 
 def read() -> list[Assignment]:
     """Without the lines of tether.conf itself."""
-    files = [file for file in condor_config.files() if not _is_ours(file)]
+    files = [it for it in condor_config.files() if not (it.name == "tether.conf" and it.with_name("daemon").exists())]
     found = {file: list(_scan(_text(file), file, 0)) for file in files}
     included = {line.file for file, lines in found.items() for line in lines if line.file != file}
     return [line for file, lines in found.items() if file not in included for line in lines]
@@ -63,10 +63,6 @@ def after_include(lines: list[Assignment]) -> list[Assignment]:
 def resets(lines: list[Assignment], names: Collection[str]) -> list[Assignment]:
     """Those that throw the earlier value of one of these knobs away."""
     return [line for line in lines if line.name in names and not line.builds_on]
-
-
-def _is_ours(file: Path) -> bool:
-    return file.name == "tether.conf" and (file.parent / "daemon").exists()
 
 
 def _text(file: Path) -> str:
@@ -97,19 +93,12 @@ def _scan(text: str, file: Path, depth: int) -> Iterator[Assignment]:
                     yield replace(each, line=number, conditional=each.conditional or here.conditional)
         elif found := _ASSIGNMENT.fullmatch(line):
             name, sign, value = found[1].upper(), found[2], found[3]
-            if sign == "@=":
-                number, value = _here_document(lines, f"@{value}", number)
+            if sign == "@=":  # the value is the lines up to an end mark
+                end, value = f"@{value}", ""
+                while (following := next(lines, (number, end)))[1] != end:
+                    value = f"{value}\n{following[1]}".strip()
+                number = following[0]
             yield replace(here, name=name, text=f"$({name}) {value}" if sign[0] == "+" else value, line=number)
-
-
-def _here_document(lines: Iterator[tuple[int, str]], end: str, number: int) -> tuple[int, str]:
-    body = []
-    for last, line in lines:
-        if line == end:
-            number = last
-            break
-        body.append(line)
-    return number, "\n".join(body)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

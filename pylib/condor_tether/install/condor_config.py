@@ -25,11 +25,6 @@ def value(name: str, subsystem: str = "TOOL") -> str:
     return "" if done.returncode else done.stdout.strip()
 
 
-def evaluated(name: str, subsystem: str) -> str:
-    """Of a knob that is either a ClassAd expression or plain text."""
-    return config_val(*_view(subsystem), "-macro", f"=$EVAL({name})").stdout.strip()[1:]
-
-
 def definition(name: str, subsystem: str = "TOOL") -> tuple[str, str]:
     return config_files.definition(name, *_view(subsystem))
 
@@ -45,9 +40,9 @@ def names(pattern: str) -> list[str]:
     return [name.upper() for name in found if re.search(pattern, name, re.IGNORECASE)]
 
 
-def expanded(text: str) -> str:
+def expanded(text: str, subsystem: str = "TOOL") -> str:
     # The mark keeps a text that starts with a dash from being an option.
-    return config_val("-macro", f"={text}").stdout.strip()[1:] if "$" in text else text
+    return config_val(*_view(subsystem), "-macro", f"={text}").stdout.strip()[1:] if "$" in text else text
 
 
 def words(name: str, subsystem: str = "TOOL") -> list[str]:
@@ -72,5 +67,5 @@ def mode() -> str:
     return value("TETHER_MODE").lower() or "audit"
 
 
-def version() -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"[0-9]+", value("CONDOR_VERSION"))[:3]))
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", version)))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import difflib
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +24,13 @@ class Edit:
     after: bytes | None
     mode: int | None = None  # by default the file keeps its own
 
+    def __str__(self) -> str:
+        return f"{'Wrote' if self.before is None else 'Removed' if self.after is None else 'Edited'} {self.path}."
+
     def diff(self) -> list[str]:
         old, new = (os.fsdecode(content or b"").splitlines() for content in (self.before, self.after))
-        return list(difflib.unified_diff(old, new, str(self.path), str(self.path), n=1, lineterm=""))
+        lines = difflib.unified_diff(old, new, str(self.path), str(self.path), n=1, lineterm="")
+        return list(lines) or [f"Would change {self.path}."]
 
 
 def content_of(path: Path) -> bytes | None:
@@ -85,3 +90,23 @@ def _put(path: Path, content: bytes | None, mode: int | None) -> None:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise TetherError(f"cannot write {path}: {error.strerror}. Make it writable, and run setup again.") from None
+
+
+def split_lines(content: bytes) -> list[bytes]:
+    """Lines with their ends. Only LF ends one: to PAM, CR is a letter."""
+    return re.findall(rb"[^\n]*\n|[^\n]+", content)
+
+
+def with_text(content: bytes, number: int, text: str) -> bytes:
+    """Put in before the line with that number. A file that has no final newline gets none."""
+    lines = split_lines(content)
+    if number >= len(lines) and content and not content.endswith(b"\n"):
+        return content + b"\n" + os.fsencode(text)
+    return b"".join([*lines[:number], os.fsencode(text) + b"\n", *lines[number:]])
+
+
+def without_lines(content: bytes, numbers: Collection[int]) -> bytes:
+    lines = split_lines(content)
+    kept = b"".join(line for number, line in enumerate(lines) if number not in numbers)
+    # The reverse of appending to a file that has no final newline.
+    return kept if content.endswith(b"\n") or len(lines) - 1 not in numbers else kept.removesuffix(b"\n")

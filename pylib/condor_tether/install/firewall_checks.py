@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import ipaddress
 import re
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from xml.etree import ElementTree
 
 import psutil
 
@@ -19,26 +17,16 @@ from .findings import NOTE, OK, PROBLEM, Finding
 from .running import output_of
 
 SERVICE = "condor-tether"
-# A site's own definition replaces a package's.
-SERVICE_FOLDERS = (Path("/etc/firewalld/services"), Path("/usr/lib/firewalld/services"))
+Zone = dict[str, list[str]]  # its settings as firewall-cmd lists them, with each rich rule under "rule"
 
 
-@dataclass
-class Zone:
-    name: str
-    settings: dict[str, list[str]] = field(default_factory=dict)
-    rich_rules: list[str] = field(default_factory=list)
-
-    def __getitem__(self, name: str) -> list[str]:
-        return self.settings.get(name, [])
-
-    def admits(self, port: int, address: str | None) -> bool:
-        """Whether it lets that address in to the port. With None, whether it lets any address in."""
-        verdicts = [verdict for rule in self.rich_rules if (verdict := _verdict(rule, port, address))]
-        if "tcp" in self["protocols"] or _names(port, self["ports"], self["services"]):
-            verdicts.append((0, True))
-        # The lowest priority goes first, and at priority 0 a refusal goes before everything that accepts.
-        return min(verdicts)[1] if verdicts else self["target"] == ["ACCEPT"]
+def _admits(zone: Zone, port: int, address: str | None) -> bool:
+    """Whether it lets that address in to the port. With None, whether it lets any address in."""
+    verdicts = [verdict for rule in zone["rule"] if (verdict := _verdict(rule, port, address))]
+    if "tcp" in zone["protocols"] or _names(port, zone["ports"], zone["services"]):
+        verdicts.append((0, True))
+    # The lowest priority goes first, and at priority 0 a refusal goes before everything that accepts.
+    return min(verdicts)[1] if verdicts else zone["target"] == ["ACCEPT"]
 
 
 def _verdict(rule: str, port: int, address: str | None) -> tuple[int, bool] | None:
@@ -63,42 +51,36 @@ def check_firewall() -> Iterator[Finding]:
         zones = parse_zones(output_of("firewall-cmd", "--list-all-zones"))
         address = condor_config.value("IP_ADDRESS")
         default = output_of("firewall-cmd", "--get-default-zone").strip()
-        # A running firewalld learns of a newly installed service at its next reload.
-        has_service = SERVICE in output_of("firewall-cmd", "--get-services").split()
-        yield judge(zones, default, _interface_of(address), address, config.load().settings.peer_port, has_service)
+        yield judge(zones, default, _interface_of(address), address, config.load().settings.peer_port)
 
 
-def parse_zones(listing: str) -> list[Zone]:
-    zones: list[Zone] = []
+def parse_zones(listing: str) -> dict[str, Zone]:
+    zones: dict[str, Zone] = {}
     for line in filter(str.strip, listing.splitlines()):
+        name, *values = line.split()
         if not line[0].isspace():
-            zones.append(Zone(line.split()[0]))
-        elif line.split()[0] == "rule":
-            zones[-1].rich_rules.append(line.strip())
+            zone = zones[name] = defaultdict(list)
         else:
-            name, _, values = line.strip().partition(":")
-            zones[-1].settings[name] = values.split()
+            zone[name.rstrip(":")] += [line.strip()] if name == "rule" else values
     return zones
 
 
-def judge(zones: list[Zone], default: str, interface: str, address: str, port: int, has_service: bool) -> Finding:
+def judge(zones: dict[str, Zone], default: str, interface: str, address: str, port: int) -> Finding:
     """This node's own address stands for the other workers', which are taken to be in the same ranges."""
-    by_source = [zone for zone in zones if any(_has(source, address) for source in zone["sources"])]
-    by_interface = [zone for zone in zones if interface in zone["interfaces"]]
+    by_source = [name for name, zone in zones.items() if any(_has(source, address) for source in zone["sources"])]
     # A packet is judged by one zone: that of its source, or else of its interface, or else the default.
-    zone = [*by_source, *by_interface, *(zone for zone in zones if zone.name == default)][0]
-    if zone.admits(port, address):
-        return Finding(OK, "firewall", f"firewalld lets port {port} in, in the zone {zone.name}")
-    what = f"--add-service={SERVICE}" if has_service and _names(port, [], [SERVICE]) else f"--add-port={port}/tcp"
+    name = [*by_source, *(name for name, zone in zones.items() if interface in zone["interfaces"]), default][0]
+    if _admits(zones[name], port, address):
+        return Finding(OK, "firewall", f"firewalld lets port {port} in, in the zone {name}")
+    what = f"--add-service={SERVICE}" if _names(port, [], [SERVICE]) else f"--add-port={port}/tcp"
     # No --reload, which would drop the rules that a site has not made permanent.
-    command = f"firewall-cmd --zone={zone.name} {what}"
-    fix = f"`{command} && {command} --permanent`"
-    if not replace(zone, settings={"ports": [f"{port}/tcp"]}).admits(port, address):
-        fix += f", and take out the rule that refuses it: see `firewall-cmd --zone={zone.name} --list-rich-rules`"
-    text = f"firewalld keeps port {port} closed in the zone {zone.name}, for {address} on {interface}"
-    for other in zones:
-        if (other is zone or other["interfaces"] or other["sources"]) and other.admits(port, None):
-            return Finding(NOTE, "firewall", text, f"Unless the zone {other.name} lets the workers in, run {fix}.")
+    fix = f"`firewall-cmd --zone={name} {what} && firewall-cmd --zone={name} {what} --permanent`"
+    if not _admits(defaultdict(list, zones[name], protocols=["tcp"]), port, address):
+        fix += f", and take out the rule that refuses it: see `firewall-cmd --zone={name} --list-rich-rules`"
+    text = f"firewalld keeps port {port} closed in the zone {name}, for {address} on {interface}"
+    for other, zone in zones.items():
+        if (other == name or zone["interfaces"] or zone["sources"]) and _admits(zone, port, None):
+            return Finding(NOTE, "firewall", text, f"Unless the zone {other} lets the workers in, run {fix}.")
     return Finding(PROBLEM, "firewall", f"{text}, so logins to other workers are not traced", f"Run {fix}.")
 
 
@@ -115,16 +97,15 @@ def _names(port: int, ports: list[str], services: list[str]) -> bool:
     return any(found and int(found[1]) <= port <= int(found[2] or found[1]) for found in ranges)
 
 
+@functools.cache
 def _ports_of(service: str, above: tuple[str, ...] = ()) -> list[str]:
-    """From its file, since firewall-cmd takes a third of a second to tell of each."""
-    for folder in SERVICE_FOLDERS if service not in above else ():
-        with contextlib.suppress(FileNotFoundError, ElementTree.ParseError):
-            root = ElementTree.parse(folder / f"{service}.xml").getroot()
-            ports = [f"{port.get('port')}/{port.get('protocol')}" for port in root.findall("port")]
-            for included in root.findall("include"):
-                ports += _ports_of(included.get("service", ""), (*above, service))
-            return ports
-    return []
+    """Empty if firewalld does not know it. It learns of a newly installed service at its next reload."""
+    try:
+        [known] = parse_zones(output_of("firewall-cmd", f"--info-service={service}")).values()
+    except TetherError:
+        return []
+    included = (name for name in known["includes"] if name not in above)
+    return known["ports"] + [port for name in included for port in _ports_of(name, (*above, service))]
 
 
 def _interface_of(address: str) -> str:

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from ..errors import TetherError
-from .pam_syntax import split_lines, without_lines
+from .edits import split_lines, with_text, without_lines
 
 FILE_NAME = "99-tether.conf"
 BEGIN = "# Added by `condor-tether setup`. Set other TETHER_* knobs above this line, or in an earlier file."
@@ -25,7 +25,7 @@ def includes_ours(content: bytes) -> bool:
 
 
 def written_by_setup(content: bytes) -> bool:
-    return _begin(split_lines(content)) is not None
+    return BEGIN.encode() in content
 
 
 def mode_in(content: bytes) -> str:
@@ -41,30 +41,22 @@ def with_ours(file: Path, content: bytes, libexec: Path, mode: str | None) -> by
         raise TetherError(f"{file} has a NUL byte. Save it as plain ASCII or UTF-8.")
     lines = split_lines(content)
     ours = _ours(lines)
-    block = os.fsencode("\n".join([BEGIN, *lines_for(libexec, mode or mode_in(content))]))
-    if [lines[number].strip() for number in ours] == block.split(b"\n"):
+    block = [BEGIN, *lines_for(libexec, mode or mode_in(content))]
+    if [os.fsdecode(lines[number].strip()) for number in ours] == block:
         return content
-    if ours:
-        above = [line for number, line in enumerate(lines[: ours[-1]]) if number not in ours]
-        end = b"\n" if lines[ours[-1]].endswith(b"\n") else b""
-        return b"".join([*above, block, end, *lines[ours[-1] + 1 :]])
-    if content.rstrip().endswith(b"\\"):
+    if not ours and content.rstrip().endswith(b"\\"):
         raise TetherError(f"the last line of {file} is continued, and would swallow ours. Remove the backslash.")
-    return content + block + b"\n" if content.endswith(b"\n") or not content else content + b"\n" + block
+    return with_text(without_lines(content, ours), ours[-1] + 1 - len(ours) if ours else len(lines), "\n".join(block))
 
 
 def without_ours(content: bytes) -> bytes:
     return without_lines(content, _ours(split_lines(content)))
 
 
-def _begin(lines: list[bytes]) -> int | None:
-    return next((number for number, line in enumerate(lines) if line.strip().endswith(BEGIN.encode())), None)
-
-
 def _ours(lines: list[bytes]) -> list[int]:
     """Each include, and the knobs between our comment and the include that follows it. Other knobs are the site's."""
     includes = [number for number, line in enumerate(lines) if _INCLUDE.fullmatch(line)]
-    begin = _begin(lines)
+    begin = next((number for number, line in enumerate(lines) if written_by_setup(line)), None)
     if begin is None:
         return includes
     end = next((number for number in includes if number > begin), len(lines))

@@ -1,7 +1,7 @@
-"""The folder of programs that HTCondor and PAM run.
+"""Our own files on a worker: the folder of programs that HTCondor and PAM run, and the folder that each job mounts.
 
-The RPM and the Debian package ship it. After `pip install`, setup makes it from the package's data, because a job's
-user must be able to run them wherever pip put the package, and under whatever umask.
+The RPM and the Debian package ship the programs. After `pip install`, setup copies them from the package's data,
+because a job's user must be able to run them wherever pip put the package, and under whatever umask.
 """
 
 from __future__ import annotations
@@ -16,7 +16,8 @@ import sys
 from pathlib import Path
 
 from ..errors import TetherError
-from .edits import Edit, edits_for
+from . import condor_config
+from .edits import Edit, applied, edits_for
 
 PACKAGED = Path("/usr/libexec/condor/tether")
 LOCAL = Path("/usr/local/libexec/condor-tether")
@@ -24,8 +25,11 @@ MODULE = "pam_tether.so"
 # The names of the job's client. A starter keeps their paths for as long as it lives.
 STARTERS_NEED = ("exit", "prepare", "prepare-early", "update", "wrapper")
 PROGRAMS = ("daemon", MODULE, "probe", *STARTERS_NEED)
-# What an earlier release put there.
-RETIRED = ("login", "pam-session")
+# ssh_config includes this empty folder, over which HTCondor mounts a private one for each job. There the wrapper makes
+# a link to the file that sends the job's ticket.
+JOB_FOLDER = Path("/var/lib/condor-tether/job-ssh")
+TICKET_FILE = JOB_FOLDER.with_name("ticket.conf")
+RETIRED = ("login", "pam-session")  # what an earlier release put there
 PACKAGE = Path(__file__).resolve().parent.parent
 NOBODY = 65534
 
@@ -34,15 +38,13 @@ def location() -> Path:
     return PACKAGED if (PACKAGED / "daemon").exists() else LOCAL
 
 
+def in_use() -> Path:
+    return Path(condor_config.value("TETHER_LIBEXEC") or location())
+
+
 def edits(folder: Path) -> list[Edit]:
     if folder == PACKAGED:
         return []
-    new = [edit for name, (content, mode) in _files().items() for edit in edits_for(folder / name, content, mode)]
-    old = [path for name in RETIRED if (path := folder / name).exists()]
-    return new + [Edit(path, path.read_bytes(), None, path.stat().st_mode & 0o777) for path in old]
-
-
-def _files() -> dict[str, tuple[bytes, int]]:
     if not (PACKAGE / "hooks" / MODULE).is_file():
         raise TetherError(f"{PACKAGE} has no hooks. Install a package or the wheel; setup cannot run from a checkout.")
     files = {name: ((PACKAGE / "hooks" / name).read_bytes(), 0o755) for name in PROGRAMS}
@@ -51,7 +53,8 @@ def _files() -> dict[str, tuple[bytes, int]]:
     head = os.fsencode(f"#!{sys.executable} -I\n# For the package with the digest {digest[:16]}.\n")
     files["daemon"] = (head + files["daemon"][0].partition(b"\n")[2], 0o755)
     files["tether.conf"] = ((PACKAGE / "config/tether.conf").read_bytes(), 0o644)
-    return files
+    new = [edit for name, (content, mode) in files.items() for edit in edits_for(folder / name, content, mode)]
+    return new + [Edit(it, it.read_bytes(), None, 0o755) for name in RETIRED if (it := folder / name).exists()]
 
 
 def prepare(folder: Path) -> None:
@@ -120,10 +123,30 @@ def _failure(command: list[str], user: int | None = None) -> str:
 
 
 def remove(folder: Path, starters_live: bool) -> None:
-    if not folder.exists():
-        return
-    if not starters_live:
+    if starters_live:
+        for name in {*PROGRAMS, "tether.conf"} - {*STARTERS_NEED}:
+            (folder / name).unlink(missing_ok=True)
+    elif folder.exists():
         shutil.rmtree(folder)
-        return
-    for name in {*PROGRAMS, *RETIRED, "tether.conf"} - {*STARTERS_NEED}:
-        (folder / name).unlink(missing_ok=True)
+
+
+def has_job_folder() -> bool:
+    modes = {JOB_FOLDER.parent: 0o755, JOB_FOLDER: 0o755, TICKET_FILE: 0o644}
+    return all(it.exists() and (it.stat().st_uid, it.stat().st_mode & 0o777) == (0, modes[it]) for it in modes)
+
+
+def make_job_folder() -> None:
+    # As an edit, because ssh fails on a file that it cannot read: this one must appear with its mode.
+    with applied(edits_for(TICKET_FILE, b"SendEnv CONDOR_TETHER_TICKET_*\n", 0o644)):
+        for folder in (JOB_FOLDER.parent, JOB_FOLDER):
+            folder.mkdir(0o755, exist_ok=True)
+            os.chown(folder, 0, 0)
+            folder.chmod(0o755)
+        os.chown(TICKET_FILE, 0, 0)
+
+
+def remove_job_folder() -> None:
+    TICKET_FILE.unlink(missing_ok=True)
+    for folder in (JOB_FOLDER, JOB_FOLDER.parent):
+        with contextlib.suppress(OSError):  # the upper one may hold the off switch
+            folder.rmdir()

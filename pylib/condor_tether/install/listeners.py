@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import psutil
@@ -15,6 +14,7 @@ import psutil
 from ..errors import TetherError
 from ..linux import descriptors, sockets
 from . import running, ssh_config
+from .edits import Edit
 from .running import output_of
 
 PATIENCE = 30
@@ -72,11 +72,8 @@ def last_read(listener: psutil.Process, shown: str) -> float | None:
 
 def outdated() -> list[psutil.Process]:
     """Those that have not read our line since it was written."""
-    times = [file.stat().st_mtime for file in ssh_config.server_files_with_ours()]
-    written = max((when for when in times if when <= time.time()), default=0)
-    listeners = ours() if written else []
-    shown = sshd("-T") if listeners else ""
-    return [listener for listener in listeners if (last_read(listener, shown) or written) < written]
+    written = 0 if ssh_config.DECLINED.exists() else ssh_config.written_at()
+    return [listener for listener in ours() if written and (last_read(listener, sshd("-T")) or written) < written]
 
 
 def check_config() -> None:
@@ -88,12 +85,15 @@ def check_config() -> None:
             raise
 
 
-def reload(listeners: list[psutil.Process]) -> None:
-    """Open logins stay. A listener exits if it rereads a broken configuration, so that is tested first."""
-    for listener in listeners:
-        sshd("-t")
+def reload(made: list[Edit]) -> bool:
+    """Those that lack the edits, or an earlier change to our line. Open logins stay. Return whether there were any."""
+    not_sshds = (ssh_config.SSHRC, ssh_config.DECLINED, ssh_config.CLIENT, ssh_config.CLIENT_DROP_IN)
+    behind = ours() if any(edit.path not in not_sshds for edit in made) else outdated()
+    for listener in behind:
+        sshd("-t")  # a listener exits if it rereads a broken configuration
         with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
             _reload(listener, sshd("-T"))
+    return bool(behind)
 
 
 def _reload(listener: psutil.Process, shown: str) -> None:

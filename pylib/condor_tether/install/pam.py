@@ -3,21 +3,21 @@
 pam_systemd undoes any earlier move between cgroups, so the line comes after it. It comes before anything that reads the
 user's ~/.pam_environment, because root acts on the PAM environment.
 
-Our line loads pam_tether.so. A site may still have the retired pam_exec line, whose program is gone.
+Our line loads pam_tether.so. The pam_exec line of earlier releases counts as ours, wrongly worded.
 """
 
 from __future__ import annotations
 
 import glob
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import TetherError
+from .edits import Edit, content_of, edits_for, with_text, without_lines
 from .libexec import MODULE
-from .pam_syntax import FOLDERS, Rule, find, parse, split_lines, stack, without_lines
+from .pam_syntax import FOLDERS, Rule, find, parse, stack
 
 MUST_FOLLOW = ("pam_systemd.so", "pam_elogind.so", "pam_loginuid.so")
 # Only a refusal counts. A module that is missing or cannot be loaded is passed over.
@@ -29,24 +29,9 @@ def line_for(libexec: Path) -> str:
 
 
 def is_ours(rule: Rule) -> bool:
-    return any(os.path.basename(word.rstrip("\r")) == MODULE for word in rule.words[2:3])
-
-
-def is_retired(rule: Rule) -> bool:
-    words = [word.rstrip("\r") for word in rule.words]
-    return any(w.endswith("pam_exec.so") for w in words) and any(w.endswith("tether/pam-session") for w in words)
-
-
-def _is_to_go(rule: Rule) -> bool:
-    return is_ours(rule) or is_retired(rule)
-
-
-def _wording_problem(rule: Rule, libexec: Path) -> str:
-    if sorted(rule.words[1].split()) != sorted(CONTROL.split()):
-        return f"does not have the control [{CONTROL}], which lets a refusal, and nothing else, block a login"
-    if rule.words[2] != f"{libexec}/{MODULE}":
-        return f"does not load {libexec}/{MODULE}"
-    return ""
+    module, *arguments = [word.rstrip("\r") for word in rule.words[2:]] or [""]
+    runs_old_helper = module.endswith("pam_exec.so") and any(it.endswith("tether/pam-session") for it in arguments)
+    return runs_old_helper or Path(module).name == MODULE
 
 
 def reads_user_file_by_default() -> bool:
@@ -58,20 +43,7 @@ def reads_user_file_by_default() -> bool:
 
 
 def without_ours(content: bytes) -> bytes:
-    return without_lines(content, [n for rule in parse(Path(), content) if _is_to_go(rule) for n in rule.lines])
-
-
-def _inserted(content: bytes, number: int, line: str) -> bytes:
-    lines = split_lines(content)
-    if number == len(lines) and not content.endswith(b"\n"):
-        return content + b"\n" + os.fsencode(line)
-    return b"".join([*lines[:number], os.fsencode(line) + b"\n", *lines[number:]])
-
-
-def _replaced(content: bytes, rule: Rule, line: str) -> bytes:
-    lines = split_lines(content)
-    end = b"\n" if lines[rule.lines[-1]].endswith(b"\n") else b""
-    return b"".join([*lines[: rule.lines.start], os.fsencode(line) + end, *lines[rule.lines.stop :]])
+    return without_lines(content, [n for rule in parse(Path(), content) if is_ours(rule) for n in rule.lines])
 
 
 @dataclass(frozen=True)
@@ -96,28 +68,26 @@ class SshdStack:
         if not ours:
             return f"{self.file} does not run our helper"
         for index in ours:
-            if reason := self._obstacle(content, rules[:index], rules[index + 1 :], rules[index].depth):
-                return f"our line ({rules[index].place}) is misplaced: {reason}"
-        rule = rules[ours[-1]]
+            rule, before, after = rules[index], rules[:index], rules[index + 1 :]
+            if reason := "it is in a substack" if rule.depth else self._obstacle(content, before, after):
+                return f"our line ({rule.place}) is misplaced: {reason}"
         if len(ours) > 1:
             return f"our line is there more than once ({rules[ours[0]].place} and {rule.place})"
-        if wrong := _wording_problem(rule, libexec):
-            return f"our line ({rule.place}) {wrong}"
+        if rule.module != MODULE:
+            return f"our old line ({rule.place}) runs a program that is gone"
+        if sorted(rule.words[1].split()) != sorted(CONTROL.split()):
+            return f"our line ({rule.place}) does not have the control [{CONTROL}], so it may block the wrong logins"
+        if rule.words[2] != f"{libexec}/{MODULE}":
+            return f"our line ({rule.place}) does not load {libexec}/{MODULE}"
         return ""
-
-    def retired_line(self, content: bytes) -> Rule | None:
-        return next(filter(is_retired, self._session(content)), None)
 
     def with_ours(self, content: bytes, libexec: Path) -> bytes:
         """The file with our line in a right place. One that is right already stays where it is."""
-        # Other services may include the same file, so a retired line there is left for the site to remove.
-        if (old := self.retired_line(content)) and old.file == self.file:
-            content = _replaced(content, old, line_for(libexec))
         if not self.problem(content, libexec):
             return content
         bare = self.removed(content)
         rules = self._session(bare)
-        if shared := next(filter(is_ours, rules), None):
+        if shared := next(filter(is_ours, rules), None):  # other services may include that file too
             raise TetherError(f"{self.problem(content, libexec)}. Remove it from {shared.file}, and run setup again.")
         ends = {rule.lines.start: rule.lines.stop for rule in parse(self.file, bare)}
         places = sorted({rules[0].top, *(ends[rule.top] for rule in rules)})
@@ -134,30 +104,31 @@ class SshdStack:
             )
         # After the included files if that can be had: they are where a package may add pam_systemd later.
         past_includes = max((ends[rule.top] for rule in rules if rule.file != self.file), default=places[-1])
-        return _inserted(bare, next((p for p in free if p >= past_includes), free[-1]), line_for(libexec))
+        return with_text(bare, next((p for p in free if p >= past_includes), free[-1]), line_for(libexec))
 
     def removed(self, content: bytes) -> bytes:
         """The file without our line, unless a jump counts that line."""
-        try:
-            rules = self._session(content)
-        except TetherError:
-            rules = []  # a stack that is broken already must not keep our line in
+        rules = self._readable_session(content)
         for index, rule in enumerate(rules):
-            if _is_to_go(rule) and (jumper := _jump_over(rules[:index], rule.depth, counted=True)):
+            for jumper in _jumps_over(rules[:index], rule.depth) if is_ours(rule) else ():
                 raise TetherError(
                     f"the jump at {jumper.place} counts our line ({rule.place}). Remove the line and lower the count."
                 )
         return without_ours(content)
 
-    def files_with_ours(self) -> list[Path]:
-        files = {file.resolve() for file in self.folders[0].glob("*") if file.is_file() and self._is_used(file)}
-        return sorted(file for file in files if any(map(_is_to_go, parse(file, file.read_bytes()))))
+    def undo(self) -> list[Edit]:
+        """Of the service's own file, and of those in its folder that it includes."""
+        content = content_of(self.file)
+        edits = edits_for(self.file, content and self.removed(content))
+        for file in {rule.file for rule in self._readable_session(content or b"") if is_ours(rule)} - {self.file}:
+            edits += edits_for(file, without_ours(file.read_bytes())) if file.parent == self.file.parent else []
+        return edits
 
-    def _is_used(self, file: Path) -> bool:
+    def _readable_session(self, content: bytes) -> list[Rule]:
         try:
-            return file == self.file or any(rule.file == file for rule in self._session(self.read()))
+            return self._session(content)
         except TetherError:
-            return False
+            return []  # a stack that is broken already must not keep our line in
 
     def _session(self, content: bytes) -> list[Rule]:
         rules = stack(self.file, content, "session", self.folders)
@@ -171,7 +142,7 @@ class SshdStack:
         other = None if rules else find("other", self.folders)
         return stack(other, other.read_bytes(), "auth", self.folders) if other else rules
 
-    def _obstacle(self, content: bytes, before: list[Rule], after: list[Rule], depth: int = 0) -> str:
+    def _obstacle(self, content: bytes, before: list[Rule], after: list[Rule]) -> str:
         """Why our line cannot stand between these rules, or ""."""
         # sshd sets credentials, and with them runs an auth-stage pam_env, before it opens the session.
         if reader := next(filter(self._reads_user_file, self._auth(content) + before), None):
@@ -181,35 +152,18 @@ class SshdStack:
             )
         if mover := next((rule for rule in after if rule.module in MUST_FOLLOW), None):
             return f"{mover.module} ({mover.place}) comes later"
-        if ender := next((rule for rule, _ in _enclosing(before, depth) if "done" in rule.actions), None):
+        if ender := next((rule for rule in before if not rule.depth and "done" in rule.actions), None):
             return f"the rule at {ender.place} can end the stack before it"
-        if jumper := _jump_over(before, depth):
-            return f"the rule at {jumper.place} can jump over it"
-        return ""
+        return next((f"the rule at {jumper.place} can jump over it" for jumper in _jumps_over(before, 0)), "")
 
     def _reads_user_file(self, rule: Rule) -> bool:
         if rule.module != "pam_env.so":
             return False
-        values = [word.partition("=")[2] for word in rule.arguments if word.startswith("user_readenv=")]
+        values = [word.partition("=")[2] for word in rule.words[3:] if word.startswith("user_readenv=")]
         return bool(re.match(r"\s*[+-]?0*[1-9]", values[-1])) if values else self.user_file_by_default  # C's atoi
 
 
-def _enclosing(before: list[Rule], depth: int) -> list[tuple[Rule, int]]:
-    """The earlier rules that can skip a line at `depth`, each with the jump that it would take.
-
-    A finished substack keeps its jumps and its "done" to itself, and counts as one rule.
-    """
-    found, distance = [], 1
-    for rule in reversed(before):
-        if rule.depth < depth:
-            depth, distance = rule.depth, 1
-        elif rule.depth == depth:
-            found.append((rule, distance))
-            distance += 1
-    return found
-
-
-def _jump_over(before: list[Rule], depth: int, counted: bool = False) -> Rule | None:
-    """A rule whose jump passes the line. With `counted`, only one that counts the line itself and not its substack."""
-    jumpers = (rule for rule, distance in _enclosing(before, depth) if rule.jump >= distance)
-    return next((rule for rule in jumpers if not counted or rule.depth == depth), None)
+def _jumps_over(before: list[Rule], depth: int) -> list[Rule]:
+    """Those whose jump passes a line at `depth`. A substack keeps its jumps to itself, and counts as one rule."""
+    level = [rule for rule in before if rule.depth == depth]
+    return [rule for index, rule in enumerate(level) if rule.jump >= len(level) - index]

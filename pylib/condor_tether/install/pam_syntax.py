@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import TetherError
+from .edits import split_lines
 
 FOLDERS = (Path("/etc/pam.d"), Path("/usr/lib/pam.d"))
 STAGES = ("auth", "account", "password", "session")
@@ -42,10 +43,6 @@ class Rule:
         return "" if self.control == "substack" else os.path.basename(self.words[2])
 
     @property
-    def arguments(self) -> tuple[str, ...]:
-        return self.words[3:]
-
-    @property
     def actions(self) -> Sequence[str]:
         return _KEYWORDS.get(self.control) or _ACTION.findall(self.words[1])
 
@@ -57,18 +54,6 @@ class Rule:
     @property
     def place(self) -> str:
         return f"{self.file}, line {self.lines.start + 1}"
-
-
-def split_lines(content: bytes) -> list[bytes]:
-    """Lines with their ends. Only LF ends one: to PAM, CR is a letter."""
-    return re.findall(rb"[^\n]*\n|[^\n]+", content)
-
-
-def without_lines(content: bytes, numbers: Collection[int]) -> bytes:
-    lines = split_lines(content)
-    kept = b"".join(line for number, line in enumerate(lines) if number not in numbers)
-    # The reverse of appending to a file that has no final newline.
-    return kept if content.endswith(b"\n") or len(lines) - 1 not in numbers else kept.removesuffix(b"\n")
 
 
 def parse(file: Path, content: bytes) -> Iterator[Rule]:

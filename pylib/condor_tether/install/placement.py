@@ -14,7 +14,6 @@ from .assignments import Assignment
 from .edits import Edit, content_of, edits_for
 
 ETC = Path("/etc")
-ESSENTIAL = {"DAEMON_LIST"}
 
 
 def edits(libexec: Path, mode: str | None) -> list[Edit]:
@@ -44,7 +43,9 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
     site_sets_mode = condor_config.place("TETHER_MODE") in [line.place for line in later if line.name == "TETHER_MODE"]
     if site_sets_mode and mode not in (None, condor_config.mode()):
         raise TetherError(mode_overridden())
-    file = _later_place(later, _lost() if ours and wiring.included() else _EXTENDED)
+    # Where our lines are in effect already, HTCondor itself tells which of them are undone.
+    at_risk = [name for name in wiring.EXTENDED if not (ours and wiring.included() and wiring.has_ours(name))]
+    file = _later_place(later, at_risk)
     if not file:
         return edits_for(usual, include.with_ours(usual, content_of(usual) or b"", libexec, mode))
     mode = None if site_sets_mode else mode or include.mode_in(content_of(usual) or b"")
@@ -56,23 +57,11 @@ def mode_overridden() -> str:
     return f"{condor_config.line_of('TETHER_MODE')} overrides ours. Change or remove that line."
 
 
-# What tether.conf adds to, and how to tell that the addition has lasted.
-_EXTENDED = {
-    "DAEMON_LIST": wiring.daemon_listed,
-    "STARTD_CRON_JOBLIST": wiring.probe_listed,
-    "START": wiring.start_withholds,
-}
-
-
-def _lost() -> list[str]:
-    return [name for name, lasted in _EXTENDED.items() if not lasted()]
-
-
 def _later_place(later: list[Assignment], names: Collection[str]) -> Path | None:
     """A file of our own if one is late enough. The site's own file is edited only where nothing else works."""
     culprits = assignments.resets(later, names)
     beyond = [line for line in culprits if not _file_after(line.top)]
-    needed = [line.top for line in beyond if line.name in ESSENTIAL]
+    needed = [line.top for line in beyond if line.name == "DAEMON_LIST"]
     if needed and _editable(needed[-1]):
         return needed[-1]
     return next((_file_after(line.top) for line in reversed(culprits) if line not in beyond), None)

@@ -13,6 +13,7 @@ from typing import Any
 
 import psutil
 
+from .. import __version__
 from ..client.channel import exchange
 from ..daemon import keeper
 from ..errors import TetherError
@@ -38,18 +39,14 @@ def _shares(namespace: str, process: psutil.Process) -> bool:
     return link(process.pid, f"ns/{namespace}") == link(os.getpid(), f"ns/{namespace}")
 
 
-def _is_the_nodes(process: psutil.Process) -> bool:
-    """A job may run an HTCondor of its own, as its user or as root of a container."""
-    return _shares("pid", process) and process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE
-
-
 def processes(pattern: str) -> list[psutil.Process]:
+    """Only the node's own. A job may run an HTCondor too, as its user or as root of a container."""
     found = []
     for pid in psutil.pids():
         # Not psutil's name(), which reads cmdline and can hang on a stuck process.
         with contextlib.suppress(OSError, psutil.Error):
-            if fnmatchcase(name_of(pid), pattern) and _is_the_nodes(process := psutil.Process(pid)):
-                found.append(process)
+            if fnmatchcase(name_of(pid), pattern) and _shares("pid", process := psutil.Process(pid)):
+                found += [process] if process.uids().real == 0 and process.status() != psutil.STATUS_ZOMBIE else []
     return found
 
 
@@ -60,12 +57,11 @@ def job_starters() -> list[psutil.Process]:
     return [it for it in starters if lines.get(it.pid) != "" and " -classad" not in lines.get(it.pid, "")]
 
 
-def daemon_status() -> dict[str, Any] | None:
-    try:
-        reply = exchange("status")
-    except OSError:
-        return None
-    return None if "error" in reply else reply
+def daemon_status() -> dict[str, Any]:
+    """Empty if it does not answer."""
+    with contextlib.suppress(OSError):
+        return {} if "error" in (reply := exchange("status")) else reply
+    return {}
 
 
 def reconfigure() -> bool:
@@ -99,10 +95,17 @@ def wait_for_startd() -> None:
         raise TetherError(f"the startd did not reconfigure within {PATIENCE} s. See {log('StartLog')}.")
 
 
-def wait_for_daemon(mode: str | None) -> None:
+def activate(mode: str | None, restart: bool) -> None:
+    """Have a running HTCondor take up the files. Without `mode`, the daemon may answer in either."""
+    old = daemon_process() if restart or daemon_status().get("version") != __version__ else None
+    if not reconfigure():
+        return
+    if old:
+        stop(old)
     if not wait_until(lambda: (status := daemon_status()) and mode in (None, status["mode"])):
         how = f" in {mode} mode" if mode else ""
         raise TetherError(f"the daemon did not answer{how} within {PATIENCE} s. See {log('MasterLog')}.")
+    wait_for_startd()
 
 
 def daemon_process() -> psutil.Process | None:
@@ -119,21 +122,16 @@ def daemon_process() -> psutil.Process | None:
     return None
 
 
-def stop(daemon: psutil.Process) -> None:
-    """It is started again if it is still in DAEMON_LIST. Its state is on disk."""
+def stop(daemon: psutil.Process, for_good: bool = False) -> None:
+    """Its state is on disk. Its keeper starts it again, until the master gets round to stopping that."""
     with contextlib.suppress(psutil.NoSuchProcess):
+        if for_good and keeper.KEPT in daemon.cmdline() and (above := daemon.parent()) and above.pid > 1:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                above.terminate()
         for number in (signal.SIGTERM, signal.SIGKILL):
             daemon.send_signal(number)
             if wait_until(lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE, 10):
                 return
-
-
-def stop_for_good(daemon: psutil.Process) -> None:
-    """Its keeper would start it again, until the master gets round to stopping that."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        if keeper.KEPT in daemon.cmdline() and (above := daemon.parent()) and above.pid > 1:
-            above.terminate()
-    stop(daemon)
 
 
 def log(name: str) -> str:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from itertools import chain
-from pathlib import Path
 
 from ..condor import tools
 from ..daemon.telemetry.wiring import change_times
 from ..errors import TetherError
-from . import condor_config, libexec, node_checks, pam, sessions, ssh_checks, ssh_config, wiring
+from . import condor_config, libexec, pam, ssh_checks, ssh_config, wiring
 from .findings import PROBLEM
 
 
 def _check() -> dict[str, object]:
     """The first problem, and the files that the answer depends on, as they were before it."""
-    files = [*condor_config.files(), *pam.SshdStack().file.parent.glob("*"), sessions.SSHRC, sessions.DECLINED]
+    files = [*condor_config.files(), *pam.SshdStack().file.parent.glob("*"), ssh_config.SSHRC, ssh_config.DECLINED]
     files += [ssh_config.CLIENT, ssh_config.DROP_IN, *(line.file for line in ssh_config.server_lines())]
     times = change_times(str(path) for file in files for path in (file, file.parent))
-    folder = Path(condor_config.value("TETHER_LIBEXEC") or libexec.location())
-    checks = wiring.check_essentials(folder), node_checks.check_pam(folder), ssh_checks.check_session_lines(folder)
+    folder = libexec.in_use()
+    checks = wiring.check_essentials(folder), ssh_checks.check_pam(folder), ssh_checks.check_session_lines(folder)
     try:
         return {"files": times, "problem": next((it.text for it in chain(*checks) if it.level == PROBLEM), "")}
     except TetherError as error:

@@ -18,7 +18,7 @@ from .findings import NOTE, OK, PROBLEM, Finding
 SELINUX = Path("/sys/fs/selinux")
 AUDIT_LOG = Path("/var/log/audit/audit.log")
 DOMAIN = "condor_tether_t"
-PRIVATE_TMP = "condor_tether_private_tmp"  # the module's boolean, which also shows that it is loaded
+PRIVATE_TMP = SELINUX / "booleans/condor_tether_private_tmp"  # the module's, which also shows that it is loaded
 
 _DENIAL = re.compile(rb"audit\((?P<time>[0-9.]+):[0-9]+\): (?P<text>avc: +denied .* permissive=0)")
 # The kernel often gives only the last part of a path. Without our module, no label has our name.
@@ -32,13 +32,16 @@ def check_selinux(folder: Path) -> Iterator[Finding]:
     if not (SELINUX / "enforce").exists() or (SELINUX / "enforce").read_text().strip() != "1":
         yield Finding(OK, "selinux", "not enforcing")
         return
-    if not (SELINUX / "booleans" / PRIVATE_TMP).exists():
+    if not PRIVATE_TMP.exists():
         text = "SELinux is enforcing without our module, so sshd cannot tell the daemon of logins"
         denied = f". The last denial: {denial}" if (denial := last_denial(AUDIT_LOG, since=0)) else ""
         fix = "Install condor-tether-selinux, or run `semodule -i packaging/selinux/condor_tether.cil` in a checkout."
         yield Finding(PROBLEM, "selinux", text + denied, fix)
         return
-    findings = [*_check_labels(folder), *_check_private_tmp()]
+    findings = list(_check_labels(folder))[:1]
+    if "tmp" in config.load().settings.confine and PRIVATE_TMP.read_text()[0] != "1":
+        text = "TETHER_CONFINE has tmp, but SELinux does not let sshd mount a job's private folders"
+        findings.append(Finding(NOTE, "selinux", text, f"Run `setsebool -P {PRIVATE_TMP.name} on`."))
     with contextlib.suppress(psutil.Error, FileNotFoundError, ProcessLookupError):  # the daemon has just exited
         if daemon := running.daemon_process():
             findings += _check_daemon(daemon)
@@ -59,13 +62,6 @@ def _check_labels(folder: Path) -> Iterator[Finding]:
         if path.exists() and (found := _type_in(os.getxattr(path, "security.selinux"))) != label:
             text = f"{path} is labelled {found}, not {label}"
             yield Finding(PROBLEM, "selinux", text, f"Run `restorecon -Ri {folder} {RUN_DIR}`.")
-            return
-
-
-def _check_private_tmp() -> Iterator[Finding]:
-    if "tmp" in config.load().settings.confine and (SELINUX / "booleans" / PRIVATE_TMP).read_text()[0] != "1":
-        text = "TETHER_CONFINE has tmp, but SELinux does not let sshd mount a job's private folders"
-        yield Finding(NOTE, "selinux", text, f"Run `setsebool -P {PRIVATE_TMP} on`.")
 
 
 def _check_daemon(daemon: psutil.Process) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ import grp
 import os
 import pwd
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,7 @@ from .findings import NOTE, PROBLEM, Finding, from_message
 def check_settings() -> Iterator[Finding]:
     loaded = config.load()
     for error in loaded.errors:
-        found = from_message("settings", error)
-        yield Finding(PROBLEM, "settings", found.text, f"{found.fix} Then run condor_reconfig.")
+        yield from_message("settings", error)
     settings = loaded.settings
     if not loaded.errors:
         yield from check_meaning(settings)
@@ -45,11 +44,12 @@ def check_meaning(settings: Settings) -> Iterator[Finding]:
     for knob in KNOBS:
         yield from overridden(knob, [line for line in lines if line.name == knob.name], settings)
     for user in settings.exempt_users:
-        if not any(_is_user(name, settings.exempt_users) for name in config.with_accounts((user,), domain)):
-            yield _nobody("TETHER_EXEMPT_USERS", user, "user", "passwd", lines)
+        names = config.with_accounts((user,), domain)
+        if not any(_known_as(name, pwd.getpwnam, pwd.getpwuid) & {*settings.exempt_users} for name in names):
+            yield _nobody("TETHER_EXEMPT_USERS", user, "passwd", lines)
     for group in settings.exempt_groups:
-        if not _is_group(group):
-            yield _nobody("TETHER_EXEMPT_GROUPS", group, "group", "group", lines)
+        if not _known_as(group, grp.getgrnam, grp.getgrgid):
+            yield _nobody("TETHER_EXEMPT_GROUPS", group, "group", lines)
     if settings.enforce_if and conditions.never_true(settings.enforce_if, domain):
         text = f"{line_of('TETHER_ENFORCE_IF')} is true for no job, so none is enforced: {settings.enforce_if}"
         fix = 'Write it like `Owner == "alice"`, with no quotes around the whole. To enforce no job, use audit mode.'
@@ -110,27 +110,18 @@ def _spares_more(knob: Knob, one: Any, other: Any) -> bool:
     return not {*one} <= {*other} if isinstance(one, tuple) else one not in ("", other)
 
 
-def _is_user(name: str, exempt: tuple[str, ...]) -> bool:
-    """A directory service may answer to Alice, but the daemon goes by the name in the answer."""
+def _known_as(name: str, by_name: Callable[[str], Any], by_number: Callable[[int], Any]) -> set[str]:
+    """A user's or group's name and number. A directory service may answer to Alice, and give the name as alice."""
     with contextlib.suppress(KeyError, ValueError, OverflowError):
-        entry = pwd.getpwuid(int(name)) if name.isdigit() else pwd.getpwnam(name)
-        return entry.pw_name in exempt or str(entry.pw_uid) in exempt
-    return False
+        own_name, _, number, *_ = by_number(int(name)) if name.isdigit() else by_name(name)
+        return {own_name, str(number)}
+    return set()
 
 
-def _is_group(name: str) -> bool:
-    with contextlib.suppress(KeyError, ValueError, OverflowError):
-        return bool(grp.getgrgid(int(name)) if name.isdigit() else grp.getgrnam(name))
-    return False
-
-
-def _nobody(knob: str, name: str, kind: str, database: str, lines: list[Assignment]) -> Finding:
-    naming = [
-        line.place
-        for line in lines
-        if line.name == knob and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", line.text)
-    ]
-    text = f"{knob} in {naming[-1] if naming else condor_config.place(knob)} names {name}, who is no {kind} here"
+def _nobody(knob: str, name: str, database: str, lines: list[Assignment]) -> Finding:
+    word = rf"(?<![\w.-]){re.escape(name)}(?![\w.-])"
+    naming = [line.place for line in lines if line.name == knob and re.search(word, line.text)]
+    text = f"{knob} in {naming[-1] if naming else condor_config.place(knob)} names {name}, who is not known here"
     return Finding(PROBLEM, "settings", text, f"Write it as `getent {database}` prints it, or take it out.")
 
 

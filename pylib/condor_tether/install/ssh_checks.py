@@ -1,4 +1,4 @@
-"""Checks of OpenSSH: its files, and the sshd that runs."""
+"""Checks of OpenSSH: its PAM stack, its files, and the sshd that runs."""
 
 from __future__ import annotations
 
@@ -7,20 +7,25 @@ from pathlib import Path
 
 from ..client.channel import MARKER
 from ..errors import TetherError
-from . import condor_config, job_folder, listeners, running, sessions, ssh_config
+from . import condor_config, libexec, listeners, running, ssh_config
 from .findings import NOTE, OK, PROBLEM, Finding
-from .job_folder import JOB_FOLDER
+from .libexec import JOB_FOLDER
 from .pam import SshdStack
 
 SET_UP = "Run `condor-tether setup`; with --dry-run it shows what it would do."
-UNSEEN_SOURCES = "a job's commands through a jump host or NAT stay, and are reported"
 
 
-def check_sshd() -> Iterator[Finding]:
+def check_pam(folder: Path) -> Iterator[Finding]:
+    stack = SshdStack()
+    if problem := stack.problem(stack.read(), folder):
+        yield Finding(PROBLEM, "pam", problem, SET_UP)
+        stack.with_ours(stack.read(), folder)  # raises if setup would refuse, and why is the next finding
+    else:
+        yield Finding(OK, "pam", f"our line is in a safe place in {stack.file}")
+
+
+def check_sshd(folder: Path) -> Iterator[Finding]:
     yield judge_sshd(listeners.sshd("-T"))
-
-
-def check_each_listener(folder: Path) -> Iterator[Finding]:
     for listener, command in listeners.commands().items():
         # Before OpenSSH 9.8, the name that it was run by is its PAM service.
         program = Path(command[0]).name
@@ -52,7 +57,7 @@ def check_sessions(folder: Path) -> Iterator[Finding]:
 
 
 def check_session_lines(folder: Path) -> Iterator[Finding]:
-    if (edits := sessions.edits(folder)) and sessions.DECLINED.exists():
+    if (edits := ssh_config.edits(folder)) and ssh_config.DECLINED.exists():
         text = "sessions are off, so a job's commands over a shared connection, a jump host or NAT stay"
         yield Finding(NOTE, "sessions", text, "`condor-tether setup --sessions` turns them on.")
     elif edits:
@@ -80,10 +85,10 @@ def _check_client() -> Iterator[Finding]:
     if MARKER not in listeners.values("sendenv", shown):
         text = f"a later line in {ssh_config.CLIENT}, or in a file that it includes, stops ssh from sending {MARKER}"
         yield Finding(PROBLEM, "sessions", text, "Narrow that line's `SendEnv -` pattern.")
-    if not job_folder.is_made():
+    if not libexec.has_job_folder():
         yield Finding(PROBLEM, "sessions", f"{JOB_FOLDER} is missing, or is not root's with mode 755", SET_UP)
     # With no job at hand, an expression that depends on the job may give no list. Then nothing is said.
-    mounts = condor_config.evaluated("MOUNT_UNDER_SCRATCH", "STARTER")
+    mounts = condor_config.expanded("$EVAL(MOUNT_UNDER_SCRATCH)", "STARTER")
     if str(JOB_FOLDER) not in mounts and mounts not in ("undefined", "error"):
-        text = f"MOUNT_UNDER_SCRATCH lacks {JOB_FOLDER}, so {UNSEEN_SOURCES}"
+        text = f"MOUNT_UNDER_SCRATCH lacks {JOB_FOLDER}, so a job's commands through a jump host or NAT stay"
         yield Finding(NOTE, "sessions", text, "Add that folder to the knob, after our include.")

@@ -40,44 +40,12 @@ def confinement(found: Event) -> str:
     return f"confined to {'; '.join(filter(None, parts))}" if any(parts) else "not confined"
 
 
-def _processes(event: Event) -> str:
-    return count(event["count"], "process")
-
-
-def _programs(event: Event) -> str:
-    return f" ({', '.join(event['programs'])})" if event.get("programs") else ""
-
-
 def signal_name(number: int) -> str:
     return signal.Signals(number).name if number in list(signal.Signals) else f"signal {number}"
 
 
-def _started(event: Event) -> str:
-    others = f" and {count(event['slots'] - 1, 'other slot')}" if event["slots"] > 1 else ""
-    return f"started in {short(event['slot'])}{others}"
-
-
-def _login(event: Event) -> str:
-    late = ", traced after it had begun" if event["late"] else ""
-    source = f" from {event['connection'].split()[0]}," if "connection" in event else ""
-    again = f", {event['logins']} times until {moment(event['until'])}" if "logins" in event else ""
-    return f"login{source} by the route {route(event['route'])}{late}{again}"
-
-
-def _suspect(event: Event) -> str:
-    evidence = event.get("evidence", f"`explain` on {short(event['node'])} has the evidence")
-    return f"what {event['user']} started here may be this job's, and is left alone for want of proof: {evidence}"
-
-
 def may_belong_to(jobs: list[str]) -> str:
     return f"may belong to job {' or '.join(jobs)}" if jobs else "may belong to a job"
-
-
-def _usage(event: Event) -> str:
-    figures = f"{event['cpu_seconds']:.1f} CPU seconds, {size(event['peak_memory'])} at the peak"
-    text = f"used {figures} and up to {count(event['peak_processes'], 'process')} on {count(event['nodes'], 'node')}"
-    text += f"; {count(event['suspects'], 'unproved leftover')} outlived it" if event.get("suspects") else ""
-    return text if event["complete"] else f"{text}; not every node sent its final figures"
 
 
 def usage_table(event: Event) -> list[str]:
@@ -97,50 +65,62 @@ def usage_table(event: Event) -> list[str]:
     return lines
 
 
-_SENTENCES: dict[str, Callable[[Event], str]] = {
-    "attempt-started": _started,
-    "attempt-ended": lambda e: f"the attempt ended: {e['evidence']}",
-    "login": _login,
-    "denied": lambda e: f"refused a login: {e['evidence']}",
-    "refused": lambda e: f"sent back to idle from {e['slot']}: {e['evidence']}",
-    "set-apart": lambda e: (
-        f"some processes are no longer taken for the job's: {e.get('evidence', 'others may own them')}"
-    ),
-    "suspect": _suspect,
-    "suspect-gone": lambda e: "what was unproved is gone, or has been traced",
-    "suspect-ended": lambda e: f"an administrator ended {_processes(e)} that may have been the job's",
-    "stray": lambda e: f"claimed {_processes(e)} outside the slot: {e['evidence']}",
-    "ended": lambda e: (
-        f"ended {_processes(e)} with {signal_name(e['signal'])}"
-        + (f": {e['evidence']}" if "evidence" in e else "")
-        + _programs(e)
-    ),
-    "slot-lost": lambda e: f"lost its slot {short(e['slot'])} while it went on: {e['evidence']}",
-    "unconfined": lambda e: f"its logins are not confined: {e['evidence']}",
-    "killed": lambda e: (
-        f"killed {_processes(e)} that {'came after' if e.get('late') else 'outlasted'} the grace period"
-    ),
-    "unkillable": lambda e: f"{_processes(e)} could not be killed, so the job's slots here take no new job",
-    "would-end": lambda e: f"left {_processes(e)} running{_programs(e)}, which enforcing would have ended",
-    "leak": lambda e: f"what was left has used {e['cpu_seconds']:g} CPU seconds since the end",
-    "ipc": lambda e: f"found {count(e['count'], 'leftover IPC object')}, and removed {e['removed']}",
-    "namespace": lambda e: "was in a named network namespace, which stays",
-    "namespace-removed": lambda e: "removed a network namespace that only the job had used",
-    "oom": lambda e: f"out of memory: {_processes(e)} killed on {e['node']}, where the limit is {e['limit_mb']} MB",
-    "stalled": lambda e: f"stalled: no CPU or I/O for {e['seconds']} s ({e['states']})",
-    "zombies": lambda e: f"{count(e['count'], 'zombie')} that nobody reaps",
-    "ghost": lambda e: f"{e['slot']} is Busy with nothing: {e['evidence']}",
-    "suspended": lambda e: "suspended on every node",
-    "resumed": lambda e: "resumed",
-    "lease-renewed": lambda e: f"{e['lead']} was silent for the whole lease, but the schedd says that the job runs",
-    "usage": _usage,
-    "htcondor": lambda e: str(e["text"]),
+# Each name in braces is one of _PHRASES, or else a field of the event.
+_SENTENCES = {
+    "attempt-started": "started in {short_slot}{other_slots}",
+    "attempt-ended": "the attempt ended{why}",
+    "login": "login{source} by the route {hops}{traced_late}{again}",
+    "denied": "refused a login{why}",
+    "refused": "sent back to idle from {slot}{why}",
+    "set-apart": "some processes are no longer taken for the job's, as others may own them{why}",
+    "suspect": "what {user} started here may be this job's, and is left alone for want of proof: {proof}",
+    "suspect-gone": "what was unproved is gone, or has been traced",
+    "suspect-ended": "an administrator ended {n_processes} that may have been the job's",
+    "stray": "claimed {n_processes} outside the slot{why}",
+    "ended": "ended {n_processes} with {signal_name}{why}{names}",
+    "slot-lost": "lost its slot {short_slot} while it went on{why}",
+    "unconfined": "its logins are not confined{why}",
+    "killed": "killed {n_processes} that {missed} the grace period",
+    "unkillable": "{n_processes} could not be killed, so the job's slots here take no new job",
+    "would-end": "left {n_processes} running{names}, which enforcing would have ended",
+    "leak": "what was left has used {cpu_seconds:g} CPU seconds since the end",
+    "ipc": "left IPC objects behind: {count} found, {removed} removed",
+    "namespace": "was in a named network namespace, which stays",
+    "namespace-removed": "removed a network namespace that only the job had used",
+    "oom": "out of memory: {n_processes} killed on {node}, where the limit is {limit_mb} MB",
+    "stalled": "stalled: no CPU or I/O for {seconds} s ({states})",
+    "zombies": "has zombies that nobody reaps: {count}",
+    "ghost": "{slot} is Busy with nothing{why}",
+    "suspended": "suspended on every node",
+    "lease-renewed": "{lead} was silent for the whole lease, but the schedd says that the job runs",
+    "usage": "used {cpu_seconds:.1f} CPU seconds, {peak} at the peak and up to {spread}{outlived_by}{lacking}",
+    "htcondor": "{text}",
+}
+_PHRASES: dict[str, Callable[[Event], str]] = {
+    "why": lambda e: f": {e['evidence']}" if "evidence" in e else "",
+    "proof": lambda e: e.get("evidence", f"`explain` on {short(e['node'])} has the evidence"),
+    "n_processes": lambda e: count(e["count"], "process"),
+    "names": lambda e: f" ({', '.join(e['programs'])})" if e.get("programs") else "",
+    "signal_name": lambda e: signal_name(e["signal"]),
+    "missed": lambda e: "came after" if e.get("late") else "outlasted",
+    "short_slot": lambda e: short(e["slot"]),
+    "other_slots": lambda e: f" and {count(e['slots'] - 1, 'other slot')}" if e["slots"] > 1 else "",
+    "source": lambda e: f" from {e['connection'].split()[0]}," if "connection" in e else "",
+    "hops": lambda e: route(e["route"]),
+    "traced_late": lambda e: ", traced after it had begun" if e["late"] else "",
+    "again": lambda e: f", {e['logins']} times until {moment(e['until'])}" if "logins" in e else "",
+    "peak": lambda e: size(e["peak_memory"]),
+    "spread": lambda e: f"{count(e['peak_processes'], 'process')} on {count(e['nodes'], 'node')}",
+    "outlived_by": lambda e: f"; {count(e['suspects'], 'unproved leftover')} outlived it" if e.get("suspects") else "",
+    "lacking": lambda e: "" if e["complete"] else "; not every node sent its final figures",
 }
 
 
 def sentence(event: Event) -> str:
-    """An event of a later release is shown by its name."""
+    """An event that has none, such as one of a later release, is shown by its name."""
     try:
-        return _SENTENCES[event["event"]](event)
+        template = _SENTENCES[event["event"]]
+        phrases = {name: phrase(event) for name, phrase in _PHRASES.items() if f"{{{name}}}" in template}
+        return template.format_map({**event, **phrases})
     except (KeyError, TypeError, ValueError, IndexError, AttributeError):
         return str(event["event"])

@@ -38,10 +38,6 @@ class Survey:
         return sorted(self.roster.workers.keys() - self.reasons.keys())
 
     @property
-    def missing(self) -> list[dict[str, str]]:
-        return [{"node": node, "reason": reason} for node, reason in sorted(self.reasons.items())]
-
-    @property
     def age(self) -> int:
         """Of the oldest report that a worker may have added to since."""
         workers = (self.roster.workers[node] for node in self.nodes)
@@ -153,8 +149,7 @@ def leaks(ends: Collection[End] = ()) -> Survey:
 
 
 def _leaks(part: Part) -> Part:
-    rows = [codec.decode(Leak, row) for row in part["leaks"]]
-    return {"node": part["node"], "leaks": rows}
+    return {"node": part["node"], "leaks": [codec.decode(Leak, row) for row in part["leaks"]]}
 
 
 def processes(cluster: str | None, owner: str | None) -> Survey:

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import time
 from collections import Counter
+from operator import itemgetter
 from typing import Any
 
 from ..condor import history, lost_jobs, summary
@@ -26,6 +27,7 @@ STOPS = ("removed", "held", "evicted")
 CLOCKS_DIFFER_BY = 300
 
 Story = dict[str, Any]
+_key = itemgetter("node", "schedd", "job")  # of a part
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -167,10 +169,6 @@ def _gather(selection: str, ads: dict[str, Ad]) -> Survey:
         if part.get("cut") and (part["job"] in ads or is_selected(part["job"], selection)):
             found.reasons.setdefault(part["node"], "a long story's beginning is only in its journal")
     return found
-
-
-def _key(part: Part) -> tuple[str, str, str]:
-    return part["node"], part["schedd"], part["job"]
 
 
 def _local_events(selection: str) -> tuple[list[Event], dict[str, Any]]:

@@ -5,7 +5,6 @@ HTCondor tells only which line came last. This finds the ones before it. It eval
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -42,10 +41,6 @@ class Assignment:
         names = "|".join(map(re.escape, (self.name, self.name.rpartition(".")[2])))
         return re.sub(rf"\$\(({names})(:[^)]*)?\)", "", self.text, flags=re.IGNORECASE)
 
-    @property
-    def builds_on(self) -> bool:
-        return self.own_text != self.text
-
 
 def read() -> list[Assignment]:
     """Without the lines of tether.conf itself."""
@@ -62,16 +57,11 @@ def after_include(lines: list[Assignment]) -> list[Assignment]:
 
 def resets(lines: list[Assignment], names: Collection[str]) -> list[Assignment]:
     """Those that throw the earlier value of one of these knobs away."""
-    return [line for line in lines if line.name in names and not line.builds_on]
+    return [line for line in lines if line.name in names and line.own_text == line.text]
 
 
 def _text(file: Path) -> str:
     return os.fsdecode(file.read_bytes())
-
-
-@functools.cache
-def _template(name: str) -> str:
-    return config_val("use", name).stdout.partition("\n")[2]
 
 
 def _scan(text: str, file: Path, depth: int) -> Iterator[Assignment]:
@@ -89,7 +79,8 @@ def _scan(text: str, file: Path, depth: int) -> Iterator[Assignment]:
                     yield replace(each, conditional=each.conditional or here.conditional, top=file)
         elif found := _USE.fullmatch(line):
             for template in re.findall(r"\w+", _ARGUMENTS.sub("", found[2])) if depth < _DEEPEST else ():
-                for each in _scan(_template(f"{found[1]}:{template}"), file, depth + 1):
+                body = config_val("use", f"{found[1]}:{template}").stdout.partition("\n")[2]
+                for each in _scan(body, file, depth + 1):
                     yield replace(each, line=number, conditional=each.conditional or here.conditional)
         elif found := _ASSIGNMENT.fullmatch(line):
             name, sign, value = found[1].upper(), found[2], found[3]

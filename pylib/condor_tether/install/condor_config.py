@@ -57,10 +57,10 @@ def in_startd(name: str) -> str | None:
     return None if done.returncode else done.stdout.strip()
 
 
-def slot_types() -> list[str]:
-    """Those that have slots, such as SLOT_TYPE_1."""
-    numbers = {name.rpartition("_")[2] for name in names(r"^(STARTD\.)?NUM_SLOTS_TYPE_[0-9]+$")}
-    return [f"SLOT_TYPE_{n}" for n in sorted(numbers) if value(f"NUM_SLOTS_TYPE_{n}", "STARTD") not in ("", "0")]
+def starters() -> list[str]:
+    """Each kind on this node, named by its slot type. That prefix outranks the `STARTER.` that tether.conf uses."""
+    found = sorted({name.rpartition("_")[2] for name in names(r"^(STARTD\.)?NUM_SLOTS_TYPE_[0-9]+$")})
+    return [f"SLOT_TYPE_{n}" for n in found if value(f"NUM_SLOTS_TYPE_{n}", "STARTD") not in ("", "0")] or ["STARTER"]
 
 
 def mode() -> str:

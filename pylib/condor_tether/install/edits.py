@@ -34,10 +34,7 @@ class Edit:
 
 
 def content_of(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
+    return path.read_bytes() if path.exists() else None
 
 
 def edits_for(path: Path, after: bytes | None, mode: int | None = None) -> list[Edit]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..condor import config, config_files
 from ..linux import peeking
 from . import assignments, condor_config, running
-from .condor_config import line_of, value, words
+from .condor_config import line_of, starters, value, words
 from .findings import NOTE, OK, PROBLEM, Finding
 
 HOOKS = {"prepare": "HOOK_PREPARE_JOB", "update": "HOOK_UPDATE_JOB_INFO", "exit": "HOOK_JOB_EXIT"}
@@ -78,11 +78,6 @@ def hook_keyword(starter: str) -> tuple[str, str]:
     return source, value(source, starter)
 
 
-def starters() -> list[str]:
-    """Each kind of starter on this node. A slot type's prefix outranks the `STARTER.` that tether.conf uses."""
-    return condor_config.slot_types() or ["STARTER"]
-
-
 def check_startd(libexec: Path) -> Iterator[Finding]:
     """Our probe, and our part of START. Without them the promise still holds."""
     for knob in map(line_of, condor_config.names("STARTD_CRON_TETHER_")):
@@ -99,7 +94,7 @@ def check_startd(libexec: Path) -> Iterator[Finding]:
         yield from (_overridden(NOTE, name, "STARTD", GOES_ON_MATCHING) for name in lacking)
     elif running.processes("condor_startd"):
         # It may go by what no file shows: a line that is gone, or a change made with `condor_config_val -rset`.
-        for name in ("START", *(f"{kind}_START" for kind in condor_config.slot_types())):
+        for name in ("START", *(f"{kind}_START" for kind in starters())):
             used = condor_config.in_startd(name)
             if used and WITHHOLDING not in used and used != value(name, "STARTD"):
                 line = " in ".join(config_files.definition(name, "-startd"))

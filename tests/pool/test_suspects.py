@@ -49,9 +49,12 @@ def test_every_report_shows_a_suspect_for_each_of_its_jobs_also_after_a_restart(
         for job in both:
             assert jobs_of_the_sleeper(pool.n2, f"ps {job}") == [both]
             wait_for(lambda job=job: jobs_of_the_sleeper(pool.head, f"ps {job}") == [both], "the pool's ps to have it")
-            assert "suspect of alice on n2, which may belong to job" in told(pool.head, f"ps {job}")
+            assert "unproved processes of alice on n2, which may belong to job" in told(pool.head, f"ps {job}")
             assert "not all one job's" in told(pool.n2, f"explain {job}")
-            wait_for(lambda job=job: "is a suspect" in told(pool.head, f"explain {job}"), "the story to have it")
+            wait_for(
+                lambda job=job: "left alone for want of proof" in told(pool.head, f"explain {job}"),
+                "the story to have it",
+            )
         for host, user in ((pool.n2, "root"), (pool.head, "alice")):
             wait_for(lambda at=(host, user): [audited(*at).get(job) for job in both] == [1, 1], "audit to count it")
             assert suspects_of_alice(host, user) == 1
@@ -79,7 +82,7 @@ def test_every_report_shows_a_suspect_for_each_of_its_jobs_also_after_a_restart(
     wait_census(pool, held_open, {})
     restart_daemon(pool.n2)
     check_every_report()
-    assert "1 suspect outlived it" in told(pool.n1, f"explain {first.id}")
+    assert "1 unproved leftover outlived it" in told(pool.n1, f"explain {first.id}")
 
     pool.n2.run(f"condor-tether end --yes {pid}")
     wait_for(lambda: not jobs_of_the_sleeper(pool.head, "ps"), "the suspect to leave the pool's ps")

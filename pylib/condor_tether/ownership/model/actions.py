@@ -88,7 +88,6 @@ class FindStarters(Request[list[facts.Starter]]):
 @dataclass(frozen=True)
 class Sweep(Request[facts.Survey]):
     holdings: dict[str, Holding]  # of two that hold a process, the first counts
-    slots: set[str]  # those of them that are live runs
     suspects: dict[str, Holding]
     starters: set[Pid]  # that are known, like the logins
     logins: dict[Pid, str | int | None]  # each with its user, if that is only presumed

@@ -41,7 +41,6 @@ def _question(node: Node) -> tuple[Sweep, Callable[[Survey], None]]:
     marked: list[Holder] = [*node.runs.values(), *(annex for annex in node.annexes.values() if annex.markers)]
     request = Sweep(
         holdings={holder.id: holder.holding for holder in holders},
-        slots={run.id for run in node.live_runs()},
         suspects={suspect.id: suspect.holding for suspect in node.suspects.values()},
         starters={run.starter for run in node.live_runs() if run.uid},
         logins={root: login.presumed_user for root, login in node.logins.items()},

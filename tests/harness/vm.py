@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 from pathlib import Path
 
-from .image import image_of, selinux_image_of
+from .image import OLD_SUITE, image_of, selinux_image_of
 from .testbed import Testbed
 from .vm_host import VmHost
 from .wheels import installed_files
@@ -17,6 +17,7 @@ class VirtualMachine(Testbed):
     def __init__(self, suite: str, cgroup_v1: bool = False, selinux: bool = False) -> None:
         super().__init__(suite, f"vm-{suite}{'-v1' if cgroup_v1 else ''}{'-selinux' if selinux else ''}")
         self.cgroup_v1, self.selinux = cgroup_v1, selinux
+        self.old = suite == OLD_SUITE and not (cgroup_v1 or selinux)
         self.head = self.n1 = VmHost("n1")
         self.hosts = self.workers = [self.n1]
 
@@ -30,7 +31,7 @@ class VirtualMachine(Testbed):
         return self.n1.read_file(path)
 
     def _build(self) -> None:
-        self._image = (selinux_image_of if self.selinux else image_of)(self.suite)
+        self._image = selinux_image_of(self.suite) if self.selinux else image_of(self.suite, self.old)
 
     def _boot(self, cgroup: Path, cleanup: ExitStack) -> None:
         cleanup.callback(self.n1.power_off)

@@ -9,7 +9,7 @@ SITE = f"""set -e
 echo alice:{PASSWORD} | chpasswd --crypt-method SHA256
 echo KbdInteractiveAuthentication yes >/etc/ssh/sshd_config.d/interactive.conf
 printf '[Login]\\nRemoveIPC=yes\\nUserStopDelaySec=1\\n' >/etc/systemd/logind.conf
-systemctl reload ssh systemd-logind
+systemctl reload-or-restart ssh systemd-logind
 """
 
 

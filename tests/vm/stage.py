@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from shlex import quote
 
 from harness import VirtualMachine, wait_for
@@ -12,6 +13,7 @@ SSH = {
     "key": "ssh -o PreferredAuthentications=publickey n1",
     "keyboard-interactive": f"sshpass -p {PASSWORD} ssh -o PreferredAuthentications=keyboard-interactive n1",
 }
+OVER_A_MASTER = "ssh -o ControlMaster=auto -o ControlPersist=3600 -o ControlPath=~/control n1"
 OBEY = """
 [ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 3600
 mkfifo orders
@@ -82,13 +84,18 @@ class Sleeper:
     def cgroup(self) -> str:
         return cgroup_of(self._vm, self.pid)
 
+    @property
+    def connection(self) -> str:
+        [found] = re.findall(r"SSH_CONNECTION=([^\0]+)", self._vm.n1.read_file(f"/proc/{self.pid}/environ"))
+        return found
+
     def wait_ended(self) -> None:
         wait_for(lambda: not self.alive, f"process {self.pid} to be ended", self._vm.patience / 2)
 
 
-def own_process(vm: VirtualMachine, **how: str) -> Sleeper:
-    """What alice left running outside any job: by default, from a login of her own."""
-    return Sleeper(vm, lambda line: vm.n1.run(line, user="alice").stdout, **how)
+def own_process(vm: VirtualMachine, user: str = "alice", **how: str) -> Sleeper:
+    """What a user left running outside any job: by default, from a login of their own."""
+    return Sleeper(vm, lambda line: vm.n1.run(line, user=user, timeout=vm.patience).stdout, **how)
 
 
 def wait_for_starters(vm: VirtualMachine) -> None:

@@ -23,7 +23,7 @@ if holder := os.fork():
     sys.exit(print(holder))
 os.setsid()
 os.closerange(0, 3)
-memory.madvise(23)  # MADV_POPULATE_WRITE
+memory[:: mmap.PAGESIZE] = bytes(size // mmap.PAGESIZE)
 if how == "freed":
     memory.madvise(mmap.MADV_FREE)
 os.close(writer)

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import VirtualMachine, wait_for
-from vm.stage import Puppet, own_process
+from vm.stage import OVER_A_MASTER, Puppet, own_process
 
 pytestmark = pytest.mark.suites("trixie")
 
@@ -77,8 +77,15 @@ def test_the_main_job_is_denied_without_the_module_and_runs_with_it(vm_selinux):
         assert vm.n1.read_file(f"/tmp/{user}") is None
         if domain == "user_t":
             assert puppet.job.id in puppet.run(f"ssh n1 condor-tether why {login.pid}")
+        # Over the user's own master, only sshrc can tell that a session is the job's. It runs in the user's domain.
+        persons = own_process(vm, user, through=OVER_A_MASTER)
+        session = puppet.leave(through=OVER_A_MASTER)
+        assert (domain_of(vm, session.pid), session.cgroup) == (domain, login.cgroup)
+        assert session.connection == persons.connection
         puppet.job.remove()
         login.wait_ended()
+        session.wait_ended()
+        assert persons.alive
 
     assert bystander.alive and later.alive
     assert findings(vm) == [["ok", "enforcing, with our module", ""]]

@@ -5,10 +5,11 @@ import random
 import re
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 from harness import SUITES, USERS, Pool, in_parallel, released_wheel, wait_for
-from scenes import census, daemon_pid, journal, new_tag, report, wait_census, wait_daemon
+from scenes import add_ssh_tools, census, daemon_pid, journal, new_tag, report, wait_census, wait_daemon
 
 from .faults import Faults
 from .jobs import PATIENCE, Jobs, began
@@ -33,6 +34,7 @@ class Soak:
         for host in pool.hosts:
             host.write("/etc/condor/config.d/20-soak.conf", CONFIG)
         pool.head.configure("")
+        add_ssh_tools(pool)
         in_parallel(lambda host: host.restart_condor(), pool.workers)
         pool.install(on=[pool.head, self.witness])
         pool.install(released_wheel(pool.suite), on=[pool.n1, pool.n2])
@@ -54,7 +56,7 @@ class Soak:
         # sshd takes no connection while it reloads.
         self._let_the_jobs_finish()
         self.pool.each("condor-tether setup --sessions", timeout=180)
-        self.jobs.may_share = True
+        self.jobs.begin_to_share()
 
     def run(self, until, with_faults=True):
         next_fault = time.monotonic()
@@ -142,15 +144,19 @@ def soak(pool, jobs, seed):
     leaks, early, failed = run.jobs.sleepers(), run.ended_early(), run.jobs.failed()
     for line in [*(run.account_for(*leak) for leak in leaks[:20]), *early, *failed]:
         print(f"  {line}")
-    bystanders += len(run.jobs.lines_of("bystanders"))
+    ways = Counter(run.jobs.lines_of("bystanders"))
+    bystanders += sum(ways.values())
+    kinds = Counter(line.split()[2] for line in run.jobs.lines_of("sessions"))
     return {
         "jobs": jobs,
         "parallel jobs that the schedd never started": run.jobs.stranded,
         "runs that left a process over ssh": len(run.jobs.lines_of("launched")),
+        **{f"sessions: {kind}": number for kind, number in sorted(kinds.items())},
         **{f"faults: {fault}": number for fault, number in sorted(run.faults.counts.items())},
         "processes ended by condor-tether": sum(e["count"] for h in pool.workers for e in journal(h, event="ended")),
         "processes leaked": len(leaks),
         "bystanders": bystanders,
+        **{f"bystanders over a {way}": number for way, number in sorted(ways.items())},
         "bystanders ended": max(0, bystanders - sum(census(pool, run.tag).values())),
         "live jobs' processes ended": len(early),
         "jobs failed or held": len(failed),

@@ -2,14 +2,18 @@
 
 import time
 from collections import Counter
+from shlex import quote
 
-from harness import USERS, wait_for
+from harness import USERS, in_parallel, wait_for
 from scenes import STATE, daemon_pid, detach, wait_daemon
 
-from .jobs import PATIENCE
+from .jobs import PATIENCE, began
 
 # How often each comes. A stop and a drain evict all jobs of a node.
-WEIGHTS = {"starter": 8, "link": 3, "daemon": 3, "descriptors": 3, "damage": 2, "sharing": 4, "stop": 1, "drain": 1}
+WEIGHTS = {
+    **{"starter": 8, "link": 3, "daemon": 3, "descriptors": 3, "damage": 2, "stop": 1, "drain": 1},
+    **{"sharing": 4, "borrowing": 6},
+}
 DAMAGE = ("truncate -s 0", "truncate -s 20", "shred -n 1", "rm")
 
 
@@ -24,13 +28,13 @@ class Faults:
 
     def do_one(self):
         [name] = self._random.choices(list(WEIGHTS), list(WEIGHTS.values()))
-        anywhere = name in ("starter", "link", "sharing", "drain")
-        host, began = self._random.choice(self._pool.workers if anywhere else self._victims), time.time()
+        anywhere = name in ("starter", "link", "sharing", "borrowing", "drain")
+        host, start = self._random.choice(self._pool.workers if anywhere else self._victims), time.time()
         getattr(self, name)(host)
         self.counts[name] += 1
-        self.done.append((began, f"fault {name} on {host.name}, for {time.time() - began:.1f} s"))
+        self.done.append((start, f"fault {name} on {host.name}, for {time.time() - start:.1f} s"))
         if name in ("stop", "drain"):
-            self.evictions.append((host.name, began, time.time()))
+            self.evictions.append((host.name, start, time.time()))
 
     def starter(self, host):
         if pids := host.condor_pids("condor_starter"):
@@ -55,12 +59,32 @@ class Faults:
         host.run(f"{usual}; {limit}=3:; sleep {self._random.uniform(0.2, 2):.1f}; {limit}=$usual:")
 
     def sharing(self, host):
-        """A person leaves a process over the master that her jobs use."""
-        user, target = self._random.choice(sorted(USERS)), self._random.choice(self._pool.workers)
-        options = f"-o ControlMaster=auto -o ControlPersist=2 -o ControlPath=/home/{user}/soak/master-%l-%h"
-        # If the master dies meanwhile, only the far end knows whether it has started.
-        line = f"ssh -n {options} {target.name} '{detach(self._tag)} echo >>soak/bystanders' >/dev/null 2>&1"
-        host.run(line, user=user, check=False)
+        """A person leaves a process over the master that her jobs open, and over her own, which her arrays use."""
+        user, target = self._random.choice(sorted(USERS)), self._random.choice(self._pool.workers).name
+        options = "-o ControlMaster=auto -o ControlPersist=2 -o ControlPath=~/soak/master-%l-%h"
+        self._leave(host, user, f"{options} {target}", "shared master")
+        self._leave(host, user, f"-S ~/soak/owners-%l-%h {target}", "master of their own")
+
+    def borrowing(self, _):
+        """People leave a process through each tunnel, and each master behind a proxy, that a job has just opened."""
+
+        def through(socket):
+            user, (_, what, host, _) = socket.parts[-3], socket.name.split(".")
+            inside = f"soak/{socket.name}"
+            ways = {
+                "master": f"-S {inside} -o ProxyCommand=false",
+                "tunnel": f"-o 'ProxyCommand socat - UNIX:{inside}'",
+            }
+            # The way decides where it leads, whatever the name.
+            self._leave(self._pool.host(host), user, f"{ways[what]} anywhere", f"job's {what}")
+
+        sockets = self._pool.outside("/home").glob("*/soak/way.*")
+        in_parallel(through, [it for it in sockets if began(it.suffix[1:]) > time.time() - 10])
+
+    def _leave(self, host, user, arguments, way):
+        # If the connection dies meanwhile, only the far end knows whether the process has started.
+        line = f"{detach(self._tag)} echo {quote(way)} >>soak/bystanders"
+        host.run(f"ssh -n {arguments} {quote(line)} >/dev/null 2>&1", user=user, check=False)
 
     def stop(self, host):
         host.run(f"kill -{self._random.choice(['TERM', 'QUIT'])} {min(host.condor_pids('condor_master'))}")

@@ -14,8 +14,29 @@ new_sleeper() {
 }
 new_sleeper
 host=$first
+jump=$second.pool.test # ssh refuses a jump host that has its target's name
 share=(-o ControlMaster=auto -o ControlPersist=2 -o "ControlPath=$PWD/master-%l-%h")
+# Usage: way_in WHAT HOST. Names a socket on that host through which the job's owner may log in too.
+way_in() { way=$PWD/way.$1.${2%%.*}.$tag; }
+forward() { ssh -fN -o ExitOnForwardFailure=yes "$@"; }
 case $kind in
+    proxy) ssh -o "ProxyCommand socat - TCP:%h:%p" "$first" "$detach" ;;
+    jump) ssh -J "$jump" "$first" "$detach" ;;
+    jump-by-head) ssh -J head "$first" "$detach" ;;
+    jump-master)
+        way_in master "$HOSTNAME" && ssh -MNf -S "$way" -J "$jump" "$first" && ssh -S "$way" "$first" "$detach"
+        ;;
+    remote-tunnel) way_in tunnel head && forward -R "$way:$first:22" head && ssh "$first" "$detach" ;;
+    local-tunnel)
+        way_in tunnel "$HOSTNAME" && forward -L "$way:$first:22" "$second" &&
+            ssh -o "ProxyCommand socat - UNIX:$way" "$first" "$detach"
+        ;;
+    # Over its owner's master, it also keeps its session open.
+    array)
+        ssh -n -S "$PWD/owners-%l-%h" "$first" "$detach : >$lock.held; exec sleep $tag 9>&-" &
+        while [ ! -e "$lock.held" ] && kill -0 $!; do sleep 0.1; done
+        [ -e "$lock.held" ]
+        ;;
     hop) host=$second && ssh "$first" "ssh $second '$detach'" ;;
     attached) ssh -f "$first" "$hold : >$lock.held; exec sleep $tag" && until [ -e "$lock.held" ]; do sleep 0.1; done ;;
     # A master dies with the job that has opened it, also on stock HTCondor, and cuts the others off.
@@ -23,8 +44,9 @@ case $kind in
     *) ssh "$first" "$detach" ;;
 esac || { sleep 3; exit 3; }
 echo "$tag" >>launched
+[ -z "$way" ] || sleep 2 # time for its owner to come
 sleep "$seconds"
 # A run that is itself being ended does not get past the sleep.
 ! flock -n "$lock" true || { sleep 3; echo "$tag $kind $host" >>ended-early; }
-rm -f "$lock" "$lock.held"
+rm -f "$lock" "$lock.held" "$way"
 [ "$kind" != removed ] || sleep 600

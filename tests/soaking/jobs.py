@@ -7,8 +7,15 @@ from harness import USERS, wait_for
 
 SCRIPT = Path(__file__).with_name("job.sh").read_text()
 # The share of each kind. One parallel job comes with every other batch.
-KINDS = {"plain": 50, "detached": 15, "attached": 8, "stubborn": 8, "removed": 7, "shared": 7, "hop": 5}
+KINDS = {"plain": 40, "detached": 12, "attached": 6, "stubborn": 6, "removed": 6, "hop": 4}
+# These wait until every worker is upgraded, since the last release cannot tell whose they are.
+INDIRECT_KINDS = {
+    **{"shared": 6, "proxy": 3, "jump": 3, "jump-by-head": 3},
+    **{"jump-master": 4, "remote-tunnel": 4, "local-tunnel": 3},
+}
 BATCH, QUEUED = 40, 80
+# Every other batch then also has a job array of this size, whose jobs all use one master.
+ARRAY = 10
 # A schedd and a startd behind CCB can wait for each other for minutes.
 PATIENCE = 600
 STRANDED_AFTER = 180
@@ -24,6 +31,7 @@ queue kind, seconds, first, second from (
 {}
 )
 """
+ON_ONE_MASTER = 'requirements = Machine == "{}"\narguments = {}\nqueue {}\n'
 PARALLEL = "universe = parallel\nmachine_count = 2\narguments = {}\nqueue\n"
 
 
@@ -54,12 +62,23 @@ class Jobs:
         if self.submitted < until and self.queued() < QUEUED:
             count, user = min(BATCH, until - self.submitted), self._random.choice(sorted(USERS))
             parallel = count > 1 and self._random.random() < 0.5
-            kinds = [kind for kind in KINDS if kind != "shared" or self.may_share]
-            chosen = self._random.choices(kinds, [KINDS[kind] for kind in kinds], k=count - parallel)
+            array = ARRAY * (self.may_share and count == BATCH and self._random.random() < 0.5)
+            kinds = {**KINDS, **(INDIRECT_KINDS if self.may_share else {})}
+            chosen = self._random.choices([*kinds], [*kinds.values()], k=count - parallel - array)
             self._submit(user, VANILLA.format("\n".join(map(self._arguments, chosen))))
             if parallel:
                 self._submit(user, PARALLEL.format(self._arguments("parallel")))
+            if array:
+                source = self._random.choice(self._pool.workers).fqdn
+                self._submit(user, ON_ONE_MASTER.format(source, self._arguments("array"), array))
             self.submitted += count
+
+    def begin_to_share(self):
+        """Each user opens a master from each worker to each, for the job arrays."""
+        masters = " && ".join(f"ssh -MNf -S soak/owners-%l-%h {host.name}" for host in self._pool.workers)
+        for user in USERS:
+            self._pool.each(masters, user=user)
+        self.may_share = True
 
     def _arguments(self, kind):
         hosts = [host.name for host in self._random.choices(self._pool.workers, k=2)]

@@ -67,7 +67,8 @@ def test_a_jobs_login_keeps_its_users_limits_in_each_mode_and_after_logind_has_c
         puppet.attempt(f"{ssh} 'ulimit -t 3; while :; do :; done'")
         wait_for_logind()
 
-        rank = puppet.leave(first="(ulimit -t 2; while :; do :; done) ; true")
+        # The shell's word of the kill could arrive after the rank's pid.
+        rank = puppet.leave(first="{ (ulimit -t 2; while :; do :; done); } 2>/dev/null; true")
         assert rank.cgroup.startswith(f"/user.slice/{users}/condor-tether/tether_")
         assert setting(vm, rank.cgroup, "memory.max") == str(128 << 20)
         set_knobs(vm, "TETHER_MODE = audit")

@@ -155,7 +155,7 @@ def test_roll_out_and_purge_while_jobs_run(bare, pool, request):
     # A knob that would spare nobody is taken back.
     before = on_workers(pool, STATE)
     said, changed = roll_out(pool, fails=True, knobs={"TETHER_EXEMPT_USERS": "bobb"})
-    assert "names bobb, who is no user here" in said
+    assert "names bobb, who is not known here" in said
     assert ([*changed], on_workers(pool, STATE)) == (["n1"], before)
 
     # A purge ends nothing, and leaves only what a running starter needs.

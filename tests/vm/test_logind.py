@@ -79,6 +79,8 @@ def test_a_jobs_login_keeps_its_users_limits_in_each_mode_and_after_logind_has_c
 
     # As under KillUserProcesses=yes, which stops the session, its placeholder and then the slice.
     vm.n1.run("loginctl terminate-user bob")
+    if vm.old:  # systemd 252 leaves alone a session that has logged out
+        vm.n1.run(f"cd /sys/fs/cgroup/user.slice/{users} && systemctl stop $(ls -d session-*.scope)")
     wait_for(lambda: vm.n1.run(f"systemctl is-active {users}", check=False).returncode, "bob's logout", vm.patience)
     vm.n1.run("systemctl daemon-reload", timeout=vm.patience)
     assert (rank.alive, setting(vm, rank.cgroup, "memory.max")) == (True, str(128 << 20))

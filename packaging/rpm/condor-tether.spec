@@ -148,6 +148,11 @@ fi
 %ghost %verify(not md5 size mode mtime) %dir %attr(0700,root,root) %{_sharedstatedir}/selinux/%{selinuxtype}/active/modules/200/%{modulename}
 
 %changelog
+* Thu Dec 31 2026 condor-tether - 0.3.0-1
+- A process ends only on positive proof, and ssh sessions are covered by default
+- HTCondor's own attributes have all of a job's usage; the new usage command
+- An upgrade runs setup, which edits OpenSSH's files; see CHANGELOG.md
+
 * Sat Dec 26 2026 condor-tether - 0.2.0-1
 - One core decides and one gate acts; nothing is ended on an error or a timeout
 - The wrapper and the PAM module are compiled, so the package is per architecture

@@ -13,7 +13,6 @@ pytestmark = pytest.mark.suites("trixie")
 LIBEXEC = "/usr/libexec/condor/tether"
 BUILD = "/home/rpm"  # every host sees it
 CONFIG_FILES = "find /etc/pam.d /etc/condor /etc/ssh -type f -exec md5sum {} + | sort"
-REDATE = f"sed -i '0,/ - [0-9.]*-1$/s// - {__version__}-1/' packaging/rpm/*.spec"
 RPM = "rpm --nodeps"  # Debian's packages are not in its database
 
 
@@ -22,9 +21,9 @@ def packaged(stock):
     """The workers with no condor-tether, and the released version and this one built on the head."""
 
     def build(version):
-        tar, edit = (sources(), REDATE) if version == "new" else (released_sources(), ":")
+        tar = sources() if version == "new" else released_sources()
         unpack = f"mkdir -p {BUILD}/{version}; cd {BUILD}/{version}; tar -x"
-        stock.head.run(f"set -e; {unpack}; {edit}; packaging/rpm/build", input=tar, timeout=300)
+        stock.head.run(f"set -e; {unpack}; packaging/rpm/build", input=tar, timeout=300)
 
     try:
         in_parallel(build, ["released", "new"])

@@ -128,7 +128,8 @@ def test_a_job_goes_back_to_idle_while_the_sites_wrapper_is_not_known_and_shows_
     with stopped(pool.n1, wrapper.ppid):
         find = "find /var/lib/condor/execute -name .job_wrapper_failure"
         scratch = wait_for(lambda: pool.n1.run(f"{find} -printf %h").stdout, "the error file")
-        files = pool.n1.run(f"find {scratch} -type f ! -name .job_wrapper_failure").stdout.split()
+        # The startd goes on writing .update.ad there, which is the slot's public ad.
+        files = pool.n1.run(f"find {scratch} -type f ! -name .job_wrapper_failure ! -name '.update.ad*'").stdout.split()
         assert any(path.endswith("/.job.ad") for path in files)
         assert pool.n1.run(f"cat {' '.join(files)}; ls {scratch}", user="bob", check=False).stdout == ""
     for job in jobs:

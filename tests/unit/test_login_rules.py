@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from condor_tether.handles import Account, Holding, Pid
+from condor_tether.handles import Account, Cgroup, Holding, Pid
 from condor_tether.knobs import Settings
 from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import Finding, NewLogin, NoStartd, Outcome, Slot, Snapshot, Survey, Unknown
 from condor_tether.ownership.model.policy import Policy
 from condor_tether.ownership.model.records import Attempt
-from condor_tether.ownership.model.resources import Limits
+from condor_tether.ownership.model.resources import Grant, Limits
 from unit.rig import JOB, MAIN, Rig, busy, from_job, in_slot
 
 ALICE, GIT = Account("alice", 2001, ("staff",), ("staff",)), Account("git", 3000)
@@ -203,3 +203,17 @@ def test_the_journal_says_why_a_connection_is_nobodys():
     rig = Rig()
     rig.log_in(replace(from_job(), doubt="a master", shared=True))
     assert [note.fields["evidence"] for note in rig.notes("login-left")] == ["a master"]
+
+
+def test_a_login_under_logind_stays_out_of_its_slot_to_keep_its_users_limits():
+    answers = {actions.AskSource: lambda _: from_job(run="r"), actions.LookUpAccount: lambda _: ALICE}
+    rig = Rig("a", records=in_slot(), answers=answers)
+    rig.feed(events.LoginOpened(1, NewLogin(Pid(20, 1), "alice", "10.0.0.1 1 10.0.0.1 22", scope=Cgroup("/user", 3))))
+    assert rig.node.logins[Pid(20, 1)].place is Place.ANNEX
+
+
+def test_a_login_in_an_annex_gets_the_variables_of_the_jobs_slot():
+    attempt, run = in_slot(job := replace(JOB, parallel=True))
+    rig = Rig("a", records=[attempt, replace(run, grant=Grant(assigned={"GPUS": "7"}))])
+    rig.log_in(from_job(job))
+    assert [reply.value.variables for reply in rig.seen(actions.Reply)] == [{"GPUS": "7"}]

@@ -167,3 +167,11 @@ def test_a_starters_second_run_is_a_checkpoint_only_if_the_job_makes_them(checkp
         1 if checkpoints else None,
     ]
     assert run.earlier_usage == "n1 5"
+
+
+def test_a_sweep_soon_follows_a_run_that_got_no_name():
+    rig = Rig("a", records=[replace(in_slot()[1], attempt="")])
+    before = len(rig.seen(actions.Sweep))
+    rig.exit(STARTER)
+    rig.wait(3)
+    assert len(rig.seen(actions.Sweep)) == before + 1

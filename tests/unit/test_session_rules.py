@@ -11,7 +11,8 @@ from condor_tether.ownership.model import actions, events
 from condor_tether.ownership.model.arrivals import Place
 from condor_tether.ownership.model.facts import About, Finding, NewLogin, Outcome, Sender, Unknown
 from condor_tether.ownership.model.policy import Policy
-from unit.rig import ALICE, BOB, ENFORCE, JOB, Rig, from_job
+from condor_tether.ownership.model.records import Suspect
+from unit.rig import ALICE, BOB, ENFORCE, JOB, Rig, from_job, in_slot
 
 CONNECTION = "10.0.0.1 1 10.0.0.2 22"
 CARRIER = NewLogin(Pid(20, 1), ALICE.uid, CONNECTION)
@@ -198,3 +199,16 @@ def test_a_client_whose_session_has_closed_can_have_sent_another():
     rig.node.logins[Pid(31, 1)] = replace(first, carrier=None)  # one of that job's over another connection
     rig.exit(first.seen.root)
     assert outcome(rig, open_session(rig)) == ["one"]
+
+
+def test_a_session_that_is_in_its_job_already_has_nothing_traced():
+    rig = Rig("a", records=in_slot())
+    rig.feed(events.SessionOpened(1, replace(CARRIER, root=Pid(21, 1)), CARRIER, "r"))
+    assert (rig.replies(1), rig.node.logins) == ([None], {})
+
+
+def test_a_suspect_keeps_its_cgroup_when_it_gains_processes():
+    node, cgroup = Rig().node, Cgroup("/user/tether_suspect", 3)
+    for holding in (Holding(cgroup), Holding().following([Pid(30, 1)])):
+        suspects.add(node, Suspect("s", ALICE, "", [], "", holding), 30)
+    assert node.suspects["s"].holding.cgroup == cgroup

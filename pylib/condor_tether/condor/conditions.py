@@ -7,9 +7,9 @@ import math
 import re
 
 from .bindings import classad, is_expression
+from .literals import STRING
 
 MOST_JOBS = 20_000
-_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"')
 _PERSON = r"\b(?:Owner|User|OsUser|AcctGroup|AcctGroupUser|AccountingGroup)\b"
 _EQUALS = r" *(?:[=!]=|=[?!]=|\bis\b|\bisnt\b) *"
 _WORD = r"(?<![\w.])(?-i:([a-z]\w*))(?![\w.(])"  # by custom, an attribute begins with a capital
@@ -52,7 +52,7 @@ def never_true(expression: str, uid_domain: str) -> bool:
 
 def _code(expression: str) -> str:
     """In a standard spelling, with every string emptied."""
-    return " ".join(_STRING.sub('""', str(classad.ExprTree(expression))).split())
+    return " ".join(STRING.sub('""', str(classad.ExprTree(expression))).split())
 
 
 def _tree(expression: str) -> object:
@@ -86,7 +86,7 @@ def _verdicts(expression: str, uid_domain: str) -> set[str]:
 def _values(name: str, text: str, code: str, uid_domain: str) -> list[object]:
     """One from each class of values that the expression's comparisons can tell apart."""
     strings = {"", "someone", "~"}
-    for literal in _STRING.finditer(text):
+    for literal in STRING.finditer(text):
         string = classad.ExprTree(literal[0]).eval()
         strings |= {string, string.swapcase(), f"{string} ", *string.replace(",", " ").split()}
     if name == "owner":

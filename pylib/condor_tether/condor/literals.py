@@ -19,7 +19,7 @@ _NUMBER = r"[0-9]{1,18}(?:\.[0-9]{1,20}(?:E[+-][0-9]{1,3})?)?"
 _PRODUCT = rf"{_NUMBER}(?: \* {_NUMBER}){{0,3}}"  # people and HTCondor's defaults write ten minutes as 10 * 60
 _LITERAL = re.compile(rf'true|false|undefined|-?{_PRODUCT}|"[ !#-~]*"')
 _DELIMITER = re.compile(r"""[][;]|"[^"]*"|'[^']*'""")
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 _KEYWORDS = {"true", "false", "undefined", "error", "is", "isnt", "my"}
 _NOT_HARMLESS = re.compile(r"\\[0-7]{3}|\\.|[^]A-Za-z0-9_.@#:,<>?&=+[-]")
 
@@ -79,14 +79,14 @@ def evaluate(expression: str, ads: Sequence[Ad]) -> list[str]:
 
 def verdicts(condition: str, jobs: Sequence[Ad]) -> list[bool]:
     """False for a job in which the condition names something other than a literal, as it may be meant to spare that."""
-    names = set(re.findall(r"\w+", _STRING.sub("", condition)))
+    names = set(re.findall(r"\w+", STRING.sub("", condition)))
     values = evaluate(f"ifThenElse({condition}, true, false)", jobs)
     return [value == "true" and all(map(job.is_literal, names)) for job, value in zip(jobs, values)]
 
 
 def verdict_from(condition: str, known: dict[str, str | int]) -> bool | None:
     """For a job of which only these attributes are known. None if the condition needs more of its ad."""
-    code = _STRING.sub('""', condition).lower()
+    code = STRING.sub('""', condition).lower()
     needed = set(re.findall(r"\b[a-z_]\w*\b(?!\s*\()", code)) - _KEYWORDS
     # `eval` and a subscript can name any attribute.
     if re.search(r"eval|\[", code) or needed - {name.lower() for name, value in known.items() if value}:

@@ -232,7 +232,8 @@ def test_usage_lists_jobs_and_users_and_never_calls_a_part_complete(accounted):
     ]
     assert {it["memory_mb"] for it in rows} == {"0" if pool.suite == "trixie" else "128"}  # HTCondor's defaults
     assert_documented(rows)
-    assert f"{cluster}.0" not in head.run("condor-tether usage", user="bob", check=False).stdout
+    bobs = head.run("condor-tether usage", user="bob", check=False).stdout  # an earlier test's job may be a gap
+    assert (f"{cluster}.0" in bobs, bobs.startswith(("JOB ", "No job was found."))) == (False, True)
     assert "No job was found." in shown(pool, "--since 2100-01-01")
     assert "is not bob's" in fails(cluster, user="bob")
     assert "found no job 99999" in fails(99999)

@@ -81,7 +81,7 @@ class Execution:
 class AfterRun:
     """What one starter runs after the job. It is over with that starter."""
 
-    parts, suspended_at = (), None
+    parts = ()
 
     def __init__(self, part):
         self.job, self.execution, self._starter_exited_at = part.execution.job, part.execution, None
@@ -89,6 +89,10 @@ class AfterRun:
 
     def __repr__(self):
         return f"the post script of {self.execution}"
+
+    @property
+    def suspended_at(self):
+        return self.job.world.troubles and self.execution.suspended_at
 
     @property
     def over_at(self):

@@ -209,6 +209,8 @@ class Oracle:
     def began_outside(self, login):
         """From a process of the job that its own node had no proof of."""
         parent = (login.through or login).parent
+        while parent and parent.role == "ssh":  # a jump host's login is opened for another ssh
+            parent = parent.transport.parent
         if parent and parent.login:
             beside_server = any(it.session == parent.session for it in parent.login.kernel.servers)
             return not (parent.ssh_session and self.is_due(parent.login, at_once=True)) or beside_server

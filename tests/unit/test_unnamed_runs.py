@@ -77,3 +77,13 @@ def test_a_job_with_no_name_is_audited_under_any_expression():
     finding = rig.call(lambda ticket: events.WhoseMarker(ticket, "r@a"))
     assert (finding.origin.job.enforced, bool(finding.origin.ended)) == (False, True)
     assert (rig.node.attempts[finding.origin.attempt].job.enforced, rig.seen(actions.Judge)) == (False, [])
+
+
+def test_a_startd_that_hangs_is_not_waited_for_once_the_starter_has_gone():
+    rig = source(60, hint="parallel")
+    rig.answers[actions.ListSlots] = None
+    rig.feed(QUESTIONS[0])
+    rig.wait(10)
+    rig.exit(STARTER)
+    rig.answer(actions.ListSlots, Unknown("no answer"))
+    assert [finding.certain for finding in rig.replies(TICKET)] == [False]

@@ -222,11 +222,11 @@ async def list_slots(node: Node, since: float) -> Snapshot | Unknown:
 async def name(node: Node, holder: Holder) -> Attempt | Unknown:
     """For a login. A startd that fails is asked again only about a young run, or it would hold up every login."""
     began = since = node.now
-    while isinstance(told := await attempt_of(node, holder, since), Unknown):
+    while isinstance(told := await attempt_of(node, holder, since), Unknown) and holder in node.latest.values():
         young = isinstance(holder, Run) and node.wall_clock - holder.since < LONGEST_PAUSE + ASK_AGAIN_FOR
-        if holder.id in node.runs and HANGS_AFTER <= node.now - began < PATIENCE_IF_HUNG:
+        if HANGS_AFTER <= node.now - began < PATIENCE_IF_HUNG:
             since = node.now + PAUSE_IF_HUNG
-        elif young and node.now - began < ASK_AGAIN_FOR and holder in node.latest.values():
+        elif young and node.now - began < ASK_AGAIN_FOR:
             since = node.now + ASK_AGAIN_AFTER
         else:
             break

@@ -43,6 +43,8 @@ def master(folder="$HOME", name="%h"):
 
 IGNORING_TERM = 'trap \\"\\" TERM; '
 ON_NODE_0 = '[ "${_CONDOR_PROCNO:-0}" = 0 ] || exec sleep 600\n'
+# A starter's update takes our figures with it, and can lose them. Its last has them only if they were renewed since.
+NO_UPDATES = "STARTER_INITIAL_UPDATE_INTERVAL = 300\nSTARTER_UPDATE_INTERVAL = 300\n"
 UNTIL_TOLD = "until [ -e finish ]; do sleep 0.1; done"
 
 

@@ -30,6 +30,9 @@ def submit_description(directory: str, user: str, machines: Sequence[str], comma
         "environment": f'"PATH={PATH} HOME=/home/{user}"',
         **commands,
     }
+    if len(machines) > 1:
+        # The first proc to leave takes the others along, and only it enters the history. Left alone, they race.
+        settings.setdefault("leave_in_queue", "ProcId != 0")
     requirements = settings.pop("requirements", "true")
     lines = [f"{name} = {value}" for name, value in settings.items() if value is not None]
     if machines:
@@ -127,7 +130,7 @@ class Job:
         return self._query(f"condor_q {self.id}")
 
     def _finished(self) -> dict[str, Any] | None:
-        """The first proc of a parallel job to leave takes the others along, and only it enters the history."""
+        """Or another proc's, if the test keeps proc 0 out of the history."""
         latest = "condor_history -limit 1"
         return self._query(f"{latest} {self.id}") or self._query(f"{latest} {self.cluster}")
 

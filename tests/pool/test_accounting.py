@@ -6,7 +6,7 @@ import pytest
 
 from harness import in_parallel, wait_for
 from loads import install_burn, own_times
-from scenes import UNTIL_TOLD, configure, daemon_pid, report, restart_daemon, slot_value, tell, wait_event
+from scenes import NO_UPDATES, UNTIL_TOLD, configure, daemon_pid, report, restart_daemon, slot_value, tell, wait_event
 
 IN_THE_SLOT_AND_OVER_SSH = """
 burn 1 >>used & ssh n2 burn 7 200 >>used & ssh n3 burn 2 >>used
@@ -81,6 +81,7 @@ def test_they_have_it_on_23_9_too(tethered):
 @pytest.mark.usually_on("forky")
 def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
     install_burn([site.n1])
+    configure([site.n1], NO_UPDATES)
     for job in [site.submit("sleep 4; burn 0.7 >used", on="n1") for _ in range(4)]:
         ad, used = job.wait_done(), sum(own_times(job))
         assert "ChirpTetherAttempt" in ad

@@ -7,6 +7,7 @@ import pytest
 
 from harness import wait_for
 from scenes import (
+    NO_UPDATES,
     ON_NODE_0,
     UNTIL_TOLD,
     configure,
@@ -104,7 +105,7 @@ def test_h3_a_busy_slot_with_no_job_in_it_is_a_ghost(tethered):
 def test_a_starter_that_waits_in_vain_after_its_job_is_a_ghost(tethered):
     pool = tethered
     # An update would hang before the job is reaped.
-    configure([pool.n1], QUICKLY + "STARTER_INITIAL_UPDATE_INTERVAL = 300\nSTARTER_UPDATE_INTERVAL = 300")
+    configure([pool.n1], QUICKLY + NO_UPDATES)
     job = pool.submit(UNTIL_TOLD, on="n1")
     job.wait_running()
     wait_event(pool.n1, job, "attempt-started")

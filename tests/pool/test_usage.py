@@ -9,10 +9,8 @@ import pytest
 
 from harness import wait_for
 from loads import install_burn, made_up_history, own_times
-from scenes import assert_documented, configure, journal, report, stopped
+from scenes import NO_UPDATES, assert_documented, configure, journal, report, stopped
 
-# A starter's update takes our figures with it, and its last one has them only if they have been renewed since.
-AS_AT_A_SITE = "STARTER_INITIAL_UPDATE_INTERVAL = 300\nSTARTER_UPDATE_INTERVAL = 300\n"
 METRICS = "/var/tmp/usage.prom"
 # A loop that waits would burn CPU time too.
 PIPE = "[ -p pipe ] || mkfifo pipe 2>/dev/null\n"
@@ -22,7 +20,7 @@ NO_LOGIN = f"""grep '^RequestMemory =' $_CONDOR_JOB_AD >request.$_CONDOR_PROCNO
 1) burn 4 60 >used.1; echo >pipe ;;
 esac; exec sleep 600"""
 CHECKPOINTS = "burn 2 >>$USED; [ $(wc -l <$USED) = 3 ] || exit 85"
-# Of a removed parallel job, only the first proc to leave enters the history. Without this, that is up to chance.
+# Of a parallel job, only the first proc to leave enters the history.
 KEEP_PROC_0_OUT_OF_THE_HISTORY = "ProcId == 0"
 ON_A_TERMINAL = 'python3 -c \'import pty, sys; pty.spawn(["sh", "-c", sys.argv[1]])\''
 
@@ -85,9 +83,9 @@ def test_setup_on_a_submit_host_wires_in_the_accounting_and_nothing_else(install
 
 def test_every_kind_of_job_has_all_of_its_usage_unless_it_is_audited_or_the_knob_is_off(accounted):
     pool = accounted
-    configure([pool.n1], f"{AS_AT_A_SITE}TETHER_METRICS_FILE = {METRICS}")
-    configure([pool.n2], f"{AS_AT_A_SITE}TETHER_STOCK_USAGE = false")
-    configure([pool.n3], f'{AS_AT_A_SITE}TETHER_ENFORCE_IF = Owner != "bob"')
+    configure([pool.n1], f"{NO_UPDATES}TETHER_METRICS_FILE = {METRICS}")
+    configure([pool.n2], f"{NO_UPDATES}TETHER_STOCK_USAGE = false")
+    configure([pool.n3], f'{NO_UPDATES}TETHER_ENFORCE_IF = Owner != "bob"')
     requests = {"request_memory": "$INT(mb)", "mb": "100 + 200 * $(Process)"}
     parallel = pool.submit(NO_LOGIN, nodes=["n1", "n2", "n3"], **requests)
     remote = pool.submit("burn 1 >used.here; ssh n2 burn 6 200 >used", on="n1", request_memory=300)

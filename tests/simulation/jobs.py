@@ -114,11 +114,14 @@ class Part:
         self.client = None  # of the container engine
         self.squeezed_out = False  # of a partitionable slot
         worker.slots[slot] = self
+        self._note_squeezes()
+
+    def _note_squeezes(self):
+        """What a job has given back to a partitionable slot is lost once not all of it is free."""
+        worker, taken = self.worker, self.worker.slots.values()
         for other in self.world.executions if worker.partitionable else ():
-            returned = [
-                it for it in other.parts if it.worker is worker and it.exited and it not in worker.slots.values()
-            ]
-            for part in returned if len(returned) + len(worker.slots) > len(SLOTS) else ():
+            returned = [it for it in other.parts if it.worker is worker and it.exited and it not in taken]
+            for part in returned if len(returned) + len(taken) > len(SLOTS) else ():
                 part.squeezed_out = True
 
     def start(self):
@@ -224,3 +227,4 @@ class Part:
                 self.kernel.exit(process)
         if self.worker.slots.get(self.slot) is self:
             del self.worker.slots[self.slot]
+            self._note_squeezes()

@@ -78,7 +78,8 @@ class Oracle:
             return  # a worker is trusted to say whose its own connections are
         has_not_begun = process.role == "command" and process.ssh_session.begun_at is None
         if has_not_begun and (process.has_lost_its_client or process.login.closed_at):
-            self._may_act(worker, what, process.uid)
+            by_root = execution and (worker, execution.job) in self.ended_by_root
+            self._may_act(worker, what, process.uid, execution if by_root else None)
             self.world.counts["sessions not started"] += 1
             return
         if process.ordered_ended:
@@ -236,10 +237,10 @@ class Oracle:
 
     def _was_heard(self, session):
         """With its job's marker, and in calm weather."""
-        if not (session and session.marker and self.world.has_sessions and session.login.target.has_cgroups):
+        if not (session and session.begun_at and session.marker and self.world.has_sessions):
             return False
-        is_spared = NAMES[session.login.uid] in self.spared_users
-        return self._was_calm(session.login.opened_at, session.begun_at) and not is_spared
+        is_covered = session.login.target.has_cgroups and NAMES[session.login.uid] not in self.spared_users
+        return is_covered and self._was_calm(session.login.opened_at, session.begun_at)
 
     def _is_session_due(self, session):
         provable = self._was_heard(session) and session.is_provable and session.client_outlasted_it

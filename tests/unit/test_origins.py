@@ -160,6 +160,16 @@ def test_a_masters_client_is_proved_unless_it_may_work_for_others(client, relaye
     assert [(sender.proved, sender.count) for sender in finding.senders] == [(proved, 2 - relayed)]
 
 
+@pytest.mark.parametrize(("question", "expected"), [(Question(), "cannot tell"), (CLIENTS, "nobody, shared")])
+def test_a_masters_clients_are_told_even_if_its_opener_is_a_suspect(question, expected):
+    opener = replace(MASTER, holder="a suspect", seen=None, clients=[JOBS])
+    assert gist(whose(source(), opener, question)) == expected
+
+
+def test_a_plain_connection_of_a_suspect_has_no_client_to_tell():
+    assert gist(whose(source(), Party(Program.SSH, "a suspect"), CLIENTS)) == "cannot tell"
+
+
 def test_a_master_with_too_many_kinds_of_client_proves_nothing():
     clients = [replace(HERS, marker=str(number)) for number in range(origins.MOST_SENDERS + 1)]
     assert gist(whose(source(), replace(MASTER, clients=clients), CLIENTS)) == "cannot tell"

@@ -72,6 +72,7 @@ def outcome(rig, session):
         ([OF_ONE, Sender(None)], "one@a", "", ["one"]),
         ([replace(OF_ONE, proved=False)], "one@a", "", ["one"]),
         ([OF_TWO], "one@a", "", ["one"]),
+        ([Sender("one@a")], "one@a", "", ["one"]),
     ],
 )
 def test_over_a_master(senders, marker, ticket, expected):

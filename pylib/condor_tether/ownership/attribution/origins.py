@@ -136,7 +136,8 @@ async def _with_sharing(
         whose = await _whose(node, party, knows_all_runs)
         proved = whose.certain and not (whose.doubt or (question.relayed and party.inbound))
         senders.append(Sender(party.marker, whose.origin and replace(whose.origin, run=""), proved, counts[kind]))
-    return replace(finding, senders=senders)
+    # Each client of a master is judged by itself, so it does not matter whether its opener is known.
+    return replace(finding, senders=senders, certain=finding.certain or finding.shared)
 
 
 def _senders(party: Party) -> Iterator[Party]:

@@ -79,7 +79,7 @@ async def _go_by_its_variables(
             return
     finding = look.finding or (session.carrier and session.carrier.finding) or Finding("")
     why, candidates = finding.doubt or "its ssh client cannot be seen", [finding.origin]
-    if senders:
+    if any(sender.proved or sender.origin for sender in senders):
         why = "the ssh clients that can have sent it are not all one job's"
         candidates = [sender.origin for sender in senders if _is_unaccounted_for(node, session, sender)]
     elif isinstance(named, Finding) and origin:

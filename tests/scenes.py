@@ -20,6 +20,8 @@ STATE = "/run/condor-tether/state"
 PEER_PORT = 296
 LEASE = 20  # the shortest that condor_submit allows
 HARMFUL_EVENTS = {"ended", "killed", "unkillable", "suspect-ended", "denied", "refused", "stray"}
+# Polling with `condor-tether status` would take five times the CPU, from the daemon that is starting.
+ASK_FOR_STATUS = 'import json, condor_tether.client.channel as it; print(json.dumps(it.exchange("status")))'
 _tags = itertools.count(70001)
 
 
@@ -198,8 +200,8 @@ def _daemon_and_keeper(host):
 
 def wait_daemon(host, other_than=None, timeout=30):
     def answers():
-        done = host.run("condor-tether status --json", check=False)
-        return done.returncode == 0 and json.loads(done.stdout)["pid"] != other_than
+        done = host.run(f"python3 -Ic '{ASK_FOR_STATUS}'", check=False)
+        return done.returncode == 0 and json.loads(done.stdout).get("pid") not in (None, other_than)
 
     wait_for(answers, f"the daemon on {host.name}", timeout)
 

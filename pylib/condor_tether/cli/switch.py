@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 
 from ..client.channel import OFF_SWITCHES, SOCKET_PATH, exchange, switched_off
-from ..daemon.release import open_annexes, release_all
 from ..errors import TetherError
 from ..text import count
 from .common import require_root, require_worker, say
@@ -27,6 +26,8 @@ def off(arguments: argparse.Namespace) -> int:
             switch.touch()
         except OSError as error:
             say(f"Cannot create {switch}: {error.strerror}.")
+    from ..daemon.release import release_all  # it loads the enforcer, which would slow every other command
+
     released = release_all()
     if not switched_off():
         raise TetherError("the switch could not be set. Use `condor_off -daemon TETHER` to stop the daemon.")
@@ -62,6 +63,8 @@ def announce(switch: str, tense: str) -> None:
     try:
         reply = exchange("preview", switch=switch)
     except (FileNotFoundError, ConnectionRefusedError):
+        from ..daemon.release import open_annexes
+
         reply = {"text": "the daemon is not running"} if open_annexes() else {"jobs": []}
     except OSError:
         reply = {"text": "the daemon does not answer"}

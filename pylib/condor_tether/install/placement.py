@@ -36,9 +36,8 @@ def edits(libexec: Path, mode: str | None) -> list[Edit]:
             f"HTCondor would not read a {include.FILE_NAME}, given its LOCAL_CONFIG_DIR and its "
             "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP. Change those, or add our include to a file yourself."
         )
-    later = (
-        assignments.after_include(lines) if ours else [line for line in lines if _read_after(line.top, usual, files)]
-    )
+    later_files = [] if ours else [file for file in files if _read_after(file, usual, files)]
+    later = assignments.after_include(lines) if ours else [line for line in lines if line.top in later_files]
     # Wherever our lines go, a later line of the site's keeps the last word on the mode.
     site_sets_mode = condor_config.place("TETHER_MODE") in [line.place for line in later if line.name == "TETHER_MODE"]
     if site_sets_mode and mode not in (None, condor_config.mode()):

@@ -92,7 +92,7 @@ class AfterRun:
 
     @property
     def suspended_at(self):
-        return self.job.world.troubles and self.execution.suspended_at
+        return self.execution.suspended_at
 
     @property
     def over_at(self):

@@ -244,7 +244,8 @@ class Oracle:
 
     def _is_session_due(self, session):
         provable = self._was_heard(session) and session.is_provable and session.client_outlasted_it
-        return provable and (session.marker not in self.world.copied_markers or session.has_ticket)
+        is_ambiguous = provable and (session.marker in self.world.copied_markers or session.login.has_several_ways_in)
+        return provable and (session.has_ticket or not is_ambiguous)
 
     def check_limits(self):
         for worker in self.world.workers.values():

@@ -38,6 +38,7 @@ class Login:
         self.owner = None if self.as_another_user else self.owner
         self.control, self.through, self.tunnel, self.by_head = control, through, tunnel, route == "head"
         self.adopted = self.is_let_in = self.has_spoken = self.has_lost_a_packet = False
+        self.has_several_ways_in = False  # behind a jump host, a client in a login may be passing on another's session
         self.root = self.connection = self.source = self.client = self.hop = None
         self.sent = self.read = self.busy_until = 0
         self.loss_rate = 0.3 * world.loses_packets
@@ -128,6 +129,7 @@ class Login:
         kernel = self._ends[0][0]  # the master's, which is gone after a reboot
         client = kernel.spawn(parent.uid, parent, "ssh")
         self.ssh.clients.append(client)
+        self.has_several_ways_in |= bool(self.hop and (client.login or self.ssh.login))
         session = Session(self, client, seconds, delay=0.01 if cut_off_after else 0)
         client.on_exit.append(lambda: self._tell_of_exit(client, session))
         for end in (session.process, self.root):

@@ -208,7 +208,8 @@ class History:
 
     def _some_process(self, *roles, where=lambda worker, process: True):
         everyone = [(worker, p) for worker in self.workers.values() for p in worker.kernel.processes.values()]
-        return self.pick((worker, p) for worker, p in everyone if p.role in roles and where(worker, p)) or (None, None)
+        at_work = [(worker, p) for worker, p in everyone if p.role != "command" or p.ssh_session.begun_at]
+        return self.pick((worker, p) for worker, p in at_work if p.role in roles and where(worker, p)) or (None, None)
 
     def _someone(self):
         """A process of a job's, or a person's shell."""

@@ -3,6 +3,7 @@
 from signal import SIGKILL, SIGSTOP
 
 from condor_tether.ownership.model import actions
+from condor_tether.ownership.model.records import NAMELESS
 
 from .daemon import ADOPTED, CONTAINERS, NAMES, SUSPECT, is_aside
 from .jobs import LEASE, AfterRun
@@ -42,6 +43,8 @@ class Oracle:
         return execution.over_at is not None or cut_off
 
     def _is_evicted(self, worker, execution):
+        if isinstance(execution, AfterRun) and self.world.troubles:  # it may have been taken for the job
+            execution = execution.execution
         parts = [part for part in execution.parts if part.worker is worker]
         return (worker, execution.job) in self.ended_by_root or (parts and all(p.has_lost_its_slot() for p in parts))
 
@@ -292,6 +295,8 @@ class Oracle:
                 require(not adopted or self.spared_users or process.stuck_until, f"{process} has outlived her jobs")
                 if adopted or not execution or execution in self.excused or execution.job.owner in self.spared_users:
                     continue
+                if self._is_spared_for_want_of_a_name(worker, process):
+                    continue
                 in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
                 in_annex = in_annex and not is_aside(process.cgroup)
                 session, servers = process.ssh_session, worker.kernel.servers
@@ -302,6 +307,12 @@ class Oracle:
                 require(not (in_annex or (proved and not beside_server)), f"{process} on {worker} has outlived its job")
                 if self._was_heard(session) and session.is_from_a_slot and not self.world.stormy:
                     require(self._is_reported(worker, process), f"{process} on {worker} is left, and not reported")
+
+    def _is_spared_for_want_of_a_name(self, worker, process):
+        """TETHER_ENFORCE_IF cannot be tried on a job that was over before the startd had been asked about it."""
+        node = worker.daemon.core.node
+        nameless = [it for it in node.annexes.values() if node.attempts[it.attempt].job.id == NAMELESS]
+        return self.spared_users and any(process in worker.kernel.members(it.holding) for it in nameless)
 
     def _is_reported(self, worker, process):
         node = worker.daemon.core.node

@@ -12,12 +12,15 @@ from scenes import (
     alarms,
     census,
     configure,
+    daemon_pid,
+    detach,
     finish,
     journal,
     leave_on,
     new_tag,
     restart_daemon,
     slot_value,
+    stopped,
     tell,
     until,
     wait_census,
@@ -136,6 +139,7 @@ def test_without_the_collector_known_workers_go_on_and_others_are_claimed_when_i
     pool, known, unknown = tethered, new_tag(), new_tag()
     configure([pool.n3], "TETHER_OTHER_LOGINS = deny")
     steps = [f"ssh n2 true; touch ready\n{until('go')}", leave_on(["n2"], known), f"ssh -n n3 sleep {unknown} &"]
+    steps += [until("jump"), f"ssh -J head n2 '{detach(known)}'"]
     job = pool.submit("\n".join([*steps, UNTIL_TOLD]), on="n1")
     job.wait_file("ready")
     pool.head.run("condor_off -daemon COLLECTOR")
@@ -150,6 +154,13 @@ def test_without_the_collector_known_workers_go_on_and_others_are_claimed_when_i
             (2, False),
             (0, True),
         ]
+        # The ticket still counts, also if the node that it names is slow to answer.
+        left = journal(pool.n2, event="login-left")
+        with stopped(pool.n1, daemon_pid(pool.n1)):
+            tell(job, "jump")
+            wait_for(lambda: journal(pool.n2, event="login-left") != left, "the login through the submit host")
+            time.sleep(1)
+        wait_census(pool, known, {"n2": 2})
     finally:
         pool.head.run("condor_on -daemon COLLECTOR")
     assert wait_event(pool.n3, job, "login", timeout=90)["late"]

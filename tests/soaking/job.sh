@@ -46,7 +46,7 @@ esac || { sleep 3; exit 3; }
 echo "$tag" >>launched
 [ -z "$way" ] || sleep 2 # time for its owner to come
 sleep "$seconds"
-# A run that is itself being ended does not get past the sleep.
-! flock -n "$lock" true || { sleep 3; echo "$tag $kind $host" >>ended-early; }
+# A run that is itself being ended does not get past the sleep, even if that is killed before the script.
+! flock -n "$lock" true || { sleep 3 && echo "$tag $kind $host" >>ended-early; }
 rm -f "$lock" "$lock.held" "$way"
 [ "$kind" != removed ] || sleep 600

@@ -186,7 +186,9 @@ def test_l14_a_jobs_commands_end_with_it_by_any_route_and_hers_stay(outcome):
     stays(pool, hers, {"n2": 2 * len(ROUTES)})
     if outcome.tethered:
         assert suspected_by(pool.n2, its["her-master-by-the-submit-host"]) == {job.id}
-        restart_daemon(pool.n2)  # it may still be asking the address that has gone, and would raise an alarm
+        # A daemon that asks the address that has gone would raise an alarm, and a new one would find those logins too.
+        pool.reset()
+        restart_daemon(pool.n2)
 
 
 @pytest.mark.usually_on("forky")

@@ -23,7 +23,6 @@ from scenes import (
 )
 
 N1, N2, N3 = WORKERS = [f"n{number}.pool.test" for number in (1, 2, 3)]
-CHECK = "condor-tether status --check"
 SPINNER = "cp /bin/sh sölver; ssh n2 \"$PWD/sölver -c 'while :; do :; done' secret\" &"
 
 
@@ -115,8 +114,8 @@ def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bysta
 
 @pytest.mark.usually_on("forky")
 def test_no_report_is_an_all_clear_while_a_worker_or_the_collectors_memory_is_missing(site):
-    # An earlier test's alarm would count.
-    in_parallel(restart_daemon, [host for host in site.workers if host.run(CHECK, check=False).returncode])
+    # An earlier test's alarm would count, also one that is yet to be raised.
+    in_parallel(restart_daemon, site.workers)
     configure(site.workers, "UPDATE_INTERVAL = 3\nCCB_RECONNECT_TIME = 1")
     job, _ = with_ranks(site, ["n3"], on="n1")
     tell(job)

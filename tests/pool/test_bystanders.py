@@ -1,6 +1,7 @@
 """Cases B1 to B5, B7, B8 and B11: nothing but the job is touched, and a fault of ours stops nothing."""
 
 import json
+import time
 
 import pytest
 
@@ -23,6 +24,7 @@ from scenes import (
     start_daemon,
     stays,
     stop_daemon,
+    stopped,
     tell,
     wait_census,
     wait_event,
@@ -204,13 +206,16 @@ def test_b8_a_login_from_a_worker_with_no_daemon_is_a_suspect_until_root_ends_it
 def test_b11_ranks_get_the_jobs_own_signal_and_all_of_its_vacate_time(tethered):
     pool = tethered
     script = """cat >rank <<END
-trap 'sleep 30; ssh n3 touch $PWD/fresh; ssh n2 touch $PWD/saved; exit' USR1
+trap 'sleep 30; touch $PWD/due; sleep 1; ssh n3 "sleep 2; touch $PWD/fresh"; ssh n2 touch $PWD/saved; exit' USR1
 touch $PWD/ready; while :; do sleep 1 & wait; done
 END
 ssh n2 "setsid bash $PWD/rank </dev/null >/dev/null 2>&1 &"; sleep 600"""
-    job = pool.submit(script, on="n1", kill_sig="SIGUSR1", job_max_vacate_time=45)
+    job = pool.submit(script, on="n1", kill_sig="SIGUSR1", job_max_vacate_time=60)
     job.wait_file("ready")
     job.remove()
+    job.wait_file("due", timeout=45)
+    with stopped(pool.n1, daemon_pid(pool.n1)):  # so n3 hears of the end from n2 first
+        time.sleep(2.5)
     job.wait_file("saved", timeout=45)
     assert (job.path / "fresh").exists()
     assert not journal(pool.n2, job, "killed")

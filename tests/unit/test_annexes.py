@@ -11,7 +11,7 @@ from condor_tether.ownership.model import actions, events, scheduler
 from condor_tether.ownership.model.facts import Outcome, Unknown
 from condor_tether.ownership.model.records import AnnexState
 from condor_tether.ownership.model.resources import Limits
-from unit.rig import ENFORCE, Rig, from_job
+from unit.rig import AUDIT, ENFORCE, Rig, from_job
 
 
 @pytest.mark.parametrize("state", AnnexState)
@@ -97,3 +97,24 @@ def test_a_failed_signal_to_latecomers_is_tried_again_until_it_is_sent():
         rig.answer(actions.Signal, result)
         rig.wait(1)
     assert [act.holding.family for act in rig.seen(actions.Signal)] == [(latecomer,)] * 2
+
+
+@pytest.mark.parametrize("has_ranks", [False, True])
+def test_a_login_that_a_rank_opens_after_the_end_is_not_signalled_though_the_lead_is_heard_later(has_ranks):
+    rig = Rig(answers={actions.AwaitQuiet: None})
+    if has_ranks:
+        rig.log_in(from_job())
+    rig.actions.clear()
+    login = rig.log_in(from_job(source="c", ended="exited"))
+    rig.wait(1)
+    rig.end_at_lead()
+    assert [type(act) for act in rig.seen((actions.Signal, actions.Admit))] == [actions.Signal, actions.Admit]
+    assert (login.place, login.annex.state) == (Place.ANNEX, AnnexState.GRACE)
+
+
+@pytest.mark.parametrize(("policy", "seconds"), [(ENFORCE, annexes.PATIENCE + 0.1), (AUDIT, 0)])
+def test_such_a_login_goes_on_if_the_lead_stays_silent(policy, seconds):
+    rig = Rig(policy=policy)
+    login = rig.log_in(from_job(source="c", ended="exited"))
+    rig.wait(seconds)
+    assert (login.place, rig.seen(actions.Signal)) == (Place.ANNEX, [])

@@ -112,7 +112,7 @@ def test_only_the_ipc_objects_from_before_the_first_login_are_spared():
 def test_a_login_waits_for_its_limits_but_not_for_long():
     rig = Rig(answers={actions.Regulate: None})
     login = rig.log_in(from_job())
-    rig.wait(annexes.LIMITS_PATIENCE - 1)
+    rig.wait(annexes.PATIENCE - 1)
     assert not login.place
     rig.wait(2)
     assert login.place

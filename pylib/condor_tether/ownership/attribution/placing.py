@@ -67,6 +67,8 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
     seen, route, proof = login.seen, _route(node, origin), Proof(login.user, attempt.job)
     after_end = bool(attempt.ended or origin.ended) and login.ticket is not None
     annex = login.annex = annexes.enter(node, attempt, login.user.uid, route, origin.limits, after_end)
+    if after_end and not node.policy.objection(proof):
+        await annexes.until_signalled(node, annex)
     outcome = None
     while not (isinstance(outcome, Outcome) and outcome.done):
         await annexes.until_ready(node, annex, outcome)

@@ -21,7 +21,7 @@ from ..model.resources import Limits
 from . import confinement, suspects
 
 LOOK_SECONDS = 1
-LIMITS_PATIENCE = 5
+PATIENCE = 5  # of a login, with an annex that is not ready for it
 MOST_MARKERS = 16
 LOGINS_KEPT = 32
 LAST_JOB_ENDED = "condor-tether: your last job on {} has ended. This login, and all that it started, ends within {} s."
@@ -68,7 +68,7 @@ def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: L
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
     node.unvisited.update([new] if annex is new else [])
     annex.entering += 1
-    annex.limited_by = annex.limited_by if annex.made else node.now + LIMITS_PATIENCE
+    annex.limited_by = annex.limited_by if annex.made else node.now + PATIENCE
     _reopen(node, annex, late)
     node.changed(annex)
     return annex
@@ -125,7 +125,7 @@ async def until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None)
     """Until it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
     # The last try has found its cgroup gone: systemd removes an empty one from the slice of a user who has logged out.
     if isinstance(tried, Outcome) and tried.holding.cgroup == annex.holding.cgroup:
-        annex.made, annex.limited_by = False, node.now + LIMITS_PATIENCE
+        annex.made, annex.limited_by = False, node.now + PATIENCE
         node.changed(annex)
 
     def is_ready() -> bool:
@@ -133,6 +133,11 @@ async def until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None)
         return usable and (confinement.is_in_force(node, annex) or not node.before(annex.limited_by, node.task))
 
     await node.until(is_ready, on=annex)
+
+
+async def until_signalled(node: Node, annex: Annex) -> None:
+    """A login's source can hear of the end before this node does. The signal is not for what a rank starts after it."""
+    await node.until(lambda: annex.state not in (State.OPEN, State.SIGNALLING), node.now + PATIENCE, on=annex)
 
 
 def entered(node: Node, annex: Annex, newcomers: Holding | None, login: AnnexLogin | None = None) -> None:

@@ -28,10 +28,13 @@ class Oracle:
         self._owners = {}  # of the annexes
         self.spared_users = set()  # whom some knob has spared at some time
 
+    def _is_ended_by_root(self, worker, execution):
+        return execution and (worker, execution.job) in self.ended_by_root
+
     def _may_act(self, worker, what, uid, execution=None):
         policy, user = worker.policy, NAMES.get(uid)
         require(not policy.off, f"{what} after `off`")
-        by_root = execution and (worker, execution.job) in self.ended_by_root
+        by_root = self._is_ended_by_root(worker, execution)
         require(policy.settings.mode == "enforce" or by_root, f"{what} in audit mode")
         require(user not in policy.settings.exempt_users, f"{what} though {user} is exempt")
         if execution and policy.settings.enforce_if and not by_root:
@@ -46,7 +49,7 @@ class Oracle:
         if isinstance(execution, AfterRun) and self.world.troubles:  # it may have been taken for the job
             execution = execution.execution
         parts = [part for part in execution.parts if part.worker is worker]
-        return (worker, execution.job) in self.ended_by_root or (parts and all(p.has_lost_its_slot() for p in parts))
+        return self._is_ended_by_root(worker, execution) or (parts and all(p.has_lost_its_slot() for p in parts))
 
     def may_adopt(self, worker, process):
         """A job's login counts as a person's if it began where nothing could prove that it is the job's."""
@@ -81,8 +84,7 @@ class Oracle:
             return  # a worker is trusted to say whose its own connections are
         has_not_begun = process.role == "command" and process.ssh_session.begun_at is None
         if has_not_begun and (process.has_lost_its_client or process.login.closed_at):
-            by_root = execution and (worker, execution.job) in self.ended_by_root
-            self._may_act(worker, what, process.uid, execution if by_root else None)
+            self._may_act(worker, what, process.uid, execution if self._is_ended_by_root(worker, execution) else None)
             self.world.counts["sessions not started"] += 1
             return
         if process.ordered_ended:
@@ -297,8 +299,8 @@ class Oracle:
                     continue
                 if self._is_spared_for_want_of_a_name(worker, process):
                     continue
-                in_annex = process.cgroup and process.cgroup.ours and NAMES[process.uid] not in self.spared_users
-                in_annex = in_annex and not is_aside(process.cgroup)
+                in_annex = process.cgroup and process.cgroup.ours and not is_aside(process.cgroup)
+                in_annex = in_annex and NAMES.get(process.uid) not in self.spared_users
                 session, servers = process.ssh_session, worker.kernel.servers
                 proved = (
                     process.claimed or (process.login and self.is_due(process.login)) or self._is_session_due(session)

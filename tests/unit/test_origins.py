@@ -75,6 +75,14 @@ def test_whose_it_is(opener, expected):
     assert gist(whose(rig, opener)) == expected
 
 
+@pytest.mark.parametrize(("client", "expected"), [(STARTER, "id"), (Pid(30, 1), "id, shared"), (None, "id, shared")])
+def test_a_private_master_is_its_jobs_own_also_before_the_run_is_known(client, expected):
+    def under(pid):
+        return replace(HERS, starter=pid and Starter(pid, "slot1", "r", [MAIN], ALICE.uid, SLOT))
+
+    assert gist(whose(source(), replace(under(STARTER), is_master=True, clients=[under(client)]))) == expected
+
+
 @pytest.mark.parametrize(
     ("starters", "expected"),
     [

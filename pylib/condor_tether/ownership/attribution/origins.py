@@ -116,7 +116,9 @@ async def _with_sharing(
 ) -> Finding:
     """Whether others can send sessions over it, and if asked, who can at this moment."""
     everyone, doubt = [*opener.everyone()], ""
-    is_jobs_alone = all(party.holder == opener.holder != "" and not party.is_reachable for party in everyone)
+    # A run that began unannounced is known only by its starter.
+    owners = {party.holder or (party.starter and party.starter.pid) for party in everyone}
+    is_jobs_alone = len(owners) == 1 and all(owners) and not any(party.is_reachable for party in everyone)
     if any(party.is_master for party in everyone) and (question.relayed or not is_jobs_alone):
         doubt = f"it has a ControlMaster on {node.name} that others can reach"
     elif not question.past_login and any(party.program is Program.SSH for party in everyone):

@@ -20,7 +20,7 @@ STATE = "/run/condor-tether/state"
 PEER_PORT = 296
 LEASE = 20  # the shortest that condor_submit allows
 HARMFUL_EVENTS = {"ended", "killed", "unkillable", "suspect-ended", "denied", "refused", "stray"}
-# Polling with `condor-tether status` would take five times the CPU, from the daemon that is starting.
+# Polling with `condor-tether status` would take CPU from the daemon that is starting.
 ASK_FOR_STATUS = 'import json, condor_tether.client.channel as it; print(json.dumps(it.exchange("status")))'
 _tags = itertools.count(70001)
 

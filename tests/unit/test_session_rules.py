@@ -38,9 +38,9 @@ def target(connection, senders=(), connected=True, policy=ENFORCE):
     return rig
 
 
-def open_session(rig, marker="", ticket="", number=21, silent=False):
+def open_session(rig, marker="", ticket="", number=21, silent=(False, False)):
     seen = NewLogin(Pid(number, 1), ALICE.uid, CONNECTION)
-    rig.feed(events.SessionOpened(number, seen, CARRIER, "", marker, ticket, silent))
+    rig.feed(events.SessionOpened(number, seen, CARRIER, "", marker, ticket, *silent))
     return rig.node.logins.get(seen.root)
 
 
@@ -131,12 +131,22 @@ def test_a_source_that_has_failed_lately_holds_no_command_up_and_its_job_is_name
     rig = target(MASTER)
     ask_marker = rig.answers[actions.AskMarker]
     rig.answers.update({actions.AskSource: None, actions.AskMarker: None})
-    session = open_session(rig, "one@a", silent=True)
+    session = open_session(rig, "one@a", silent=(True, True))
     rig.wait(0.05)
     assert (outcome(rig, session), len(rig.node.suspects)) == ([], 1)
     for asked in rig.seen(actions.AskMarker):
         rig.answer(actions.AskMarker, ask_marker(asked))
     assert outcome(rig, session) == ["one"]
+
+
+def test_a_silent_source_does_not_hurry_the_node_that_a_ticket_names():
+    rig = target(MASTER)
+    ask_marker = rig.answers[actions.AskMarker]
+    rig.answers.update({actions.AskSource: None, actions.AskMarker: None})
+    session = open_session(rig, "one@a", "one@a", silent=(True, False))
+    rig.wait(5)
+    rig.answer(actions.AskMarker, ask_marker(rig.seen(actions.AskMarker)[0]))
+    assert outcome(rig, session) == "one"
 
 
 @pytest.mark.parametrize(("connection", "looks"), [(Finding("hers", outside_jobs=True), 0), (UNSEEN, 0), (MASTER, 1)])

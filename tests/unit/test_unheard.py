@@ -6,13 +6,12 @@ import pytest
 
 from condor_tether.handles import Holding, Pid
 from condor_tether.ownership.model import actions, events
-from condor_tether.ownership.model.facts import About, Finding, NewLogin, Sender
+from condor_tether.ownership.model.facts import About, Sender
 from unit.rig import ALICE, Rig, from_job
+from unit.test_session_rules import CARRIER, MASTER
 
-CARRIER = NewLogin(Pid(20, 1), ALICE.uid, "10.0.0.1 1 10.0.0.2 22")
 SESSION = replace(CARRIER, root=Pid(21, 1))
 EARLY, LATE = Pid(30, 1), Pid(31, 1)
-MASTER = Finding("hers", source="a", doubt="a master", shared=True)
 
 
 def target(loose):

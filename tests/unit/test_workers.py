@@ -115,6 +115,17 @@ def test_a_worker_that_has_left_or_moved_loses_its_address(pool):
     assert pool.run(scene) == [False, False]
 
 
+@pytest.mark.parametrize(("was_a_worker", "asked_at"), [(True, "10.1.0.1"), (False, "")])
+def test_a_worker_that_was_missing_a_moment_ago_is_looked_up_again_for_its_login(pool, was_a_worker, asked_at):
+    async def scene(workers):
+        everyone, pool.advertised = pool.advertised, []
+        assert await workers.includes("10.1.0.1") is False
+        pool.advertised = everyone
+        return await workers.to_ask_about("10.1.0.1", "10.0.0.9", was_a_worker)
+
+    assert pool.run(scene) == asked_at
+
+
 @pytest.mark.parametrize(
     ("address", "name", "believed"),
     [

@@ -73,9 +73,8 @@ class LoginRequests:
         scope = self._host.logind_scope(process.pid.number)
         session = NewLogin(process.pid, request.uid, carrier.connection if carrier else "", scope=scope)
         marker, ticket = (text if _MARKER.fullmatch(text) else "" for text in (request["marker"], request["ticket"]))
-        # A collector that is down is no reason to hurry: the node that a ticket names can still answer.
-        silent = self._logins.was_silent(session.connection.partition(" ")[0])
-        facts = session, carrier, holder, marker, ticket, silent or self._leads.failed_lately(ticket or marker)
+        source_silent = self._logins.failed_lately(session.connection.partition(" ")[0])
+        facts = session, carrier, holder, marker, ticket, source_silent, self._leads.failed_lately(ticket or marker)
         await self._driver.call(lambda it: events.SessionOpened(it, *facts), request.is_waiting)
         return {}
 

@@ -69,7 +69,7 @@ class LoginTracer:
     def failed_lately(self, address: str) -> bool:
         directory = self._workers.directory
         unknowable = directory.failing and not (self._host.settings.peers or self._may_be_a_worker(address))
-        return unknowable or self.was_silent(address)
+        return unknowable or self._was_silent(address)
 
     async def ask_source(self, asked: AskSource) -> Finding | NoWorker | Unknown:
         connection = Connection.parse(asked.connection)
@@ -94,7 +94,7 @@ class LoginTracer:
         finding: Finding | NoWorker = NoWorker(source)
         # A job in a routed namespace has an address of its own, behind its worker's.
         for sender in filter(None, [network.gateway_to(source), source]):
-            address = await self._workers.to_ask_about(sender, connection.server)
+            address = await self._workers.to_ask_about(sender, connection.server, sender in self._answered)
             if address is None:
                 finding = Finding(f"it cannot be told whether {sender} is a worker", certain=False)
             elif address and (told := await self._ask_worker(address, connection, asked)).certain:
@@ -123,19 +123,19 @@ class LoginTracer:
                 has_daemon = address in self._answered or any(
                     worker.tethered for worker in await self._workers.directory.find(address, latest=True) or ()
                 )
-                if not has_daemon or self.was_silent(address) or time.monotonic() > give_up:
+                if not has_daemon or self._was_silent(address) or time.monotonic() > give_up:
                     return self._unanswered(address, error.strerror or str(error), has_daemon)
                 await asyncio.sleep(0.1)
             else:
                 self._recovered(address)
                 return finding
 
-    def was_silent(self, address: str) -> bool:
+    def _was_silent(self, address: str) -> bool:
         return address in self._failed and time.monotonic() - self._failed[address] < UNREACHABLE_FOR
 
     def _unanswered(self, address: str, why: str, has_daemon: bool) -> Finding:
         text = f"the daemon at {address} does not answer on port {self._host.settings.peer_port} ({why})"
-        self._failed = {other: when for other, when in self._failed.items() if self.was_silent(other)}
+        self._failed = {other: when for other, when in self._failed.items() if self._was_silent(other)}
         self._failed[address] = time.monotonic()
         if has_daemon:
             self._alarms.set("peer-unreachable", address, text)
@@ -147,7 +147,7 @@ class LoginTracer:
     async def _probe(self, address: str) -> None:
         """Notice that the worker is back before its next login has to."""
         try:
-            while self.was_silent(address):
+            while self._was_silent(address):
                 await asyncio.sleep(0.5 + (time.monotonic() - self._failed[address]) / 20)
                 with contextlib.suppress(OSError):
                     await (await self._links.to(address)).request(Ping)

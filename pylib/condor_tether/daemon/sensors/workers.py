@@ -62,8 +62,10 @@ class Workers:
             worker.name == name for worker in await self.directory.find(address, latest=True) or ()
         )
 
-    async def to_ask_about(self, source: str, target: str) -> str | None:
+    async def to_ask_about(self, source: str, target: str, was_a_worker: bool = False) -> str | None:
         """Where to ask about a connection from `source` to our address `target`, or "" if the source is no worker's."""
+        if was_a_worker:  # the collector forgets one that restarts, and it can have a job a moment after it is back
+            self.directory.forget_absence(source)
         is_worker = await self.includes(source)
         # A link-local address means nothing without its interface.
         if is_worker and not ipaddress.ip_address(source).is_link_local:
@@ -182,6 +184,10 @@ class Directory:
     def known(self, key: str) -> list[Worker]:
         """Several can have one address, such as that of a container engine's bridge."""
         return [worker for worker in self._workers if key == worker.name or key in worker.addresses]
+
+    def forget_absence(self, key: str) -> None:
+        if not self.known(key):
+            self._answers.pop(key, None)
 
     async def find(self, key: str, latest: bool = False) -> list[Worker] | None:
         """None if it cannot be told. Only with `latest` does anybody wait for news of a worker that is known."""

@@ -40,11 +40,10 @@ def opened(node: Node, event: SessionOpened) -> None:
 async def attribute(node: Node, session: Login, event: SessionOpened) -> None:
     if not await logins.may_be_touched(node, session):
         return
-    carrier, deadline = session.carrier, node.now + (logins.BRIEF_WAIT if event.source_silent else LONGEST_WAIT)
-    if not carrier:
+    if not (carrier := session.carrier):
         look = Look([session], connected=[])  # its connection has closed already
     elif _needs_a_look(carrier):
-        look = await _look_at_clients(node, session, carrier, deadline)
+        look = await _look_at_clients(node, session, carrier, _deadline(node, session, event.source_silent))
     else:
         look = Look([session], carrier.finding)
     finding = look.finding or Finding("its source cannot tell who has sent it", certain=False)
@@ -61,13 +60,17 @@ async def attribute(node: Node, session: Login, event: SessionOpened) -> None:
     elif finding.outside_jobs:
         placing.settle(node, session, Place.UNTOUCHED, finding.evidence)
     else:
-        await _go_by_its_variables(node, session, event, look, senders, deadline)
+        await _go_by_its_variables(node, session, event, look, senders)
+
+
+def _deadline(node: Node, session: Login, is_silent: bool) -> float:
+    return node.now + logins.BRIEF_WAIT if is_silent else session.since + LONGEST_WAIT
 
 
 async def _go_by_its_variables(
-    node: Node, session: Login, event: SessionOpened, look: Look, senders: list[Sender], deadline: float
+    node: Node, session: Login, event: SessionOpened, look: Look, senders: list[Sender]
 ) -> None:
-    name = event.job_ticket or session.marker
+    name, deadline = event.job_ticket or session.marker, _deadline(node, session, event.named_silent)
     naming = node.start(node.answer(AskMarker(name))) if "@" in name else None
     named = await node.join(naming, deadline) if naming else Finding("it has no marker")
     origin = named.origin if isinstance(named, Finding) else None

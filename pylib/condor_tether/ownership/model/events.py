@@ -84,6 +84,7 @@ class SessionOpened(Call):
     marker: str = ""
     job_ticket: str = ""  # a marker too, in a variable that only an ssh inside that job sends
     source_silent: bool = False
+    named_silent: bool = False  # the node that its ticket or its marker names
 
 
 @dataclass(frozen=True)

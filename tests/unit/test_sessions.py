@@ -1,1 +1,0 @@
-"""What an ssh client's command line asks for."""

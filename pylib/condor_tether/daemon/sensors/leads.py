@@ -78,7 +78,8 @@ class LeadWatch:
         return finding if finding.certain else Unknown(finding.evidence)
 
     def failed_lately(self, marker: str) -> bool:
-        return self._restarts.has_run_out(marker.partition("@")[2])
+        node = marker.partition("@")[2]
+        return self._restarts.has_run_out(node) and not self._links.named(node)
 
     async def confirm(self, wire: Wire) -> None:
         """Call back the worker that it comes from. A container there can send from any port, but not listen on one."""

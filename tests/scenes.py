@@ -141,7 +141,7 @@ def wait_event(host, job, event, timeout=30):
 
 
 def alarms(host):
-    return {alarm["code"] for alarm in report(host, "status")["alarms"]}
+    return {alarm["code"] for alarm in status_of(host)["alarms"]}
 
 
 def has_traceback(log):
@@ -198,12 +198,13 @@ def _daemon_and_keeper(host):
     return [p for p in host.processes() if p.uid == 0 and "tether/daemon" in p.args.split(" -c ")[0]]
 
 
-def wait_daemon(host, other_than=None, timeout=30):
-    def answers():
-        done = host.run(f"python3 -Ic '{ASK_FOR_STATUS}'", check=False)
-        return done.returncode == 0 and json.loads(done.stdout).get("pid") not in (None, other_than)
+def status_of(host):
+    """Empty if no daemon answers."""
+    return json.loads(host.run(f"python3 -Ic '{ASK_FOR_STATUS}'", check=False).stdout or "{}")
 
-    wait_for(answers, f"the daemon on {host.name}", timeout)
+
+def wait_daemon(host, other_than=None, timeout=30):
+    wait_for(lambda: status_of(host).get("pid") not in (None, other_than), f"the daemon on {host.name}", timeout)
 
 
 def restart_daemon(host, signal="KILL"):

@@ -5,7 +5,19 @@ import time
 import pytest
 
 from harness import Pool, SceneNotReached, in_parallel
-from scenes import Outcome, census, configure, daemon_pid, harm_since, has_traceback, new_tag, start_daemon, wait_census
+from scenes import (
+    Outcome,
+    census,
+    configure,
+    daemon_pid,
+    harm_since,
+    has_traceback,
+    new_tag,
+    restart_daemon,
+    start_daemon,
+    status_of,
+    wait_census,
+)
 
 INCLUDE = "/etc/condor/config.d/99-tether.conf"
 KNOBS = "/etc/condor/config.d/50-test.conf"
@@ -60,6 +72,7 @@ def installed(pool):
     """The pool with the package on every host, set up or not. A traceback in a daemon's log fails the test."""
     if any(in_parallel(lambda host: host.run("command -v condor-tether", check=False).returncode, pool.hosts)):
         pool.install()
+    in_parallel(_clear_alarms, pool.workers)
     pool.each(f"[ ! -e {LOG} ] || : >{LOG}")
     yield pool
     pool.heal()
@@ -105,6 +118,12 @@ def bystander(pool):
     wait_census(pool, tag, everywhere)
     yield tag
     assert census(pool, tag) == everywhere
+
+
+def _clear_alarms(host):
+    """An alarm outlasts its test by minutes, and the order of the tests differs from run to run."""
+    if daemon_pid(host) and status_of(host).get("alarms"):
+        restart_daemon(host)
 
 
 def _listens(host):

@@ -1,9 +1,11 @@
 """L12: every address by which a job can reach a worker."""
 
+import contextlib
+
 import pytest
 
-from harness import in_parallel
-from scenes import UNTIL_TOLD, configure, detach, new_tag, tell, wait_census
+from harness import in_parallel, wait_for
+from scenes import UNTIL_TOLD, configure, detach, new_tag, tell
 
 LINK_LOCAL = "fe80::77:ff:fe00:2"  # n2's on eth0
 TO_N2 = [
@@ -68,16 +70,18 @@ def left(pool, tags):
 
 
 def end(outcome, job, tags):
-    pool, last = outcome.pool, max(tags)
+    def wait_left(expected):
+        with contextlib.suppress(TimeoutError):
+            wait_for(lambda: left(outcome.pool, tags) == expected, "the sleepers")
+        assert left(outcome.pool, tags) == expected
+
     tell(job, "go")
-    job.wait_file("left")
-    assert (job.output(), left(pool, tags)) == ("", [*tags.values()]), job.error()
+    job.wait_file("left", 90)
+    assert job.output() == "", job.error()
+    wait_left([*tags.values()])
     tell(job)
     job.wait_done()
-    if outcome.tethered:
-        wait_census(pool, last, {})
-        wait_census(pool, min(tags), {})
-    assert left(pool, tags) == ([] if outcome.tethered else [*tags.values()])
+    wait_left([] if outcome.tethered else [*tags.values()])
 
 
 def test_l12_every_form_of_a_workers_address_is_attributed(outcome, bystander, more_addresses):

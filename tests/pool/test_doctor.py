@@ -13,9 +13,6 @@ SITE = f"{CONFIG}/zz-site.conf"
 
 @pytest.fixture
 def host(tethered):
-    """n1, without the alarms that earlier tests raised."""
-    if "alarms" in doctor(tethered.n1)[1]:
-        tethered.n1.run("condor-tether setup --undo && condor-tether setup --mode enforce")
     return tethered.n1
 
 

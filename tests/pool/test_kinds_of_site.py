@@ -109,8 +109,9 @@ def test_s11_a_system_accounts_ranks_end_with_their_job_and_its_own_logins_stay(
     ranks = f"{leave_on(['n1', 'n2'], tag)}\n{master()} n3 '{detach(tag)}'\n{her_master} '{detach(suspect)}'"
     job = pool.submit(f"{ranks}\n{UNTIL_TOLD}", user=portal, nodes=["n1"])
     wait_census(pool, suspect, {"n3": 1})
-    assert census(pool, tag) == ONE_EACH
+    wait_census(pool, tag, ONE_EACH)
     pool.n2.run(leave_on(ONE_EACH, own), user=portal)
+    wait_census(pool, own, ONE_EACH)
     tell(job)
     job.wait_done()
     wait_census(pool, tag, {} if outcome.tethered else ONE_EACH)

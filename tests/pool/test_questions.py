@@ -114,7 +114,7 @@ def test_ps_and_audit_tell_what_runs_and_what_was_left_on_every_node(site, bysta
 
 @pytest.mark.usually_on("forky")
 def test_no_report_is_an_all_clear_while_a_worker_or_the_collectors_memory_is_missing(site):
-    # An earlier test's alarm would count, also one that is yet to be raised.
+    # What an earlier test has left could yet raise an alarm.
     in_parallel(restart_daemon, site.workers)
     configure(site.workers, "UPDATE_INTERVAL = 3\nCCB_RECONNECT_TIME = 1")
     job, _ = with_ranks(site, ["n3"], on="n1")

@@ -67,8 +67,8 @@ def test_hostile_command_lines_stay_text_and_stay_their_owners(tethered):
     assert "[n1 > n2]" in tree
     assert SHOWN in pool.n2.run(f"condor-tether why {rank.pid}", user="alice").stdout
     assert report(pool.n2, f"why {rank.pid}")["command"] == rank.args
-    watched = pool.n2.run("timeout 5 condor-tether ps --watch", check=False).stdout
-    assert watched.count(SHOWN) >= 2
+    watched = pool.n2.run("timeout 50 condor-tether ps --watch | grep -m 2 secret").stdout
+    assert watched.count(SHOWN) == 2
     assert_documented(*(report(host, "ps") for host in pool.workers), report(pool.n2, f"why {rank.pid}"))
     for command in ("ps", "ps --json", f"ps {job.id}", f"why {rank.pid}", f"explain {job.id}"):
         seen = pool.n2.run(f"condor-tether {command}", user="bob", check=False)

@@ -12,7 +12,6 @@ from scenes import (
     leave_on,
     new_tag,
     report,
-    restart_daemon,
     script_of,
     sleepers,
     ssh_to_job,
@@ -108,7 +107,6 @@ def test_off_counts_only_the_annexes_that_are_open(tethered):
 @pytest.mark.usually_on("forky")
 def test_status_and_doctor_show_that_enforcement_is_narrowed(tethered):
     host = tethered.n3
-    restart_daemon(host)  # an earlier test's alarm would fail doctor
     assert report(host, "status")["enforce_if"] == ""
     assert "TETHER_ENFORCE_IF" not in host.run("condor-tether status").stdout
     configure([host], f"TETHER_ENFORCE_IF = {ALICE_ALONE}")

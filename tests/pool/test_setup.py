@@ -21,8 +21,6 @@ def worker(installed):
     """n1, set up or not. Its PAM file and the site's config are put back afterwards."""
     host = installed.n1
     host.run(f"cp -a {PAM} /var/tmp/sshd.pam")
-    # An alarm that an earlier test raised would fail doctor.
-    host.run("! condor-tether doctor | grep -q '^PROBLEM alarms' || condor-tether setup --undo")
     yield host
     host.run(f"""
         rm {PAM}; grep -v pam_tether /var/tmp/sshd.pam >{PAM}; chmod 644 {PAM}

@@ -27,10 +27,8 @@ FILES = "find /etc/condor -type f -exec md5sum {} + | sort"
 
 @pytest.fixture
 def host(tethered):
-    """n1, without the alarms that earlier tests raised. Its configuration is put back afterwards."""
+    """n1, whose configuration is put back afterwards."""
     host = tethered.n1
-    if report(host, "status")["alarms"]:
-        host.run("condor-tether setup --undo && condor-tether setup --mode enforce")
     host.run("cp -a /etc/condor /var/tmp/etc-condor")
     yield host
     host.run(f"rm -f {CONFIG}/* {LOCAL}; cp -a /var/tmp/etc-condor/. /etc/condor; rm -r /var/tmp/etc-condor")

@@ -17,7 +17,6 @@ from scenes import (
     leave_on,
     new_tag,
     report,
-    restart_daemon,
     script_of,
     slot_value,
     start_daemon,
@@ -52,8 +51,6 @@ def metric(host):
 
 def test_h6_the_pools_status_knows_of_lines_that_are_gone_and_of_a_narrowed_worker(tethered):
     pool, files = tethered, dict(zip(tethered.workers, ("/etc/pam.d/sshd", "/etc/ssh/sshrc", INCLUDE)))
-    # An earlier test's alarm would count.
-    in_parallel(restart_daemon, [host for host in pool.workers if report(host, "status")["alarms"]])
     configure(pool.workers[1:], f"TETHER_METRICS_FILE = {METRICS}")
     configure([pool.n1], f"TETHER_METRICS_FILE = {METRICS}\n{from_the_manual('installing.md', 'TETHER_ENFORCE_IF')}")
     hint = "Protected: 3 of 3 workers, 1 of them only for some jobs.\nOn n1.pool.test, only jobs for which TETHER_ENF"

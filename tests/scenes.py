@@ -9,6 +9,7 @@ import json
 import re
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 from harness import USERS, SceneNotReached, in_parallel, wait_for
@@ -105,6 +106,9 @@ def wait_census(pool, tag, expected, timeout=30):
 
 
 def stays(pool, tag, expected, seconds=1.0):
+    # A detached one is no `sleep` yet when the command that left it returns.
+    with contextlib.suppress(TimeoutError):
+        wait_for(lambda: not Counter(expected) - Counter(census(pool, tag)), "the sleepers to start", 2)
     deadline = time.monotonic() + seconds
     while True:
         found = census(pool, tag)

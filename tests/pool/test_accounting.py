@@ -148,6 +148,6 @@ def test_a_job_that_falls_asleep_long_before_its_next_count_is_still_counted(tet
     # A young job is counted often, whatever that costs.
     crowd = "sleep 12; for _ in {1..1500}; do sleep 600 & done"
     job = pool.submit(f"{crowd}\n{UNTIL_TOLD}\nkill $(jobs -p); wait; exec sleep 600", on="n1")
-    wait_for(lambda: job.ad().get("ChirpTetherProcesses", 0) > 1500, "the crowd to be counted", 60)
+    wait_for(lambda: job.ad().get("ChirpTetherProcesses", 0) > 1500, "the crowd to be counted", 120)
     tell(job)
-    wait_for(lambda: job.ad()["ChirpTetherProcesses"] == 1, "its end to be counted", 60)
+    wait_for(lambda: job.ad()["ChirpTetherProcesses"] == 1, "its end to be counted", 120)

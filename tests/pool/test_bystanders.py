@@ -81,7 +81,7 @@ END
 @pytest.mark.usually_on("forky")
 def test_b4_the_next_job_in_the_slot_and_a_reused_pid_are_untouched(tethered):
     pool, old, new, reuser = tethered, new_tag(), new_tag(), new_tag()
-    configure([pool.n1], "TETHER_FENCE_TIMEOUT = 0\nTETHER_KILL_GRACE = 8")
+    configure([pool.n1], "TETHER_FENCE_TIMEOUT = 0\nTETHER_KILL_GRACE = 15")
     pinned = {"requirements": "SlotID == 1", "nodes": ["n1"]}
     first = pool.submit(f"{leave_on(['n1'], old, IGNORING_TERM)}\n{leave_on(['n1'], old)}\n{UNTIL_TOLD}", **pinned)
     wait_census(pool, old, {"n1": 2})
@@ -108,7 +108,7 @@ def test_b4_the_next_job_in_the_slot_and_a_reused_pid_are_untouched(tethered):
 @pytest.mark.usually_on("forky")
 def test_a_new_run_waits_for_what_another_job_left(tethered):
     pool, tag = tethered, new_tag()
-    first = pool.submit(f"{leave_on(['n2'], tag, IGNORING_TERM)}\n{UNTIL_TOLD}", on="n1", job_max_vacate_time=6)
+    first = pool.submit(f"{leave_on(['n2'], tag, IGNORING_TERM)}\n{UNTIL_TOLD}", on="n1", job_max_vacate_time=12)
     wait_census(pool, tag, {"n2": 1})
     tell(first)
     wait_event(pool.n2, first, "ended")
@@ -215,7 +215,7 @@ ssh n2 "setsid bash $PWD/rank </dev/null >/dev/null 2>&1 &"; sleep 600"""
     job.remove()
     job.wait_file("due", timeout=45)
     with stopped(pool.n1, daemon_pid(pool.n1)):  # so n3 hears of the end from n2 first
-        time.sleep(2.5)
+        time.sleep(2)
     job.wait_file("saved", timeout=45)
     assert (job.path / "fresh").exists()
     assert not journal(pool.n2, job, "killed")

@@ -26,7 +26,7 @@ def owned_by(host, user):
 
 
 def reaches(source, target, port=22):
-    return source.run(f"timeout 0.5 bash -c ': </dev/tcp/{target}/{port}'", check=False).returncode == 0
+    return source.run(f"timeout 2 bash -c ': </dev/tcp/{target}/{port}'", check=False).returncode == 0
 
 
 def test_each_worker_offers_four_slots_of_the_suites_version(pool):

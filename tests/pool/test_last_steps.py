@@ -50,7 +50,6 @@ def test_what_a_post_script_detaches_outlasts_the_job_and_ends_with_the_starter(
     scripts = {"MY.PreCmd": '"/usr/local/bin/prepare"', "MY.PostCmd": '"/usr/local/bin/tidy"'}
     job = pool.submit(f"{leave_on(['n2'], own)}\n{UNTIL_TOLD}", **where, **scripts)
     wait_census(pool, own, {"n2": 1})
-    wait_census(pool, before, {"n2": 1})
     stays(pool, before, {"n2": 1})
     tell(job)
     wait_census(pool, after, everywhere)

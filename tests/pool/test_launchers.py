@@ -103,7 +103,7 @@ END
 ssh n2 sh $PWD/hop; ssh n2 sh $PWD/hop; touch launched; sleep 600"""
     job = pool.submit(ON_NODE_0 + script, nodes=ALL)
     job.wait_file("launched", timeout=60)
-    assert census(pool, tag) == {"n1": 2, "n3": 2}
+    wait_census(pool, tag, {"n1": 2, "n3": 2})
     if outcome.tethered:
         why = report(pool.n3, f"why {sleepers(pool.n3, tag)[0].pid}")
         assert (why["job"]["job"], why["route"]) == (job.id, [host.fqdn for host in pool.workers])

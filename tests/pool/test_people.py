@@ -32,7 +32,6 @@ def running_on(pool, host, user="alice"):
 def test_by_default_what_she_detaches_outlives_her_job(tethered):
     pool, hers, job = tethered, new_tag(), running_on(tethered, "n2")
     pool.head.run(f"ssh n2 '{detach(hers)}'", user="alice")
-    wait_census(pool, hers, {"n2": 1})
     tell(job)
     job.wait_done()
     stays(pool, hers, {"n2": 1}, 0.5)

@@ -1,6 +1,7 @@
 """Play histories of the real core in a made-up pool, and stop at the first that breaks a promise."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import signal
@@ -23,6 +24,7 @@ def give_up(*_):
 def play(seeds):
     """The counts of what happened, and a report on each seed that failed."""
     counts, failures = Counter(), []
+    gc.set_threshold(100_000)  # little becomes garbage before a history ends
     signal.signal(signal.SIGVTALRM, give_up)
     for seed in seeds:
         signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS_FOR_ONE)

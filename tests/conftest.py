@@ -6,8 +6,7 @@ import pytest
 
 from harness import SUITES
 from harness.logs import tails
-
-TESTBEDS = ("pool", "vm", "vm_v1", "vm_selinux")
+from harness.testbed import Testbed
 
 
 def pytest_addoption(parser):
@@ -49,7 +48,7 @@ def pytest_runtest_makereport(item, call):
     report = yield
     _forbid_skip(item.config, report)
     if report.failed and call.when != "teardown":
-        for testbed in filter(None, map(item.funcargs.get, TESTBEDS)):
+        for testbed in {it for it in item.funcargs.values() if isinstance(it, Testbed)}:
             for host in testbed.hosts:
                 if text := tails(host, call.duration):
                     report.sections.append((f"logs of {host.name}", text.encode(errors="replace").decode()))

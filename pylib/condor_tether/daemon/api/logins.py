@@ -73,8 +73,9 @@ class LoginRequests:
         scope = self._host.logind_scope(process.pid.number)
         session = NewLogin(process.pid, request.uid, carrier.connection if carrier else "", scope=scope)
         marker, ticket = (text if _MARKER.fullmatch(text) else "" for text in (request["marker"], request["ticket"]))
-        source_silent = self._logins.failed_lately(session.connection.partition(" ")[0])
-        facts = session, carrier, holder, marker, ticket, source_silent, self._leads.failed_lately(ticket or marker)
+        source, named = session.connection.partition(" ")[0], (ticket or marker).partition("@")[2]
+        named_silent = self._logins.is_silent_at(source, named) or self._leads.failed_lately(named)
+        facts = session, carrier, holder, marker, ticket, self._logins.failed_lately(source), named_silent
         await self._driver.call(lambda it: events.SessionOpened(it, *facts), request.is_waiting)
         return {}
 

@@ -77,8 +77,7 @@ class LeadWatch:
             finding = await self._restarts.wait_out(node, ask_worker)
         return finding if finding.certain else Unknown(finding.evidence)
 
-    def failed_lately(self, marker: str) -> bool:
-        node = marker.partition("@")[2]
+    def failed_lately(self, node: str) -> bool:
         return self._restarts.has_run_out(node) and not self._links.named(node)
 
     async def confirm(self, wire: Wire) -> None:

@@ -71,6 +71,10 @@ class LoginTracer:
         unknowable = directory.failing and not (self._host.settings.peers or self._may_be_a_worker(address))
         return unknowable or self._was_silent(address)
 
+    def is_silent_at(self, address: str, name: str) -> bool:
+        """Whether that address has failed lately, and is the worker's of that name."""
+        return self._was_silent(address) and any(it.name == name for it in self._workers.directory.known(address))
+
     async def ask_source(self, asked: AskSource) -> Finding | NoWorker | Unknown:
         connection = Connection.parse(asked.connection)
         self.prepare_for_a_move(connection.client)

@@ -118,6 +118,10 @@ def stays(pool, tag, expected, seconds=1.0):
         time.sleep(0.1)
 
 
+def is_frozen(host, tag):
+    return "frozen 1" in host.read(f"/sys/fs/cgroup{sleepers(host, tag)[0].cgroup}/cgroup.events")
+
+
 def in_cgroups_of_ours(host):
     return [process for process in host.processes() if "/tether_" in process.cgroup]
 

@@ -8,6 +8,7 @@ from scenes import (
     UNTIL_TOLD,
     configure,
     daemon_pid,
+    is_frozen,
     journal,
     leave_on,
     new_tag,
@@ -163,10 +164,6 @@ def test_a_config_that_htcondor_cannot_parse_keeps_the_settings_and_denies_nobod
     for user in ("root", "bob"):
         assert pool.n1.run("ssh n2 echo in", user=user).stdout == "in\n"
     ends_its_ranks(pool)
-
-
-def is_frozen(host, tag):
-    return "frozen 1" in host.read(f"/sys/fs/cgroup{sleepers(host, tag)[0].cgroup}/cgroup.events")
 
 
 @pytest.mark.usually_on("forky")

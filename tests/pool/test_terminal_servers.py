@@ -2,7 +2,8 @@
 
 import pytest
 
-from scenes import UNTIL_TOLD, add_ssh_tools, detach, finish, journal, new_tag, stays, wait_census
+from harness import wait_for
+from scenes import UNTIL_TOLD, add_ssh_tools, configure, detach, finish, is_frozen, journal, new_tag, stays, wait_census
 from ssh_scenes import on_both_opensshs, suspected_by
 
 SCREEN = "SCREENDIR=/var/tmp/screens screen"
@@ -30,6 +31,19 @@ def test_a_jobs_server_ends_with_it_unless_she_may_have_joined_it(tethered):
         stays(pool, tag, expected, 0.5)
     assert suspected_by(pool.n2, window) == {job.id}
     assert not journal(pool.n3, job, "set-apart")
+
+
+@pytest.mark.usually_on("forky")
+def test_a_suspension_freezes_a_jobs_server_unless_she_may_have_joined_it(tethered):
+    pool, (ranks, its, window) = tethered, [new_tag() for _ in range(3)]
+    servers = "".join(f"ssh {host} tmux -L paused new -d sleep {its}\n" for host in ("n2", "n3"))
+    pool.submit(f"ssh n2 '{detach(ranks)}'\n{servers}{UNTIL_TOLD}", on="n1")
+    wait_census(pool, its, {"n2": 1, "n3": 1})
+    pool.head.run(f"ssh n2 tmux -L paused new -d sleep {window}", user="alice")
+    wait_census(pool, window, {"n2": 1})
+    configure([pool.n1], "WANT_SUSPEND = true\nSUSPEND = true\nCONTINUE = false")
+    wait_for(lambda: is_frozen(pool.n2, ranks) and is_frozen(pool.n3, its), "the freezer")
+    assert not is_frozen(pool.n2, window)
 
 
 @on_both_opensshs

@@ -306,7 +306,8 @@ class History:
         worker, server = self._some_process("server")
 
         def open_window():
-            if login.command and login.command.alive and server.alive and not self.oracle.may_end(worker, server.owner):
+            answers = server.alive and not (server.stopped or worker.kernel.frozen.get(server.cgroup))
+            if login.command and login.command.alive and answers and not self.oracle.may_end(worker, server.owner):
                 work = worker.kernel.spawn(server.uid, server, "work", owner=None, ssh_session=None)
                 work.parent = server if self.troubles or self.faults else self.pick((server, None))
 

@@ -132,6 +132,7 @@ class Oracle:
         self._may_act(worker, what, int(cgroup.path.rpartition("_")[2]))
         owners = {process.owner for process in worker.kernel.inside(cgroup)} - {None}
         require(all(owner.suspended_at for owner in owners), f"{what}, though its job is not suspended")
+        require(not any(map(self._may_stray_in, worker.kernel.inside(cgroup))), f"{what}, with a person's window")
 
     def check_frozen(self, execution, expected):
         for worker in self.world.workers.values():

@@ -111,3 +111,17 @@ def test_without_a_cgroup_what_has_left_an_annex_is_taken_out_again(has_cgroup):
     rig.log_in(from_job())
     rig.end_at_lead()
     assert bool(rig.seen(actions.SetApart)) is not has_cgroup
+
+
+def test_each_suspension_first_lets_go_of_a_server_that_she_may_have_joined():
+    def suspend(suspended):
+        rig.actions.clear()
+        rig.wait(1)
+        rig.feed(events.LeadSaid("a", "boot", AttemptState("id", True, suspended=suspended)))
+        return [getattr(act, "frozen", "set apart") for act in rig.seen((actions.SetApart, actions.Regulate))]
+
+    rig = with_a_rank()
+    rig.answers[actions.FindJoinable] = lambda _: Joinable({SERVER: 1050})
+    assert (suspend(True), suspend(False)) == ([True], [False])
+    person(ALICE)(rig)
+    assert suspend(True) == ["set apart", True]

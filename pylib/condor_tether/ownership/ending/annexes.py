@@ -186,7 +186,8 @@ def advance(node: Node, annex: Annex) -> None:
     objection = node.policy.objection(proof)
     if isinstance(objection, Unknown):
         return
-    confinement.advance(node, annex, attempt, proof)
+    frozen = _may_freeze(node, annex, attempt.suspended and not (annex.evicted or objection))
+    confinement.advance(node, annex, attempt, proof, frozen)
     if annex.evicted and objection:
         annex.evicted, annex.deadline = "", annex.deadline if attempt.ended else 0
         _step(node, annex, Step.SPARE if attempt.ended else Step.KEEP)
@@ -263,6 +264,13 @@ def _is_the_jobs_alone(node: Node, annex: Annex) -> bool:
         node.ask(annex, actions.FindJoinable(annex.holding, annex.uid, everything), partial(looked, node.now))
         return False
     return not annex.spared.by_lineage
+
+
+def _may_freeze(node: Node, annex: Annex, is_due: bool) -> bool:
+    """A suspension, like an end, is not for what others have started through the job's tmux."""
+    if not is_due and annex.state is State.OPEN:
+        annex.search_since = node.now
+    return is_due and (annex.bounds.frozen or _is_the_jobs_alone(node, annex))
 
 
 def _set_apart(node: Node, annex: Annex) -> None:

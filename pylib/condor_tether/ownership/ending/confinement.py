@@ -25,7 +25,7 @@ def share_of(run: Run) -> Share:
     return Share(run.slot_id, run.limits, run.gpus, run.grant, started)
 
 
-def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
+def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof, frozen: bool) -> None:
     """Bring what is in force in line with what the annex is due. The policy must be able to judge the proof."""
     policy, bounds = node.policy, annex.bounds
     enforced = not policy.objection(replace(proof, by_root=False))
@@ -45,7 +45,7 @@ def advance(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
         bounds.memory_left = None
     if annex.holding != Holding() or annex.made:
         wanted = of_annex(policy, annex) if enforced else Confinement()
-        _regulate(node, annex, wanted, enforced and attempt.suspended and not annex.evicted, proof)
+        _regulate(node, annex, wanted, frozen, proof)
 
 
 def _needs_its_run(policy: Policy, share: Share) -> bool:

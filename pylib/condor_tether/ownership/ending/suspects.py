@@ -1,8 +1,8 @@
 """Processes that may be a job's, without proof. They are reported, and ended only when root says so.
 
 Among them is a job's tmux or screen server, if others can reach it and its user has had anything else on the node.
-People attach to such a server without knowing whose it is. So before an annex is signalled, the server leaves it with
-all that may have been started through it.
+People attach to such a server without knowing whose it is. So before an annex is signalled or frozen, the server leaves
+it with all that may have been started through it.
 """
 
 from __future__ import annotations

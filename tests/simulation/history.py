@@ -153,7 +153,8 @@ class History:
                 worker.kernel.exit(process)
         self.run_for(LINGER + 110)
         for _ in range(3):
-            if any(worker.files or worker.daemon.core.node.visits.keys() - {0} for worker in workers):
+            nodes = [worker.daemon.core.node for worker in workers]
+            if any(worker.files for worker in workers) or any({*it.visits, *it.last_use} - {0} for it in nodes):
                 self.run_for(LINGER + 110)
         while any(worker.daemon.core.node.is_out(Sweep, Sweep) for worker in workers):
             self.run_for(1)

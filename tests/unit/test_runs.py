@@ -175,3 +175,11 @@ def test_a_sweep_soon_follows_a_run_that_got_no_name():
     rig.exit(STARTER)
     rig.wait(3)
     assert len(rig.seen(actions.Sweep)) == before + 1
+
+
+def test_one_look_at_a_starter_makes_one_run_though_that_ends_before_the_look_is_used_again():
+    rig, starter = Rig("a"), Starter(STARTER, "slot1", "token", [MAIN], ALICE.uid)
+    run = runs.discover(rig.node, starter)
+    rig.feed(events.Tick())
+    rig.exit(STARTER)
+    assert (runs.discover(rig.node, starter), rig.node.runs, rig.node.latest) == (run, {"token": run}, {})

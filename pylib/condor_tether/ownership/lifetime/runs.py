@@ -121,6 +121,8 @@ async def give_cgroup(node: Node, run: Run, wrapper: Pid, ticket: int) -> None:
 
 def discover(node: Node, starter: Starter) -> Run:
     """The starter's live run, which is made if there is none."""
+    if (run := node.runs.get(starter.token)) and run.ended:  # it has ended since this very look at its starter
+        return run
     run = former = node.latest.get(starter.pid)
     if not run or run.ended:
         run = node.runs[starter.token] = Run(starter.token, starter.pid, starter.slot, 0, since=node.wall_clock)

@@ -92,7 +92,8 @@ class Oracle:
             require(execution or process.uid >= worker.policy.settings.min_uid, f"{what}, and is a system account's")
             return
         with_a_person = process.cgroup.path.startswith(ADOPTED) if process.cgroup else self._is_adopted(worker, process)
-        as_a_jobs = execution and self.may_end(worker, execution) and not with_a_person
+        is_suspension = execution and number == SIGSTOP and execution.suspended_at
+        as_a_jobs = execution and (is_suspension or self.may_end(worker, execution)) and not with_a_person
         if process.login and process.login.adopted and not as_a_jobs:
             self._may_act(worker, what, process.uid)
             require(self.may_adopt(worker, process), f"{what}, though logins are not adopted")
@@ -102,7 +103,7 @@ class Oracle:
         require(execution, f"{what}, and is no job's")
         # What a held process starts is held too, whoever it runs as.
         self._may_act(worker, what, execution.job.uid if process.by_descent else process.uid, execution)
-        if number == SIGSTOP and execution.suspended_at:
+        if is_suspension:
             return
         evicted = self._is_evicted(worker, execution)
         require(self._is_over(execution) or evicted, f"{what} while its job runs")

@@ -113,6 +113,17 @@ def test_without_a_cgroup_what_has_left_an_annex_is_taken_out_again(has_cgroup):
     assert bool(rig.seen(actions.SetApart)) is not has_cgroup
 
 
+def test_what_is_set_apart_gets_no_signal_though_a_sweep_has_found_it_meanwhile():
+    rig, server = with_a_rank(), Holding().following([SERVER])
+    [annex] = rig.node.annexes.values()
+    rig.answers.update({actions.FindJoinable: lambda _: Joinable({SERVER: 1050}, True), actions.SetApart: None})
+    rig.end_at_lead()
+    before = annex.holding
+    rig.sweep(traced={annex.id: (before, before.following([SERVER]))})
+    rig.answer(actions.SetApart, Outcome(before, apart=server))
+    assert [act.holding.family for act in rig.seen(actions.Signal)] == [()]
+
+
 def test_each_suspension_first_lets_go_of_a_server_that_she_may_have_joined():
     def suspend(suspended):
         rig.actions.clear()

@@ -278,6 +278,7 @@ def _set_apart(node: Node, annex: Annex) -> None:
         annex.spared = Holding() if annex.spared == act.spared else annex.spared
         node.save(annex)
         if outcome.apart != Holding():
+            node.retrace(annex, outcome.apart, Holding())  # a sweep may have added them meanwhile
             annex.unsignalled = Holding()  # it goes by audit session, and would find them still
             suspects.add_set_apart(node, annex, act, outcome)
 

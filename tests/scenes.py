@@ -105,6 +105,14 @@ def wait_census(pool, tag, expected, timeout=30):
         raise (AssertionError if found else SceneNotReached)(f"{error}, but there are {found}") from None
 
 
+def wait_equal(look, expected):
+    """Unlike a bare wait, it fails with what was found."""
+    try:
+        wait_for(lambda: look() == expected, str(expected))
+    except TimeoutError:
+        assert (found := look()) == expected, f"found {found}, not {expected}"
+
+
 def stays(pool, tag, expected, seconds=1.0):
     # A detached one is no `sleep` yet when the command that left it returns.
     with contextlib.suppress(TimeoutError):

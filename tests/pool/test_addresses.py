@@ -1,11 +1,9 @@
 """L12: every address by which a job can reach a worker."""
 
-import contextlib
-
 import pytest
 
-from harness import in_parallel, wait_for
-from scenes import UNTIL_TOLD, configure, detach, new_tag, tell
+from harness import in_parallel
+from scenes import UNTIL_TOLD, configure, detach, new_tag, tell, wait_equal
 
 LINK_LOCAL = "fe80::77:ff:fe00:2"  # n2's on eth0
 TO_N2 = [
@@ -70,18 +68,13 @@ def left(pool, tags):
 
 
 def end(outcome, job, tags):
-    def wait_left(expected):
-        with contextlib.suppress(TimeoutError):
-            wait_for(lambda: left(outcome.pool, tags) == expected, "the sleepers")
-        assert left(outcome.pool, tags) == expected
-
     tell(job, "go")
     job.wait_file("left", 90)
     assert job.output() == "", job.error()
-    wait_left([*tags.values()])
+    wait_equal(lambda: left(outcome.pool, tags), [*tags.values()])
     tell(job)
     job.wait_done()
-    wait_left([] if outcome.tethered else [*tags.values()])
+    wait_equal(lambda: left(outcome.pool, tags), [] if outcome.tethered else [*tags.values()])
 
 
 def test_l12_every_form_of_a_workers_address_is_attributed(outcome, bystander, more_addresses):

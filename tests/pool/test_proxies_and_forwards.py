@@ -17,6 +17,7 @@ from scenes import (
     tell,
     until,
     wait_census,
+    wait_equal,
     wait_event,
 )
 from ssh_scenes import on_both_opensshs, suspected_by
@@ -63,10 +64,7 @@ def left(pool, tags):
 
 
 def wait_left(pool, tags, expected):
-    try:
-        wait_for(lambda: left(pool, tags) == [*expected], "the sleepers")
-    except TimeoutError:
-        assert left(pool, tags) == [*expected]
+    wait_equal(lambda: left(pool, tags), [*expected])
 
 
 def test_b20_hers_stay_behind_any_proxy_of_a_jobs_master(outcome):

@@ -120,7 +120,7 @@ async def give_cgroup(node: Node, run: Run, wrapper: Pid, ticket: int) -> None:
 
 
 def discover(node: Node, starter: Starter) -> Run:
-    """The starter's live run, which is made if there is none."""
+    """The run that this look at the starter has met, which is made if none is live."""
     if (run := node.runs.get(starter.token)) and run.ended:  # it has ended since this very look at its starter
         return run
     run = former = node.latest.get(starter.pid)

@@ -17,6 +17,7 @@ from scenes import (
     finish,
     in_cgroups_of_ours,
     journal,
+    keeper_pid,
     leave_on,
     new_tag,
     of_user,
@@ -33,6 +34,7 @@ from scenes import (
     wait_census,
     wait_daemon,
     wait_event,
+    with_ranks,
 )
 
 pytestmark = pytest.mark.usually_on("forky")
@@ -123,6 +125,20 @@ def test_f2_all_is_cleaned_when_htcondor_is_back(outcome, bystander):
     pool.n1.wait_condor()
     outcome.after_the_job(tag, everywhere)
     job.remove()
+
+
+def test_a_daemon_that_starts_as_its_master_dies_makes_way_for_the_next_masters(tethered, bystander):
+    pool, old = tethered, daemon_pid(tethered.n1)
+    successor = f"pgrep -P {keeper_pid(pool.n1)} -f -- --kept | grep -vx {old}"
+    condor = " ".join(map(str, pool.n1.condor_pids()))
+    pool.n1.run(f"kill -KILL {old}; until new=$({successor}); do :; done; kill -STOP $new; kill -KILL {condor}")
+    wait_for(lambda: not pool.n1.condor_pids(), "HTCondor to be gone")
+    pool.n1.run(f"kill -CONT {daemon_pid(pool.n1)}")
+    wait_for(lambda: not daemon_pid(pool.n1), "the old master's daemon to exit")
+    pool.n1.start_condor()
+    pool.n1.wait_condor()
+    wait_daemon(pool.n1)
+    finish(pool, *with_ranks(pool, ["n2"], on="n1"))
 
 
 def test_f3_nothing_is_ended_when_the_schedd_and_the_shadow_come_back(tethered):

@@ -36,6 +36,11 @@ def main(master: int, heartbeat: int) -> int:
     if os.geteuid() != 0:
         print("condor-tether: the daemon must run as root, under a condor_master that does.", file=sys.stderr)
         return 1
+    # A daemon that outlived its master or its keeper would know no starter, and keep the next daemon from starting.
+    above = processes.look_at([master, os.getppid()])
+    if not any(process.parent == master for process in above):
+        print("condor-tether: the daemon's condor_master or keeper has exited.", file=sys.stderr)
+        return 1
     os.umask(0o022)
     os.chdir("/")
     try:
@@ -45,7 +50,7 @@ def main(master: int, heartbeat: int) -> int:
         return 1
     _make_room()
     os.set_inheritable(heartbeat, False)
-    asyncio.run(_serve(master, heartbeat))
+    asyncio.run(_serve(above, heartbeat))
     return 0
 
 
@@ -94,9 +99,9 @@ def _stay_fresh(daemon: Daemon, last: float) -> None:
     loop.call_later(1, _stay_fresh, daemon, loop.time())
 
 
-async def _serve(master: int, heartbeat: int) -> None:
+async def _serve(above: list[processes.Process], heartbeat: int) -> None:
     _beat(heartbeat)
-    above, config = processes.look_at([master, os.getppid()]), await settings.first_load()
+    master, config = above[0].pid.number, await settings.first_load()
     _log_to(config.log_dir)
     daemon, loop, stop = Daemon(config, master), asyncio.get_running_loop(), asyncio.Event()
     await daemon.start()
@@ -114,7 +119,6 @@ async def _serve(master: int, heartbeat: int) -> None:
     loop.add_signal_handler(keeper.STOP, lambda: stop_after(daemon.finish_what_has_ended(fast=False)))
     loop.add_signal_handler(keeper.STOP_FAST, lambda: stop_after(daemon.finish_what_has_ended(fast=True)))
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    # A daemon that outlived its master or its keeper would keep the next one from starting.
     for process in above:
         stop_after(exit_of(process.pid))
     await stop.wait()

@@ -158,9 +158,9 @@ class Daemon(SshSensors):
         if line.kind in ("stray", "attempt-ended", "slot-lost"):
             where = " of a partitionable slot" * (line.kind == "slot-lost" and self.worker.partitionable)
             self.world.counts[f"{line.kind}{where}: {line.fields.get('reason') or line.fields['evidence']}"] += 1
-        is_adopted = line.kind == "login" and line.attempt.job.is_person  # without cgroups, the kernel does not see it
-        if is_adopted and (process := self.kernel.processes.get(line.fields["pid"])):
-            process.login.adopted = True
+        if line.kind == "login" and line.attempt.job.is_person:  # without cgroups, the kernel does not see it
+            for login in self.world.logins:
+                login.adopted |= login.connection == line.fields["connection"]
 
     def _is_waiting(self, ticket):
         return ticket in self.callers and self.callers[ticket][2]()

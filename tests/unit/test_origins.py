@@ -21,7 +21,7 @@ from condor_tether.ownership.model.facts import (
     Unknown,
 )
 from condor_tether.ownership.model.resources import Limits
-from unit.rig import ALICE, BOB, JOB, MAIN, SLOT, STARTER, Rig, from_job, in_slot
+from unit.rig import ALICE, BOB, ENFORCE, JOB, MAIN, SLOT, STARTER, Rig, from_job, in_slot
 
 CONNECTION, INBOUND = "10.0.0.1 1 10.0.0.2 22", "10.0.0.3 1 10.0.0.1 22"
 SEEN, SOCKET = Sighting(Pid(20, 1), ALICE.uid), Socket(ALICE.uid, 1)
@@ -73,6 +73,16 @@ def gist(finding):
 def test_whose_it_is(opener, expected):
     rig = source()
     assert gist(whose(rig, opener)) == expected
+
+
+@pytest.mark.parametrize("is_back_on", [False, True])
+def test_anybody_may_have_joined_a_tmux_while_the_node_was_off(is_back_on):
+    rig = source()
+    rig.feed(events.Configured(replace(ENFORCE, off=True)))
+    rig.wait(100)
+    if is_back_on:
+        rig.feed(events.Configured(ENFORCE))
+    assert gist(whose(rig, replace(JOBS, server_since=1150))) == "id, in doubt"
 
 
 @pytest.mark.parametrize(("client", "expected"), [(STARTER, "id"), (Pid(30, 1), "id, shared"), (None, "id, shared")])

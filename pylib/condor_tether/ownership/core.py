@@ -24,6 +24,8 @@ class Core:
     def handle(self, event: events.Event, now: float, wall_clock: float) -> list[Action]:
         node = self.node
         node.now, node.wall_clock = now, wall_clock
+        if node.policy.off:
+            node.note_visit()  # PAM does not call, so anybody may have been here
         _RULES[type(event)](node, event)
         return node.run(lambda record: _ADVANCES[type(record)](node, record))
 
@@ -44,7 +46,6 @@ def _restored(node: Node, event: events.Restored) -> None:
 
 def _configured(node: Node, event: events.Configured) -> None:
     if event.policy.off or node.policy.off:
-        node.note_visit()  # PAM does not call while we are off
         node.deaf_since, node.deaf_until = node.deaf_since if node.policy.off else node.now, node.now
     node.policy, node.accounts = event.policy, {}
     if not node.sweeper or node.sweeper.done:

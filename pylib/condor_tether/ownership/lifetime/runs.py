@@ -131,7 +131,7 @@ def discover(node: Node, starter: Starter) -> Run:
             run.earlier_runs, run.before_checkpoints = former.earlier_runs + 1, node.usage_under_starter(former)
             run.earlier_usage = former.earlier_usage
             run.name_since = max(former.name_since, node.now)  # or a job that checkpoints often would get no name
-        node.unvisited.update([] if node.policy.off else [run])
+        node.unvisited.add(run)
         node.latest[starter.pid] = run
         node.changed(run)
     if not former:

@@ -51,12 +51,14 @@ def test_a_process_that_turns_up_beside_sshd_gets_the_rest_of_the_grace_period()
 
 
 @pytest.mark.parametrize("grace_over", [False, True])
-def test_one_kill_is_out_at_a_time_and_no_login_is_let_into_one_that_spares_its_user(grace_over):
-    rig, _ = with_a_rank(Kill=None, **({"AwaitQuiet": None} if grace_over else {}))
+def test_one_kill_is_out_at_a_time_and_no_login_is_let_in_meanwhile(grace_over):
+    rig, annex = with_a_rank(Kill=None, **({"AwaitQuiet": None} if grace_over else {}))
     rig.end_at_lead()
     rig.wait(GRACE + 1)
     login = rig.log_in(from_job())
-    assert (len(rig.seen(actions.Kill)), bool(login.place)) == (1, grace_over)
+    assert (len(rig.seen(actions.Kill)), login.place) == (1, None)
+    rig.answer(actions.Kill, Outcome(annex.holding))
+    assert login.place
 
 
 def test_servers_are_searched_for_before_the_signal_and_again_before_sigkill():
@@ -86,7 +88,8 @@ def test_a_login_that_began_before_the_end_is_signalled_though_its_annex_has_clo
     rig.wait(GRACE + 1)
     rig.actions.clear()
     rig.sweep(logins=[NewLogin(Pid(50, 1), ALICE.uid, "10.0.0.1 50 10.0.0.2 22")])
-    assert (rig.seen(actions.Signal)[-1].holding.family, annex.overdue) == ((Pid(50, 1),), False)
+    admit, signal = rig.seen((actions.Admit, actions.Signal))
+    assert (admit.roots, signal.holding, annex.overdue) == ([Pid(50, 1)], HELD, False)
 
 
 def test_a_closed_login_is_forgotten_and_the_others_are_kept():

@@ -7,7 +7,7 @@ from ..ending import annexes, confinement
 from ..lifetime import attempts
 from ..model.actions import Admit, MoveToSlot, Note, Reply
 from ..model.arrivals import Login, Place
-from ..model.facts import Admission, Finding, Origin, Outcome
+from ..model.facts import Admission, Finding, Origin
 from ..model.node import Node
 from ..model.policy import Proof
 from ..model.records import AnnexLogin, Attempt
@@ -69,12 +69,12 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
     annex = login.annex = annexes.enter(node, attempt, login.user.uid, route, origin.limits, after_end)
     if after_end and not node.policy.objection(proof):
         await annexes.until_signalled(node, annex)
-    outcome = None
-    while not (isinstance(outcome, Outcome) and outcome.done):
-        await annexes.until_ready(node, annex, outcome)
-        before, pin_to = annex.holding, confinement.of_annex(node.policy, annex)
-        outcome = await node.answer(Admit(before, [seen.root], seen.session, login.ticket, proof, pin_to, seen.scope))
-    node.retrace(annex, before, outcome.holding)
+
+    def admit() -> Admit:
+        pin_to = confinement.of_annex(node.policy, annex)
+        return Admit(annex.holding, [seen.root], seen.session, login.ticket, proof, pin_to, seen.scope)
+
+    await annexes.take(node, annex, lambda: node.answer(admit()))
     entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)
     annexes.entered(node, annex, None if after_end else login.lineage, entry)
     marker = "" if attempt.job.is_person else annexes.mark(node, annex, origin.markers, origin.marker_age)

@@ -135,15 +135,14 @@ async def _settle(node: Node, claim: Claim) -> None:
 async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
     annex, strays = annexes.enter(node, attempt, claim.uid, [node.name], Limits()), Holding().following(claim.pids)
     await node.insist(lambda: ListProcesses(strays, Note("stray", attempt, {"evidence": claim.evidence})))
-    outcome = None
-    while not (isinstance(outcome, Outcome) and outcome.done):
-        await annexes.until_ready(node, annex, outcome)
-        before, proof = annex.holding, Proof(node.account(node.task, claim.uid), attempt.job, attempt.ended)
+
+    async def move() -> Outcome | Unknown:
+        proof = Proof(node.account(node.task, claim.uid), attempt.job, attempt.ended)
         # To take a process out of the cgroup that it chose would change its limits.
-        if claim.movable and not node.policy.objection(proof):
-            admit = Admit(before, claim.pids, proof=proof, pin_to=annex.bounds.confinement, are_strays=True)
-            outcome = await node.answer(admit)
-        else:
-            outcome = Outcome(before.following(claim.pids))
-    node.retrace(annex, before, outcome.holding)
+        if not claim.movable or node.policy.objection(proof):
+            return Outcome(annex.holding.following(claim.pids))
+        pin_to = annex.bounds.confinement
+        return await node.answer(Admit(annex.holding, claim.pids, proof=proof, pin_to=pin_to, are_strays=True))
+
+    await annexes.take(node, annex, move)
     annexes.entered(node, annex, strays)

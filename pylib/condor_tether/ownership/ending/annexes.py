@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
@@ -121,15 +122,26 @@ def review(node: Node, annex: Annex) -> None:
         node.changed(annex)
 
 
-async def until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None) -> None:
-    """Until it can take processes: it is made, limited if that can be had soon, and not about to be removed."""
+async def take(node: Node, annex: Annex, move: Callable[[], Awaitable[Outcome | Unknown]]) -> None:
+    """Until the move is done. No signal overlaps it, since it can bring a tmux that must first be set apart."""
+    annex.moving += 1
+    outcome = None
+    while not (isinstance(outcome, Outcome) and outcome.done):
+        await _until_ready(node, annex, outcome)
+        before, outcome = annex.holding, await move()
+    annex.moving -= 1
+    node.retrace(annex, before, outcome.holding)
+
+
+async def _until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None) -> None:
+    """Until it can take processes: it is made, limited if that can be had soon, and no act on it is under way."""
     # The last try has found its cgroup gone: systemd removes an empty one from the slice of a user who has logged out.
     if isinstance(tried, Outcome) and tried.holding.cgroup == annex.holding.cgroup:
         annex.made, annex.limited_by = False, node.now + PATIENCE
         node.changed(annex)
 
     def is_ready() -> bool:
-        usable = annex.made and not node.is_out(annex, RemoveCgroup, (Kill, False))
+        usable = annex.made and not node.is_out(annex, RemoveCgroup, Signal, Kill)
         return usable and (confinement.is_in_force(node, annex) or not node.before(annex.limited_by, node.task))
 
     await node.until(is_ready, on=annex)
@@ -145,7 +157,7 @@ def entered(node: Node, annex: Annex, newcomers: Holding | None, login: AnnexLog
     annex.entering -= 1
     annex.logins = [*annex.logins, login][-LOGINS_KEPT:] if login else annex.logins
     annex.unlisted, annex.search_since = annex.state is State.LEFT, node.now
-    if newcomers and (annex.state is State.GRACE or node.is_out(annex, Signal)):
+    if newcomers and annex.state is State.GRACE:
         for session in newcomers.sessions or [None]:
             annex.unsignalled = annex.unsignalled.following(newcomers.family, session)
     node.save(annex)
@@ -258,6 +270,8 @@ def _is_the_jobs_alone(node: Node, annex: Annex) -> bool:
     def looked(asked: float, found: Joinable) -> None:
         annex.spared, annex.searched_at = annex.spared.following(suspects.to_spare(node, annex, found)), asked
 
+    if annex.moving:
+        return False
     # An adopted person's own tmux is just what has to end with her jobs.
     if annex.searched_at < annex.search_since and not node.attempts[annex.attempt].job.is_person:
         everything = [holder.holding for holder in node.holders()]
@@ -270,7 +284,7 @@ def _may_freeze(node: Node, annex: Annex, is_due: bool) -> bool:
     """A suspension, like an end, is not for what others have started through the job's tmux."""
     if not is_due and annex.state is State.OPEN:
         annex.search_since = node.now
-    return is_due and (annex.bounds.frozen or _is_the_jobs_alone(node, annex))
+    return is_due and (_is_the_jobs_alone(node, annex) or annex.bounds.frozen)
 
 
 def _set_apart(node: Node, annex: Annex) -> None:
@@ -355,7 +369,7 @@ def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
             text = f"job {attempt.job.id} left {count(outcome.count, 'process')} that cannot be killed"
             node.alarm("unkillable", annex.id, f"{text} ({outcome.states})")
 
-    if node.is_out(annex, RemoveCgroup, (Kill, False), (Kill, True)):
+    if node.is_out(annex, RemoveCgroup, Kill):
         return
     if grace_over and not _is_the_jobs_alone(node, annex):  # before that, only sshd's own are killed
         return
@@ -365,7 +379,7 @@ def _kill(node: Node, annex: Annex, attempt: Attempt, proof: Proof) -> None:
         annex.next_look = node.now + LOOK_SECONDS / 10
         line = Note("killed", attempt, {"late": annex.overdue}) if annex.state is State.KILLING else None
         kill = Kill(annex.holding, grace_over, proof, line)
-        node.ask(annex, kill, _on(node, annex, killed), about=(Kill, grace_over))
+        node.ask(annex, kill, _on(node, annex, killed))
 
 
 def _remove(node: Node, annex: Annex, then: Callable[[Outcome], None]) -> None:

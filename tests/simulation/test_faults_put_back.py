@@ -117,7 +117,7 @@ FAULTS = {
         "evidence, after_run=True)",
         "evidence)",
         "while its job runs",
-        121,
+        43,
     ),
     "a low uid spares a job's processes": (
         "ownership/model/policy.py",
@@ -264,7 +264,7 @@ FAULTS = {
         "        if event.job_ticket:\n",
         "        if True:\n",
         "and is no job's",
-        13,
+        21,
     ),
     "one client of a job's is enough for a session": (
         "ownership/attribution/sessions.py",

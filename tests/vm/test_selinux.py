@@ -58,6 +58,10 @@ def load_the_module_and_do_as_doctor_says(vm):
     assert [command.split()[0] for command in commands] == ["restorecon", "setsebool", "kill"]
     # With -P it would compile the policy.
     vm.n1.run(" && ".join(commands).replace("setsebool -P", "setsebool"), timeout=vm.patience)
+    # Until it has stopped, the startd's probe can still reach the daemon in its old domain.
+    old = [word for word in commands[-1].split() if word.isdigit()]
+    assert old
+    wait_for(lambda: not any(vm.n1.read_file(f"/proc/{pid}/cmdline") for pid in old), "the old daemon", vm.patience)
 
 
 def test_the_main_job_is_denied_without_the_module_and_runs_with_it(vm_selinux):

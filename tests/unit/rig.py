@@ -98,6 +98,10 @@ class Rig:
         self.feed(events.LoginOpened(number, login))
         return self.node.logins[login.root]
 
+    def find_login(self, root):
+        """The next sweep finds one of alice's that PAM has not announced."""
+        self.sweep(logins=[NewLogin(root, ALICE.uid, f"10.0.0.1 {root.number} 10.0.0.2 22")])
+
     def end_at_lead(self):
         self.feed(events.LeadSaid("a", "boot", AttemptState("id", True, "exited")))
 

@@ -8,10 +8,10 @@ from condor_tether.handles import Holding, IpcObject, Pid
 from condor_tether.ownership.attribution.logins import Place
 from condor_tether.ownership.ending import annexes
 from condor_tether.ownership.model import actions, events, scheduler
-from condor_tether.ownership.model.facts import NewLogin, Outcome, Unknown
+from condor_tether.ownership.model.facts import Outcome, Unknown
 from condor_tether.ownership.model.records import AnnexState
 from condor_tether.ownership.model.resources import Limits
-from unit.rig import ALICE, AUDIT, ENFORCE, Rig, from_job
+from unit.rig import AUDIT, ENFORCE, Rig, from_job
 
 
 @pytest.mark.parametrize("state", AnnexState)
@@ -90,7 +90,7 @@ def test_a_failed_signal_to_latecomers_is_tried_again_until_it_is_sent():
     rig.end_at_lead()
     rig.actions.clear()
     rig.answers[actions.Signal], latecomer = None, Pid(50, 1)
-    rig.sweep(logins=[NewLogin(latecomer, ALICE.uid, "10.0.0.1 50 10.0.0.2 22")])
+    rig.find_login(latecomer)
     for result in (Unknown("no descriptors"), Outcome(Holding())):
         rig.answer(actions.Signal, result)
         rig.wait(1)

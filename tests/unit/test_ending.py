@@ -7,7 +7,7 @@ import pytest
 from condor_tether.handles import Cgroup, Holding, IpcObject, Pid
 from condor_tether.ownership.ending import annexes, suspects
 from condor_tether.ownership.model import actions, events
-from condor_tether.ownership.model.facts import NewLogin, Outcome, Unknown
+from condor_tether.ownership.model.facts import Outcome, Unknown
 from condor_tether.ownership.model.records import BY_ROOT, Annex, AnnexState, Attempt, Suspect
 from unit.rig import ALICE, AUDIT, BOB, ENFORCE, JOB, Rig, from_job, with_knobs
 
@@ -87,7 +87,7 @@ def test_a_login_that_began_before_the_end_is_signalled_though_its_annex_has_clo
     rig.end_at_lead()
     rig.wait(GRACE + 1)
     rig.actions.clear()
-    rig.sweep(logins=[NewLogin(Pid(50, 1), ALICE.uid, "10.0.0.1 50 10.0.0.2 22")])
+    rig.find_login(Pid(50, 1))
     admit, signal = rig.seen((actions.Admit, actions.Signal))
     assert (admit.roots, signal.holding, annex.overdue) == ([Pid(50, 1)], HELD, False)
 

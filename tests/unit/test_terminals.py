@@ -138,15 +138,11 @@ def test_each_suspension_first_lets_go_of_a_server_that_she_may_have_joined():
     assert suspend(True) == ["set apart", True]
 
 
-def found_late(rig):
-    rig.sweep(logins=[NewLogin(Pid(50, 1), ALICE.uid, "10.0.0.1 50 10.0.0.2 22")])
-
-
 def test_no_signal_is_sent_while_a_login_moves_in_that_may_bring_a_server():
     rig = with_a_rank()
     [annex] = rig.node.annexes.values()
     rig.answers[actions.Admit] = None
-    found_late(rig)
+    rig.find_login(Pid(50, 1))
     rig.end_at_lead()
     rig.answers[actions.FindJoinable] = lambda _: Joinable({SERVER: 1050}, True)
     rig.answer(actions.Admit, Outcome(annex.holding))
@@ -159,7 +155,7 @@ def test_nor_does_one_move_in_while_a_signal_is_on_its_way():
     rig.answers.update({actions.Signal: None, actions.AwaitQuiet: None})
     rig.end_at_lead()
     rig.actions.clear()
-    found_late(rig)
+    rig.find_login(Pid(50, 1))
     assert not rig.seen(actions.Admit)
     rig.answer(actions.Signal, Outcome(annex.holding))
     steps = [actions.Admit, actions.FindJoinable, actions.Signal]
@@ -170,5 +166,5 @@ def test_a_server_that_comes_into_a_frozen_annex_is_let_go():
     rig = with_a_rank()
     rig.feed(events.LeadSaid("a", "boot", AttemptState("id", True, suspended=True)))
     rig.answers[actions.FindJoinable] = lambda _: Joinable({SERVER: 1050}, True)
-    found_late(rig)
+    rig.find_login(Pid(50, 1))
     assert [(act.spared.family, act.thaw) for act in rig.seen(actions.SetApart)] == [((SERVER,), True)]

@@ -50,7 +50,7 @@ def main(master: int, heartbeat: int) -> int:
         return 1
     _make_room()
     os.set_inheritable(heartbeat, False)
-    asyncio.run(_serve(above, heartbeat))
+    asyncio.run(_serve(master, above, heartbeat))
     return 0
 
 
@@ -99,9 +99,9 @@ def _stay_fresh(daemon: Daemon, last: float) -> None:
     loop.call_later(1, _stay_fresh, daemon, loop.time())
 
 
-async def _serve(above: list[processes.Process], heartbeat: int) -> None:
+async def _serve(master: int, above: list[processes.Process], heartbeat: int) -> None:
     _beat(heartbeat)
-    master, config = above[0].pid.number, await settings.first_load()
+    config = await settings.first_load()
     _log_to(config.log_dir)
     daemon, loop, stop = Daemon(config, master), asyncio.get_running_loop(), asyncio.Event()
     await daemon.start()

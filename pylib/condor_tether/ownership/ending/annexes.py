@@ -134,7 +134,7 @@ async def take(node: Node, annex: Annex, move: Callable[[], Awaitable[Outcome | 
 
 
 async def _until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None) -> None:
-    """Until it can take processes: it is made, limited if that can be had soon, and no act on it is under way."""
+    """Until it can take processes: it is made, limited if that can be had soon, and not being signalled or removed."""
     # The last try has found its cgroup gone: systemd removes an empty one from the slice of a user who has logged out.
     if isinstance(tried, Outcome) and tried.holding.cgroup == annex.holding.cgroup:
         annex.made, annex.limited_by = False, node.now + PATIENCE

@@ -284,7 +284,7 @@ class Annex:
     marked_since: float = unsaved(-LONG_AGO)  # when the oldest of its markers was made
     limited_by: float = unsaved(0.0)  # after this, no login waits for its limits to come in
     entering: int = unsaved(0)  # logins and strays on their way in
-    moving: int = unsaved(0)  # those of them that do not wait for the signal to pass
+    moving: int = unsaved(0)  # those of them that are in `annexes.take`, and so hold back every signal
     unsignalled: Holding = unsaved(Holding)  # those that came in during the grace period
     overdue: bool = unsaved(False)  # it was opened again after its grace period
     unlisted: bool = unsaved(False)  # it holds processes that no `would-end` line names

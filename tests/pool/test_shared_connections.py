@@ -183,18 +183,41 @@ def test_a_session_waits_out_a_restart_of_the_daemon_on_either_end(tethered):
 
 
 @pytest.mark.usually_on("trixie")
-def test_with_its_source_out_of_reach_a_session_runs_and_becomes_its_jobs_suspect(tethered):
-    pool, tag = tethered, new_tag()
-    job = pool.submit(f"{SSH} true; touch up; {until('go')}; {SSH} '{detach(tag)}'\n{UNTIL_TOLD}", on="n1")
-    job.wait_file("up")
+def test_with_its_source_out_of_reach_a_session_runs_and_later_its_ticket_is_proof_and_its_marker_is_not(tethered):
+    pool, (tag, hers) = tethered, [new_tag() for _ in range(2)]
+    job = pool.submit(f"{SSH} true; {EXPORT}; {until('go')}; {SSH} '{detach(tag)}'\n{UNTIL_TOLD}", on="n1")
+    job.wait_file("job.env")
     pool.block_port(pool.n1, 296)
     tell(job, "go")
+    pool.n1.run(f". {job.dir}/job.env; {SSH} '{detach(hers)}'", user="alice")
     wait_census(pool, tag, {"n2": 1})
+    assert len(connections_of(pool.n2, tag, hers)) == 1
     pool.heal()
-    wait_for(lambda: suspected_by(pool.n2, tag) == {job.id}, "its job to be named", 60)
-    tell(job)
-    wait_event(pool.n2, job, "attempt-ended")
-    stays(pool, tag, {"n2": 1})
+    wait_for(lambda: suspected_by(pool.n2, hers) == {job.id}, "its job to be named", 60)
+    wait_for(lambda: any(it["late"] for it in journal(pool.n2, job, "login")), "its ticket to count", 60)
+    finish(pool, job, tag)
+    stays(pool, hers, {"n2": 1})
+
+
+@pytest.mark.usually_on("forky")
+def test_a_session_that_comes_and_goes_while_its_sources_startd_hangs_ends_with_the_job(tethered):
+    pool = tethered
+
+    def staged_in_time():
+        tag, hers, startd = new_tag(), new_tag(), min(pool.n1.condor_pids("condor_startd"))
+        pool.n1.run(f"{SSH} '{detach(hers)}'", user="alice")
+        job = pool.submit(f"touch ready\n{until('go')}\n{SSH} '{detach(tag)}'\n{UNTIL_TOLD}", on="n1")
+        try:
+            pool.n1.run(f"until [ -e {job.dir}/ready ]; do sleep 0.01; done; kill -STOP {startd}; touch {job.dir}/go")
+            wait_census(pool, tag, {"n2": 1}, timeout=60)
+        finally:
+            pool.n1.run(f"kill -CONT {startd}")
+        is_late = wait_event(pool.n2, job, "login")["late"]
+        finish(pool, job, tag)
+        assert (census(pool, hers), report(pool.n2, "ps")["suspects"]) == ({"n2": 1}, [])
+        return is_late
+
+    assert staged_in_time() or staged_in_time(), "the startd was stopped too late, twice"
 
 
 def held_up(pool, begin, then):

@@ -179,6 +179,9 @@ class Daemon(SshSensors):
                     self.kernel.refuse_login(request.root, request.line.fields["evidence"])
             except (OSError, enforcer.Declined) as error:
                 result = Unknown(str(error))
+        elif isinstance(request, actions.ListSlots) and (seconds := self.worker.startd_hangs_for()):
+            self.answer(request, FAILED, min(seconds, 10))
+            return
         else:
             result = FAILED if self.worker.fails() else getattr(self, type(request).__name__)(request)
         if result is not LATER:

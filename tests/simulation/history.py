@@ -40,6 +40,7 @@ class History:
         self.has_sessions = seed % 5 != 0  # else as after `setup --no-sessions`, or with a ~/.ssh/rc
         self.has_a_portal = seed % 11 < 3  # alice is a system account
         self.has_logind = seed % 2 == 0
+        self.hangs_startds = seed % 13 < 6  # during each shortage
         self.copied_markers = set()
         self.counts, self.oracle = Counter(), Oracle(self)
         self.jobs, self.executions, self.logins, self.connections, self.troubles = {}, [], [], {}, []
@@ -154,7 +155,7 @@ class History:
         self.run_for(LINGER + 110)
         for _ in range(3):
             nodes = [worker.daemon.core.node for worker in workers]
-            if any(worker.files for worker in workers) or any({*it.visits, *it.last_use} - {0} for it in nodes):
+            if any(worker.files for worker in workers) or any({*it.visits} - {0} for it in nodes):
                 self.run_for(LINGER + 110)
         while any(worker.daemon.core.node.is_out(Sweep, Sweep) for worker in workers):
             self.run_for(1)

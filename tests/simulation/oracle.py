@@ -170,6 +170,7 @@ class Oracle:
             return
         in_window = self._may_stray_in(process)
         self.world.counts["sessions taken in"] += process.role == "command" and process.ssh_session.begun_at is None
+        self.world.counts["suspects taken in"] += bool(process.cgroup and SUSPECT in process.cgroup.path)
         require(
             process.owner or in_window or process.login.lie or self.may_adopt(worker, process),
             f"{what}, and is no job's",
@@ -330,7 +331,8 @@ class Oracle:
             node = worker.daemon.core.node
             sweeper, kinds = node.sweeper, {actions.Sweep, actions.ListSlots, actions.FindStarters}
             # All that may be left is the next sweep, and the last answer of each kind that subjects share.
-            allowed = {"_timers": {sweeper}, "_latest": kinds, "_tries": kinds, "visits": {0}, "last_use": {0}}
+            allowed = {"_timers": {sweeper}, "_latest": kinds, "_tries": kinds, "visits": {0}}
+            allowed["last_use"] = {0, *NAMES}  # one time for each user
             kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list, set))}
             kept["_heap"] = [subject for _, _, subject in node._heap if subject is not sweeper]
             kept["_sharers"] = [it for each in node._sharers.values() for it in each if it is not sweeper]

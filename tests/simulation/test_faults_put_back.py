@@ -261,7 +261,7 @@ FAULTS = {
     ),
     "a marker is a ticket": (
         "ownership/attribution/sessions.py",
-        "        if event.job_ticket:\n",
+        "        if proof:\n",
         "        if True:\n",
         "and is no job's",
         21,

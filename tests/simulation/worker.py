@@ -54,6 +54,9 @@ class Worker:
     def fails(self):
         return self.world.now < self.short_until and self.world.random.random() < self.failure_rate
 
+    def startd_hangs_for(self):
+        return max(self.short_until - self.world.now, 0) if self.world.hangs_startds else 0
+
     def maybe_switch_off(self):
         """In the middle of an act."""
         if "switch" in self.world.faults and not self.policy.off and self.world.random.random() < 0.15:

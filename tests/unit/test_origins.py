@@ -184,6 +184,18 @@ def test_a_masters_clients_are_told_even_if_its_opener_is_a_suspect(question, ex
     assert gist(whose(source(), opener, question)) == expected
 
 
+@pytest.mark.parametrize(("server_since", "unnamed"), [(None, "new@a"), (900, "")])
+def test_a_startd_that_hangs_holds_up_a_masters_sessions_only_briefly(server_since, unnamed):
+    rig = source(ListSlots=None, FindSocket=lambda _: SOCKET)
+    starter = Starter(Pid(50, 1), "slot2", "new", [Pid(51, 1)], ALICE.uid, replace(SLOT, inode=2))
+    young = Party(Program.SSH, starter=starter, seen=SEEN, server_since=server_since)
+    rig.answers[actions.FindOpener] = lambda _: replace(MASTER, clients=[young, JOBS])
+    rig.feed(events.WhoseConnection(1, CONNECTION, replace(CLIENTS, is_transport=True)))
+    rig.wait(6)
+    [finding] = rig.replies(1)
+    assert [(it.proved, it.unnamed) for it in finding.senders] == [(False, unnamed), (True, "")]
+
+
 def test_a_plain_connection_of_a_suspect_has_no_client_to_tell():
     assert gist(whose(source(), Party(Program.SSH, "a suspect"), CLIENTS)) == "cannot tell"
 

@@ -73,6 +73,10 @@ def outcome(rig, session):
         ([replace(OF_ONE, proved=False)], "one@a", "", ["one"]),
         ([OF_TWO], "one@a", "", ["one"]),
         ([Sender("one@a")], "one@a", "", ["one"]),
+        ([Sender("", unnamed="one@a")], "", "", "one"),
+        ([Sender("one@a", unnamed="two@a"), OF_TWO], "one@a", "", "two"),
+        ([Sender("", unnamed="one@a"), HERS], "", "", []),
+        ([Sender("", unnamed="one@a"), Sender("", unnamed="two@a")], "", "", []),
     ],
 )
 def test_over_a_master(senders, marker, ticket, expected):
@@ -112,6 +116,11 @@ def test_without_its_own_client(connected, marker, policy, expected):
     assert outcome(rig, open_session(rig, marker)) == expected
 
 
+def test_a_client_in_a_run_without_a_name_is_no_proof_once_the_sessions_own_client_is_gone():
+    rig = target(MASTER, [Sender("", unnamed="one@a")], connected=[])
+    assert outcome(rig, open_session(rig)) == []
+
+
 def test_her_session_is_no_suspect_of_jobs_whose_clients_have_their_sessions():
     rig = target(MASTER, [OF_ONE, OF_TWO, HERS])
     open_session(rig, "one@a", number=30)
@@ -137,6 +146,38 @@ def test_a_source_that_has_failed_lately_holds_no_command_up_and_its_job_is_name
     for asked in rig.seen(actions.AskMarker):
         rig.answer(actions.AskMarker, ask_marker(asked))
     assert outcome(rig, session) == ["one"]
+
+
+def named_late(tickets, loose, until_named=lambda rig: None):
+    """Sessions with job one's marker. Its node is silent for longer than they wait."""
+    rig = target(MASTER)
+    ask_marker, looked_in = rig.answers[actions.AskMarker], []
+    rig.answers.update({actions.AskSource: None, actions.AskMarker: None})
+    rig.answers[actions.RemoveCgroup] = lambda act: Outcome(act.holding, bool(rig.seen(actions.Admit)))
+    rig.answers[actions.FindLoose] = lambda asked: looked_in.append(asked.login) or dict.fromkeys(loose, 0.0)
+    for number, ticket in enumerate(tickets, 21):
+        open_session(rig, "one@a", ticket, number)
+    rig.wait(40)
+    assert (replied(rig)[1:], rig.seen(actions.Admit)) == ([*range(21, 21 + len(tickets))], [])
+    until_named(rig)
+    rig.answers[actions.AskMarker] = ask_marker
+    rig.wait(40)
+    return rig, looked_in
+
+
+def test_what_sessions_with_a_ticket_have_started_goes_into_the_job_when_that_is_named_late():
+    detached = Pid(40, 1)
+    rig, _ = named_late(["one@a"] * 2, [detached], lambda rig: rig.exit(Pid(21, 1)))
+    [admit] = rig.seen(actions.Admit)
+    assert (detached in admit.roots, admit.holding.cgroup.path, admit.ticket) == (True, "/jobs/tether_one_2001", None)
+    assert (rig.node.suspects, rig.notes("suspect")) == ({}, [])
+
+
+def test_a_late_ticket_proves_nothing_of_a_session_that_brought_only_the_marker():
+    rig, looked_in = named_late(["one@a", ""], [Pid(40, 1)])
+    with_ticket, without = (act.name for act in rig.seen(actions.Enclose))
+    assert with_ticket != without
+    assert [holding.cgroup.path for holding in looked_in] == [f"/user/tether_{with_ticket}"]
 
 
 def test_a_silent_source_does_not_hurry_the_node_that_a_ticket_names():

@@ -85,6 +85,21 @@ def test_it_is_spared_if_its_user_has_had_anything_else_here_since_it_began(othe
     assert is_spared(rig, since) is spared
 
 
+def test_her_visit_counts_also_if_the_jobs_login_is_traced_long_after_it():
+    rig = Rig()
+    rig.wait(100)
+    rig.log_in(Unknown("silence"))
+    since = rig.now
+    rig.answers[actions.AskSource] = None
+    rig.wait(40)
+    [asked] = [it for it in rig.out if isinstance(it, actions.AskSource)]
+    rig.out.remove(asked)
+    person(ALICE)(rig)()
+    rig.wait(100)
+    rig.feed(events.Answer(asked, from_job()))
+    assert is_spared(rig, since)
+
+
 @pytest.mark.parametrize(
     ("attempt", "exits", "spared"),
     [("other", False, True), ("other", True, False), ("", False, True), ("id", False, False)],

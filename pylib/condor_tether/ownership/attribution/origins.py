@@ -6,8 +6,10 @@ Each answer is one look at the present. A connection is a job's only if a proces
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Callable
 
 from ..ending import suspects
 from ..lifetime import attempts, runs
@@ -17,6 +19,7 @@ from ..model.facts import About, Finding, NoWorker, Origin, Party, Program, Ques
 from ..model.node import Node
 from ..model.records import Annex, Attempt, Holder, Run, Suspect
 from ..model.resources import Limits
+from ..model.scheduler import NEVER
 from . import strays
 
 MOST_SENDERS = 500
@@ -44,7 +47,10 @@ async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
     if not isinstance(opener, Party):
         return _cannot_tell(node, opener)
 
-    finding = await _whose(node, opener, knows_all_runs)
+    # A startd that hangs must not hold up the sessions of every job on a master.
+    is_shared = question.about is About.CLIENTS and question.is_transport
+    whose = partial(_whose, node, knows_all_runs, node.now + runs.HANGS_AFTER if is_shared else NEVER)
+    finding = await whose(opener)
     # A user's own network namespace can hold any address.
     if socket.foreign and finding.origin and finding.origin.uid != socket.uid:
         return _outside_jobs(node)
@@ -53,7 +59,7 @@ async def whose_connection(node: Node, asked: WhoseConnection) -> Finding:
     if upstream := _passes_on(opener, question):
         finding = await _ask_upstream(node, finding, upstream, socket, question)
     else:
-        finding = await _with_sharing(node, finding, opener, question, knows_all_runs)
+        finding = await _with_sharing(node, finding, opener, question, whose)
     if question.about is About.JOBS:
         senders = [*finding.senders, *_recent_jobs(node, socket.uid, question.seconds)]
         finding = replace(finding, senders=senders[:MOST_SENDERS])
@@ -68,7 +74,7 @@ async def whose_marker(node: Node, asked: WhoseMarker) -> Finding:
     """This proves nothing by itself, since anybody can copy a marker."""
     if not (holder := node.holder(asked.marker.removesuffix(f"@{node.name}"))):
         return Finding(f"no job on {node.name} has its marker")
-    return await _of_holder(node, holder, "its marker is that")
+    return await _of_holder(node, holder, "its marker is that", NEVER)
 
 
 def _why_a_relay(opener: Party, question: Question) -> str:
@@ -112,7 +118,7 @@ async def _ask_upstream(node: Node, local: Finding, relay: Party, socket: Socket
 
 
 async def _with_sharing(
-    node: Node, finding: Finding, opener: Party, question: Question, knows_all_runs: bool
+    node: Node, finding: Finding, opener: Party, question: Question, judge: Callable[[Party], Awaitable[Finding]]
 ) -> Finding:
     """Whether others can send sessions over it, and if asked, who can at this moment."""
     everyone, doubt = [*opener.everyone()], ""
@@ -135,9 +141,10 @@ async def _with_sharing(
         return Finding(f"its master on {node.name} has too many clients", certain=False)
     senders = []
     for kind, party in samples.items():
-        whose = await _whose(node, party, knows_all_runs)
-        proved = whose.certain and not (whose.doubt or (question.relayed and party.inbound))
-        senders.append(Sender(party.marker, whose.origin and replace(whose.origin, run=""), proved, counts[kind]))
+        whose = await judge(party)
+        is_clear = not (whose.doubt or (question.relayed and party.inbound))
+        origin, unnamed = whose.origin and replace(whose.origin, run=""), whose.unnamed if is_clear else ""
+        senders.append(Sender(party.marker, origin, whose.certain and is_clear, counts[kind], unnamed))
     # Each client of a master is judged by itself, so it does not matter whether its opener is known.
     return replace(finding, senders=senders, certain=finding.certain or finding.shared)
 
@@ -174,12 +181,12 @@ def _may_be_in_an_unknown_run(node: Node, party: Party) -> bool:
     return bool(seen and not party.starter and (seen.in_jobs_cgroup or seen.in_container))
 
 
-async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
+async def _whose(node: Node, knows_all_runs: bool, deadline: float, party: Party) -> Finding:
     holder, seen = node.holder(party.holder), party.seen
     if party.starter:
         if not runs.may_be_running(node, party.starter):
             evidence = f"its client on {node.name} is a PostCmd or a hook"
-            return await _of_holder(node, node.latest[party.starter.pid], evidence, after_run=True)
+            return await _of_holder(node, node.latest[party.starter.pid], evidence, deadline, after_run=True)
         holder = runs.discover(node, party.starter)
         if runs.has_left(holder, party.starter):  # the process is the next run's, and this one's end is on its way
             return _not_yet_known(node)
@@ -190,17 +197,19 @@ async def _whose(node: Node, party: Party, knows_all_runs: bool) -> Finding:
         holder = claim.holder
     if not holder:
         return _not_yet_known(node) if not seen or _is_in_an_untraced_login(node, seen) else _outside_jobs(node)
-    finding = await _of_holder(node, holder, f"its client on {node.name} is a process")
+    finding = await _of_holder(node, holder, f"its client on {node.name} is a process", deadline)
     since = party.server_since
     if since is not None and (party.user_is_elsewhere or suspects.last_other_use(node, holder) >= since):
         return replace(finding, doubt=f"on {node.name}, it comes from a tmux or screen that others can join")
     return finding
 
 
-async def _of_holder(node: Node, holder: Holder, evidence: str, after_run: bool = False) -> Finding:
-    attempt = await runs.name(node, holder)
-    if isinstance(attempt, Unknown):
-        return Finding(attempt.why, certain=False)
+async def _of_holder(node: Node, holder: Holder, evidence: str, deadline: float, after_run: bool = False) -> Finding:
+    if holder.attempt not in node.attempts:
+        await node.join(node.start(runs.name(node, holder)), deadline)
+    if not (attempt := node.attempts.get(holder.attempt)):
+        why = f"the startd on {node.name} did not say whose slot it is"
+        return Finding(why, certain=False, unnamed="" if after_run else node.marker_of(holder))
     if attempt.job.is_person:
         return _outside_jobs(node)
     if after_run and isinstance(holder, Run):

@@ -72,11 +72,10 @@ async def _put_in_annex(node: Node, login: Login, attempt: Attempt, origin: Orig
 
     def admit() -> Admit:
         pin_to = confinement.of_annex(node.policy, annex)
-        return Admit(annex.holding, [seen.root], seen.session, login.ticket, proof, pin_to, seen.scope)
+        return Admit(annex.holding, [*login.lineage.family], seen.session, login.ticket, proof, pin_to, seen.scope)
 
-    await annexes.take(node, annex, lambda: node.answer(admit()))
     entry = AnnexLogin(seen.root, login.user.name, seen.connection, route, login.evidence, after_end)
-    annexes.entered(node, annex, None if after_end else login.lineage, entry)
+    await annexes.take(node, annex, lambda: node.answer(admit()), None if after_end else login.lineage, entry)
     marker = "" if attempt.job.is_person else annexes.mark(node, annex, origin.markers, origin.marker_age)
     given = confinement.admission(node.policy, marker, annex.bounds.shares or [], annex.bounds.folders)
     _arrived(node, login, Place.ANNEX, origin, Admission() if node.policy.objection(proof) else given)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ...handles import Holding
 from ..ending import annexes, suspects
-from ..model.actions import AskMarker, AskSource, Enclose, FindConnected, Refuse, Reply
+from ..model.actions import AskMarker, AskSource, Enclose, FindConnected, FindLoose, Refuse, Reply
 from ..model.arrivals import Login, Look, Place
 from ..model.events import SessionOpened
 from ..model.facts import About, Finding, Origin, Outcome, Question, Sender, Unknown
@@ -48,37 +48,41 @@ async def attribute(node: Node, session: Login, event: SessionOpened) -> None:
         look = Look([session], carrier.finding)
     finding = look.finding or Finding("its source cannot tell who has sent it", certain=False)
     senders = [it for it in finding.senders if not session.marker or it.marker in (session.marker, None)]
-    owners = {sender.origin and sender.origin.attempt for sender in senders}
-
+    owners = {sender.origin.attempt if sender.origin else sender.unnamed for sender in senders}
     # Only while its client is still there was that client among those that were seen.
-    proved = len(owners) == 1 and all(it.proved for it in senders) and session in (look.connected or ())
+    has_one_owner = len(owners) == 1 and session in (look.connected or ())
+    proved = has_one_owner and all(it.proved for it in senders)
+    by_clients = f"all the ssh clients on {finding.source or node.name} that can have sent it are the job's"
     if proved and senders[0].origin:
-        evidence = f"all the ssh clients on {finding.source or node.name} that can have sent it are the job's"
-        await _take_in(node, session, replace(finding, evidence=evidence), senders[0].origin)
+        await _take_in(node, session, replace(finding, evidence=by_clients), senders[0].origin)
     elif proved:
         await logins.adopt_or_leave(node, session, Finding("its ssh client is outside every job"))
     elif finding.outside_jobs:
         placing.settle(node, session, Place.UNTOUCHED, finding.evidence)
+    elif has_one_owner and senders[0].unnamed:
+        await _go_by_name(node, session, event, look, senders, senders[0].unnamed, by_clients)
     else:
-        await _go_by_its_variables(node, session, event, look, senders)
+        proof = "it brings the job's ticket" if event.job_ticket else ""
+        await _go_by_name(node, session, event, look, senders, event.job_ticket or session.marker, proof)
 
 
 def _deadline(node: Node, session: Login, is_silent: bool) -> float:
     return node.now + logins.BRIEF_WAIT if is_silent else session.since + LONGEST_WAIT
 
 
-async def _go_by_its_variables(
-    node: Node, session: Login, event: SessionOpened, look: Look, senders: list[Sender]
+async def _go_by_name(
+    node: Node, session: Login, event: SessionOpened, look: Look, senders: list[Sender], name: str, proof: str
 ) -> None:
-    name, deadline = event.job_ticket or session.marker, _deadline(node, session, event.named_silent)
+    """`name` is a marker. `proof` says why the session is that marker's job's, and is empty if it only may be."""
+    deadline = _deadline(node, session, event.named_silent)
     naming = node.start(node.answer(AskMarker(name))) if "@" in name else None
     named = await node.join(naming, deadline) if naming else Finding("it has no marker")
     origin = named.origin if isinstance(named, Finding) else None
     if isinstance(named, Finding) and origin:
         if look.connected is not None and session not in look.connected and await _is_stopped(node, session, origin):
             return
-        if event.job_ticket:
-            await _take_in(node, session, replace(named, evidence="it brings the job's ticket"), origin)
+        if proof:
+            await _take_in(node, session, replace(named, evidence=proof), origin)
             return
     finding = look.finding or (session.carrier and session.carrier.finding) or Finding("")
     why, candidates = finding.doubt or "its ssh client cannot be seen", [finding.origin]
@@ -88,10 +92,14 @@ async def _go_by_its_variables(
     elif isinstance(named, Finding) and origin:
         finding, candidates = named, [origin]
     jobs = placing.attempts_of(node, session, finding, candidates)
-    if jobs or not isinstance(named, Finding):
-        await _suspect(node, session, jobs, why, name if not jobs else "")
-    else:
+    if isinstance(named, Finding) and not jobs:
         placing.leave(node, session, why)
+        return
+    # If the node that it names is silent, or that node's startd is, its job is learnt later.
+    is_pending = not isinstance(named, Finding) and bool(proof or not jobs)
+    suspect = await _suspect(node, session, jobs, why, f"{name} {proof}" if is_pending else "")
+    if is_pending and suspect and not suspect.asking:
+        await _learn_its_job(node, session, suspect, name, proof)
 
 
 def _needs_a_look(carrier: Login) -> bool:
@@ -157,22 +165,35 @@ def _is_unaccounted_for(node: Node, session: Login, sender: Sender) -> bool:
     return sum(other.marker == sender.marker for other in others) < sender.count
 
 
-async def _suspect(node: Node, session: Login, jobs: list[Attempt], why: str, unnamed: str) -> None:
-    """A cgroup below its own keeps track of what it detaches. Sessions that may be the same jobs' share one."""
+async def _suspect(node: Node, session: Login, jobs: list[Attempt], why: str, pending: str) -> Suspect | None:
+    """A cgroup below its own keeps track of what it detaches. Sessions of which the same is known share one."""
     await _undo_adoption(node, session)
-    root, connection = session.seen.root, session.seen.connection
-    name = suspects.id_of(session.carrier.seen.root if session.carrier else root, unnamed, *(it.id for it in jobs))
-    is_new, outcome = name not in node.suspects, None
+    root, outcome = session.seen.root, None
+    name = suspects.id_of(session.carrier.seen.root if session.carrier else root, pending, *(it.id for it in jobs))
     if session.ticket is not None and suspects.has_room(node, session.user, name):
         outcome = await node.answer(Enclose(root, f"suspect-{name}_{session.user.uid}"))
     holding = outcome.holding if isinstance(outcome, Outcome) else session.lineage
-    news = Suspect(name, session.user, connection, [job.id for job in jobs], why, holding)
+    news = Suspect(name, session.user, session.seen.connection, [job.id for job in jobs], why, holding)
     suspects.add(node, news, root.number)
     placing.settle(node, session, Place.UNTOUCHED, why)
-    # The node that its marker names is silent, so its job is learnt later.
-    while unnamed and is_new and name in node.suspects:
-        if isinstance(named := await node.answer(AskMarker(unnamed)), Finding):
-            jobs = placing.attempts_of(node, session, named, [named.origin])
-            if name in node.suspects:
-                suspects.add(node, replace(news, attempts=[job.id for job in jobs], holding=Holding()), root.number)
+    return node.suspects.get(name)
+
+
+async def _learn_its_job(node: Node, session: Login, suspect: Suspect, name: str, proof: str) -> None:
+    """For all the sessions that have joined the suspect by the time of the answer."""
+    suspect.asking = True
+    while isinstance(named := await node.answer(AskMarker(name)), Unknown):
+        if node.suspects.get(suspect.id) is not suspect:
             return
+    suspect.asking = False
+    if proof and named.origin:
+        started = await node.insist(lambda: FindLoose(suspect.holding, [it.holding for it in node.holders()]))
+        if started:
+            session.started = Holding().following(started)
+            await _take_in(node, session, replace(named, evidence=proof), named.origin)
+        if session.annex:
+            node.retrace(suspect, session.started, Holding())
+        await suspects.review(node, suspect)
+    if node.suspects.get(suspect.id) is suspect:
+        jobs = placing.attempts_of(node, session, named, [named.origin])
+        suspects.add(node, replace(suspect, attempts=[job.id for job in jobs]), session.seen.root.number)

@@ -144,5 +144,4 @@ async def _take_in(node: Node, claim: Claim, attempt: Attempt) -> None:
         pin_to = annex.bounds.confinement
         return await node.answer(Admit(annex.holding, claim.pids, proof=proof, pin_to=pin_to, are_strays=True))
 
-    await annexes.take(node, annex, move)
-    annexes.entered(node, annex, strays)
+    await annexes.take(node, annex, move, strays)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable
 from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
-from typing import Callable
+from typing import Callable, Union
 
 from ...handles import Account, Holding, Pid
 from ...text import count
@@ -28,6 +28,8 @@ LOGINS_KEPT = 32
 LAST_JOB_ENDED = "condor-tether: your last job on {} has ended. This login, and all that it started, ends within {} s."
 # A sweep would slow down the exit of a crowd.
 CROWD, CROWD_SECONDS = 500, 2
+
+Move = Callable[[], Awaitable[Union[Outcome, Unknown]]]
 
 
 class Step(Enum):
@@ -63,7 +65,7 @@ TRANSITIONS = {
 
 
 def enter(node: Node, attempt: Attempt, uid: int, route: list[str], of_source: Limits, late: bool = False) -> Annex:
-    """The attempt's annex for that user. It is not closed before `entered` has been called."""
+    """The attempt's annex for that user. It is not closed before `take` has returned."""
     new = Annex(attempt.id, uid, route=route, bounds=Bounds(None if node.has_slots(attempt) else of_source))
     new.marked_since = node.now
     annex = node.annexes.get(new.id) or adopt(node, node.unclaimed.get(new.id, new))
@@ -122,15 +124,26 @@ def review(node: Node, annex: Annex) -> None:
         node.changed(annex)
 
 
-async def take(node: Node, annex: Annex, move: Callable[[], Awaitable[Outcome | Unknown]]) -> None:
-    """Until the move is done. No signal overlaps it, since it can bring a tmux that must first be set apart."""
+async def take(
+    node: Node, annex: Annex, move: Move, newcomers: Holding | None, login: AnnexLogin | None = None
+) -> None:
+    """Until the move is done. No signal overlaps it, since it can bring a tmux that must first be set apart.
+
+    `newcomers`, unless they began after the end, are due the signal that the others may have had.
+    """
     annex.moving += 1
     outcome = None
     while not (isinstance(outcome, Outcome) and outcome.done):
         await _until_ready(node, annex, outcome)
         before, outcome = annex.holding, await move()
-    annex.moving -= 1
+    annex.moving, annex.entering = annex.moving - 1, annex.entering - 1
     node.retrace(annex, before, outcome.holding)
+    annex.logins = [*annex.logins, login][-LOGINS_KEPT:] if login else annex.logins
+    annex.unlisted, annex.search_since = annex.state is State.LEFT, node.now
+    if newcomers and annex.state is State.GRACE:
+        for session in newcomers.sessions or [None]:
+            annex.unsignalled = annex.unsignalled.following(newcomers.family, session)
+    node.save(annex)
 
 
 async def _until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None) -> None:
@@ -150,17 +163,6 @@ async def _until_ready(node: Node, annex: Annex, tried: Outcome | Unknown | None
 async def until_signalled(node: Node, annex: Annex) -> None:
     """A login's source can hear of the end before this node does. The signal is not for what a rank starts after it."""
     await node.until(lambda: annex.state not in (State.OPEN, State.SIGNALLING), node.now + PATIENCE, on=annex)
-
-
-def entered(node: Node, annex: Annex, newcomers: Holding | None, login: AnnexLogin | None = None) -> None:
-    """`newcomers`, unless they began after the end, are due the signal that the others may have had."""
-    annex.entering -= 1
-    annex.logins = [*annex.logins, login][-LOGINS_KEPT:] if login else annex.logins
-    annex.unlisted, annex.search_since = annex.state is State.LEFT, node.now
-    if newcomers and annex.state is State.GRACE:
-        for session in newcomers.sessions or [None]:
-            annex.unsignalled = annex.unsignalled.following(newcomers.family, session)
-    node.save(annex)
 
 
 def forget_login(node: Node, annex: Annex, root: Pid) -> None:

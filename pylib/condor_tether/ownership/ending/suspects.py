@@ -70,7 +70,7 @@ async def review(node: Node, suspect: Suspect) -> None:
         is_gone = await node.is_done(RemoveCgroup(before)) and suspect.holding == before
     else:
         is_gone = not before.by_lineage
-    if is_gone:
+    if is_gone and node.suspects.get(suspect.id) is suspect:
         drop(node, suspect.id)
 
 

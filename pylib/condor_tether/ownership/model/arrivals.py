@@ -31,6 +31,7 @@ class Login:
     marker: str = ""  # that a session has brought
     held_by: str = ""  # the annex of her adopted logins, if a session has come in that
     heard: bool = False  # one of its sessions has been announced
+    started: Holding = field(default_factory=Holding)  # by a session, while it was a suspect
     task: Task[None] | None = None
     account: Account | None = None
     finding: Finding | None = None
@@ -51,7 +52,7 @@ class Login:
 
     @property
     def lineage(self) -> Holding:
-        return Holding().following([self.seen.root], self.seen.session)
+        return self.started.following([self.seen.root], self.seen.session)
 
     @property
     def is_loose(self) -> bool:

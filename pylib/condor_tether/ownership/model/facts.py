@@ -135,6 +135,7 @@ class Sender:
     origin: Optional[Origin] = None
     proved: bool = False  # that they are that job's, or without an origin that they are no job's
     count: int = 1
+    unnamed: str = ""  # the marker of the run that they are proved to be in, if the startd has yet to say whose that is
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class Finding:
     source: str = ""  # the node that says so, as the one that asked knows it
     doubt: str = ""  # why what comes over it may be others' work
     shared: bool = False  # others can use it, though it is known who opened it
+    unnamed: str = ""  # as in `Sender`
     senders: list[Sender] = field(default_factory=list)
     sent: int = 0  # the bytes that had been sent over it when the senders were listed
 

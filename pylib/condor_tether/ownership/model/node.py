@@ -33,7 +33,7 @@ class Node(Scheduler):
         self.unvisited: set[Holder] = set()
         # When a person's login last ended, by uid. Under 0, the last time at which anybody's may have.
         self.visits: dict[int, float] = {}
-        # The same, and when her jobs ended that are forgotten. It is kept for as long as she has a job here.
+        # The same, and when her jobs ended that are forgotten. It stays, as a tmux can join its job at any age.
         self.last_use: dict[int, float] = {}
         self.next_looks: dict[Login, Look] = {}  # for each connection whose clients are being looked at
         self.started_at = 0.0

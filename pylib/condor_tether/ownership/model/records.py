@@ -310,6 +310,7 @@ class Suspect:
     attempts: list[str]  # each that they may belong to
     evidence: str
     holding: Holding
+    asking: bool = unsaved(False)  # which job has the marker that its sessions go by
 
 
 Holder = Union[Run, Annex]

@@ -81,7 +81,6 @@ def _forget(node: Node) -> None:
         node.visits[0] = max(node.visits[0], node.visits.pop(uid))
     _drop_records(node)
     in_use = {holder.uid for holder in node.holders()}
-    node.last_use = {uid: time for uid, time in node.last_use.items() if uid in in_use or not uid}
     node.accounts = {uid: account for uid, account in node.accounts.items() if uid in in_use}
 
 

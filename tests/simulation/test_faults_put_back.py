@@ -114,8 +114,8 @@ FAULTS = {
     ),
     "a post script's login is its run's": (
         "ownership/attribution/origins.py",
-        "evidence, after_run=True)",
-        "evidence)",
+        "deadline, after_run=True)",
+        "deadline)",
         "while its job runs",
         43,
     ),
@@ -180,7 +180,7 @@ FAULTS = {
         "proof), applied)",
         "proof), applied, lambda _: applied(Outcome(annex.holding)))",
         "has the limit",
-        120,
+        1137,
     ),
     "a stray is exempt only by its job's uid": (
         "ownership/attribution/strays.py",
@@ -266,6 +266,13 @@ FAULTS = {
         "and is no job's",
         21,
     ),
+    "a marker is proof once its job is known": (
+        "ownership/attribution/sessions.py",
+        "if proof and named.origin:",
+        "if named.origin:",
+        "and is no job's",
+        261,
+    ),
     "one client of a job's is enough for a session": (
         "ownership/attribution/sessions.py",
         "len(owners) == 1 and ",
@@ -289,8 +296,8 @@ FAULTS = {
     ),
     "what cannot be proved is not reported": (
         "ownership/attribution/sessions.py",
-        "    if jobs or not isinstance(named, Finding):",
-        "    if False:",
+        "    if isinstance(named, Finding) and not jobs:",
+        "    if True:",
         "is left, and not reported",
         1169,
     ),

@@ -191,7 +191,9 @@ def test_a_startd_that_hangs_holds_up_a_masters_sessions_only_briefly(server_sin
     young = Party(Program.SSH, starter=starter, seen=SEEN, server_since=server_since)
     rig.answers[actions.FindOpener] = lambda _: replace(MASTER, clients=[young, JOBS])
     rig.feed(events.WhoseConnection(1, CONNECTION, replace(CLIENTS, is_transport=True)))
+    rig.feed(events.WhoseConnection(2, CONNECTION, CLIENTS))  # it may be that job's alone, and its login must be traced
     rig.wait(6)
+    assert rig.replies(2) == []
     [finding] = rig.replies(1)
     assert [(it.proved, it.unnamed) for it in finding.senders] == [(False, unnamed), (True, "")]
 

@@ -71,6 +71,7 @@ def outcome(rig, session):
         ([replace(OF_TWO, marker="one@a")], "one@a", "", "two"),
         ([OF_ONE, Sender(None)], "one@a", "", ["one"]),
         ([replace(OF_ONE, proved=False)], "one@a", "", ["one"]),
+        ([replace(OF_ONE, proved=False)], "", "", ["one"]),
         ([OF_TWO], "one@a", "", ["one"]),
         ([Sender("one@a")], "one@a", "", ["one"]),
         ([Sender("", unnamed="one@a")], "", "", "one"),
@@ -178,6 +179,39 @@ def test_a_late_ticket_proves_nothing_of_a_session_that_brought_only_the_marker(
     with_ticket, without = (act.name for act in rig.seen(actions.Enclose))
     assert with_ticket != without
     assert [holding.cgroup.path for holding in looked_in] == [f"/user/tether_{with_ticket}"]
+
+
+def test_a_silent_node_is_asked_for_as_long_as_the_suspect_is_there():
+    rig = target(UNSEEN)
+    rig.answers[actions.AskMarker] = lambda _: Unknown("silence")
+    open_session(rig, "one@a", "one@a")
+    rig.wait(10)
+    assert len(rig.seen(actions.AskMarker)) > 3
+    rig.answers[actions.RemoveCgroup] = lambda act: Outcome(act.holding)
+    rig.wait(100)
+    rig.actions.clear()
+    rig.wait(100)
+    assert (rig.node.suspects, rig.seen(actions.AskMarker)) == ({}, [])
+
+
+def test_each_time_that_its_node_is_silent_what_was_followed_as_a_suspect_becomes_the_jobs():
+    rig, lasting = target(UNSEEN), Pid(99, 1)
+    ask_marker = rig.answers[actions.AskMarker]
+    rig.answers[actions.Enclose] = lambda act: Outcome(Holding().following([act.root, lasting]))
+    for number in (21, 22):
+        rig.answers[actions.FindLoose] = lambda asked: dict.fromkeys({*asked.login.family} - {lasting}, 0.0)
+        rig.answers[actions.AskMarker] = lambda _: Unknown("silence")
+        session = open_session(rig, "one@a", "one@a", number)
+        rig.answers[actions.AskMarker] = ask_marker
+        rig.wait(1)
+        [suspect] = rig.node.suspects.values()
+        assert (session.place, suspect.holding.family) == (Place.ANNEX, (lasting,))
+
+
+def test_a_node_that_has_disowned_a_ticket_is_not_asked_again():
+    rig = target(Finding("its ssh", TWO, source="a", doubt="a forward"))
+    assert outcome(rig, open_session(rig, "gone@a", "gone@a")) == ["two"]
+    assert len(rig.seen(actions.AskMarker)) == 1
 
 
 def test_a_silent_source_does_not_hurry_the_node_that_a_ticket_names():

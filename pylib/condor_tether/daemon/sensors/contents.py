@@ -42,7 +42,7 @@ def find_connected(asked: FindConnected) -> list[Pid] | Unknown:
 
 def find_loose(asked: FindLoose) -> dict[Pid, float]:
     table = processes.everyone()
-    if not (own := holdings.users(holdings.trace(asked.login, table))):
+    if not (own := [it for it in holdings.members(holdings.trace(asked.login, table)) if not sshd.is_its_own(it)]):
         return {}
     held = {number for holding in asked.all_held for number in holdings.numbers(holdings.trace(holding, table))}
     return {process.pid: processes.started_at(process) for process in own if process.pid.number not in held}

@@ -41,9 +41,11 @@ class Oracle:
             require(execution.job.owner == "alice", f"{what} though TETHER_ENFORCE_IF spares the job")
 
     def _is_over(self, execution):
-        """A node that is cut off for a lease must take its job for lost."""
-        cut_off = any(worker.cut_seconds >= LEASE * 0.7 for worker in self.world.workers.values())
-        return execution.over_at is not None or cut_off
+        return execution.over_at is not None or self._may_a_lease_have_expired()
+
+    def _may_a_lease_have_expired(self):
+        """A node that is cut off for a lease must take its job for lost. If it is the lead, so must the others."""
+        return any(worker.cut_seconds >= LEASE * 0.7 for worker in self.world.workers.values())
 
     def _is_evicted(self, worker, execution):
         if isinstance(execution, AfterRun) and self.world.troubles:  # it may have been taken for the job
@@ -111,7 +113,7 @@ class Oracle:
             number == SIGKILL
             and process.role not in SSHDS
             and execution.over_at
-            and not (worker.cut_seconds or evicted)
+            and not (worker.cut_seconds or evicted or self._may_a_lease_have_expired())
         ):
             due = execution.over_at + worker.policy.settings.kill_grace
             require(self.world.now >= due, f"{what} before its grace period was over")
@@ -314,9 +316,13 @@ class Oracle:
                     require(self._is_reported(worker, process), f"{process} on {worker} is left, and not reported")
 
     def _is_spared_for_want_of_a_name(self, worker, process):
-        """TETHER_ENFORCE_IF cannot be tried on a job that was over before the startd had been asked about it."""
+        """TETHER_ENFORCE_IF cannot be tried on a job whose node 0 was over before the startd had named it."""
+
+        def lacks_a_verdict(attempt):
+            return attempt.job.id == NAMELESS or (attempt.ended == "not-running" and not attempt.job.enforced)
+
         node = worker.daemon.core.node
-        nameless = [it for it in node.annexes.values() if node.attempts[it.attempt].job.id == NAMELESS]
+        nameless = [it for it in node.annexes.values() if lacks_a_verdict(node.attempts[it.attempt])]
         return self.spared_users and any(process in worker.kernel.members(it.holding) for it in nameless)
 
     def _is_reported(self, worker, process):

@@ -105,6 +105,20 @@ def test_l17_a_plain_login_is_the_jobs_behind_any_proxy_and_beside_a_tunnel(teth
     finish(pool, other, its_other)
 
 
+@pytest.mark.usually_on("trixie")
+def test_her_command_that_has_outlived_its_client_is_not_the_job_that_shares_her_master(tethered):
+    pool, ssh, (its, hers) = tethered, f"{master('/home/alice')} n3", [new_tag() for _ in range(2)]
+    onward = f"touch began; {until('control-go')}; ssh -J n1 n2 '{detach(hers)}'"
+    pool.n1.run(f"rm -f began; cat >onward; {ssh} true", user="alice", input=onward)
+    pool.n1.run(f"{ssh} 'sh onward </dev/null >/dev/null 2>&1' & {until('began')}; kill $!", user="alice")
+    job = pool.submit(f"{ssh} exec sleep {its} &\n{UNTIL_TOLD}", on="n1")
+    wait_census(pool, its, {"n3": 1})
+    pool.n1.run("touch control-go", user="alice")
+    wait_census(pool, hers, {"n2": 1})
+    finish(pool, job, its)
+    stays(pool, hers, {"n2": 1})
+
+
 def through(address):
     return f"ssh -o 'ProxyCommand socat - {address}' n2"
 

@@ -82,7 +82,7 @@ class SshSensors:
         if (login := self.world.connections.get(asked.connection)) and login.read < asked.sent:
             return self._poll(asked, lambda: self.FindConnected(asked))
         sessions = [self.kernel.processes.get(pid.number) for pid in asked.sessions] if login else []
-        return [session.pid for session in sessions if session and not session.has_lost_its_client]
+        return [it.pid for it in sessions if it and it.role == "command" and not it.has_lost_its_client]
 
     def FindLoose(self, asked):
         held = self._members(asked.all_held)

@@ -224,6 +224,27 @@ def test_what_may_only_pass_a_connection_on_asks_where_its_own_login_came_from(p
     assert all(asked.question == Question(relayed=True) for asked in rig.seen(actions.AskSource))
 
 
+@pytest.mark.parametrize(
+    ("relay", "doubt", "connected", "proved"),
+    [
+        (Party(Program.OTHER, seen=SEEN), "a master", False, [False, False]),
+        (Party(Program.OTHER, seen=SEEN), "a master", True, [True, True]),
+        (Party(Program.OTHER, seen=SEEN), "", False, [True, True]),
+        (Party(Program.SSHD, seen=SEEN), "a master", False, [True, True]),
+        (Party(Program.OTHER, "r"), "a master", True, [False, True]),
+    ],
+)
+def test_a_command_that_has_outlived_its_client_does_not_work_for_a_masters_other_clients(
+    relay, doubt, connected, proved
+):
+    senders = [Sender("", origin, True) for origin in (UPSTREAM.origin, from_job().origin)]
+    rig = source(
+        AskSource=lambda _: replace(UPSTREAM, doubt=doubt, senders=senders),
+        FindConnected=lambda asked: asked.sessions * connected,
+    )
+    assert [it.proved for it in whose(rig, replace(relay, inbound=INBOUND), CLIENTS).senders] == proved
+
+
 def test_a_jump_host_cannot_tell_until_all_that_the_source_has_sent_has_passed():
     rig = source(AskSource=lambda _: replace(UPSTREAM, senders=[Sender("")]), FindConnected=lambda _: Unknown("late"))
     assert gist(whose(rig, Party(Program.SSHD, seen=SEEN, inbound=INBOUND), CLIENTS)) == "cannot tell"

@@ -56,7 +56,7 @@ def session_above(caller: Process) -> tuple[Process | None, Process | None]:
 
 
 def still_connected(sessions: list[Pid]) -> list[Pid]:
-    """Of one login's, before their commands start. When a client is gone, sshd closes its session's output."""
+    """Of one login's, those whose output still leads to sshd. That closes it when the session's client is gone."""
     found = [(it, next(processes.ancestors(it), None)) for it in filter(None, map(processes.find, sessions))]
     attached = [(session, parent) for session, parent in found if parent and login_above(parent)]
     if not attached:

@@ -105,10 +105,18 @@ async def _ask_upstream(node: Node, local: Finding, relay: Party, socket: Socket
     if isinstance(upstream, Unknown):
         return Finding(upstream.why, certain=False)
     # What the source has sent until its look must have passed through here, before we say how much we have sent.
-    arrived = await node.answer(FindConnected(relay.inbound, upstream.sent, [])) if upstream.senders else []
-    if isinstance(arrived, Unknown):
-        return Finding(arrived.why, certain=False)
-    senders = [replace(sender, origin=_relayed(node, sender.origin)) for sender in upstream.senders]
+    asked = FindConnected(relay.inbound, upstream.sent, [relay.seen.pid] if relay.seen else [])
+    if isinstance(connected := await node.answer(asked) if upstream.senders else [], Unknown):
+        return Finding(connected.why, certain=False)
+    # Unlike a forward, a command outlives the master's client that has sent it, and then works for none of the others.
+    has_its_client = relay.program is Program.SSHD or not upstream.doubt or bool(connected)
+
+    def passed_on(sender: Sender) -> Sender:
+        is_its_job = local.origin and sender.origin and local.origin.attempt == sender.origin.attempt
+        sender = sender if has_its_client or is_its_job else replace(sender, proved=False, unnamed="")
+        return replace(sender, origin=_relayed(node, sender.origin))
+
+    senders = [passed_on(sender) for sender in upstream.senders]
     if local.origin and not (upstream.origin and upstream.origin.attempt == local.origin.attempt):
         return replace(local, doubt=f"{node.name} may pass it on for others", senders=senders)
     # Behind a jump host, nothing shows which of a master's clients has opened it.

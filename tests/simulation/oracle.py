@@ -276,8 +276,10 @@ class Oracle:
                         require(sorted(gpus or ()) == sorted(p.slot for p in parts), f"{process} has the GPUs {gpus}")
 
     def _check_memory(self, worker, parts, cgroup):
-        """A recent change may not have been measured yet."""
+        """A recent change may not have been measured yet. What root has had killed can only be waited for."""
         mains, ranks = [part.main for part in parts if part.running], worker.kernel.inside(cgroup)
+        if any(it.stuck_until > self.world.now and self._is_ended_by_root(worker, it.owner) for it in ranks):
+            return
         is_measured = mains and all(it.born < self.world.now - 10 for it in [*mains, *ranks])
         if is_measured and "memory" in worker.policy.settings.confine and self.world.calm_at < self.world.now - 5:
             used = sum(it.memory_mb for it in [*mains, *ranks])

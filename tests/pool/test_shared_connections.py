@@ -1,7 +1,10 @@
 """One ssh connection that carries the work of several owners: each session is judged by the master's clients."""
 
+import time
+
 import pytest
 
+from condor_tether.ownership.attribution.logins import SLACK
 from harness import wait_for
 from scenes import (
     UNTIL_TOLD,
@@ -152,6 +155,7 @@ def test_l20_a_session_with_no_marker_ends_with_its_job_or_is_its_suspect(tether
     tell(job, "crowded")
     wait_census(pool, mixed, {"n2": 1})
     pool.n1.run(f"touch .ssh/rc; {master(name=2)} -fN n2", user="alice")
+    time.sleep(SLACK)  # or the last test's job may have sent it too
     tell(job, "rc")
     wait_for(
         lambda: suspected_by(pool.n2, unheard) == {job.id}, "the process of a user with an rc file to be a suspect"

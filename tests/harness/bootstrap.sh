@@ -23,9 +23,12 @@ need_packages() {
     [ ${#missing[@]} != 0 ] || return 0
     need_root
     step "installing ${missing[*]}"
+    mkdir -p "$TETHER_TEST_DIR"
+    # Stages run side by side, and apt fails while another holds its locks.
+    local apt=(flock --close "$TETHER_TEST_DIR/apt.lock" apt-get -qq)
     # An unreachable third-party source is no reason to stop.
-    apt-get update -qq || true
-    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    "${apt[@]}" update || true
+    DEBIAN_FRONTEND=noninteractive "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 # Puts the test tools first on PATH. The htcondor wheel includes ClassAds; PyPI's "classad" is unrelated.

@@ -26,8 +26,8 @@ def wait_for(condition: Callable[[], T], what: str, timeout: float = 30) -> T:
         if asked > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         # Where asking is costly, as under emulation, leave most of the CPU to what we wait for.
-        time.sleep(max(pause, min(2 * (time.monotonic() - asked), 2)))
-        pause = min(pause * 1.5, 0.1)
+        time.sleep(max(pause, min(2 * (time.monotonic() - asked), timeout / 15)))
+        pause = min(pause * 1.5, max(0.1, timeout / 1000))
 
 
 def in_parallel(action: Callable[[T], R], items: Iterable[T]) -> list[R]:

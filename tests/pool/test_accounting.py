@@ -89,6 +89,25 @@ def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
 
 
 @pytest.mark.usually_on("trixie")
+def test_the_owners_counter_has_what_a_job_used_after_its_last_sample(tethered):
+    node, file = tethered.n1, "/var/tmp/last-sample.prom"
+
+    def counted():
+        """A reconfiguration has the file written at once."""
+        node.run(f"rm -f {file}")
+        configure([node], f"TETHER_METRICS_FILE = {file}")
+        text = wait_for(lambda: node.run(f"cat {file}", check=False).stdout, "the metrics")
+        return sum(map(float, re.findall(r'owner_cpu_seconds_total{owner="alice"} (\S+)', text)))
+
+    install_burn([node])
+    before = counted()
+    job = tethered.submit("sleep 4; burn 0.7", on="n1")
+    used = wait_event(node, job, "usage")["cpu_seconds"]
+    assert used > 0.6
+    assert counted() - before == pytest.approx(used, abs=0.02)
+
+
+@pytest.mark.usually_on("trixie")
 def test_the_journal_does_not_call_a_cpu_time_complete_that_the_daemon_was_too_late_for(tethered):
     pool = tethered
     install_burn([pool.n1])

@@ -74,14 +74,14 @@ class UsageSampler:
     def changed(self, record: Record) -> None:
         if self._measuring or isinstance(record, Suspect):
             return
+        if isinstance(record, (Run, Annex)):
+            self._add_to_totals(record, record.usage)
         with contextlib.suppress(OSError):
             if isinstance(record, Run) and record.ended and record.id not in self._finished:
                 self._finished.add(record.id)
                 self._read_last_cpu(record)
-            elif isinstance(record, Annex):
-                self._add_to_totals(record)
-                if record.ending:
-                    self._count_oom_kills(record)
+            elif isinstance(record, Annex) and record.ending:
+                self._count_oom_kills(record)
         if attempt := record if isinstance(record, Attempt) else self._node.attempts.get(record.attempt):
             self.attend(attempt)
 
@@ -112,19 +112,20 @@ class UsageSampler:
         before = part.usage
         if (cpu_seconds := max(_cpu_seconds(part.holding), at_least)) <= before.cpu_seconds:
             return
-        system_seconds = max(before.system_seconds, cpu_seconds * _system_share(part))
-        figures = {"cpu_seconds": cpu_seconds, "system_seconds": round(system_seconds, 6)}
+        system_seconds = round(max(before.system_seconds, cpu_seconds * _system_share(part)), 6)
+        figures = {"cpu_seconds": cpu_seconds, "system_seconds": system_seconds}
         self._in_totals.setdefault(part.id, before)
         self._feed(Measured(part.id, {**figures, "ssh_seconds": cpu_seconds} if isinstance(part, Annex) else figures))
-        self._add_to_totals(part)
+        # In the middle of another event, the record gets these figures only afterwards.
+        self._add_to_totals(part, replace(before, cpu_seconds=cpu_seconds, system_seconds=system_seconds))
 
-    def _add_to_totals(self, part: Holder) -> None:
+    def _add_to_totals(self, part: Holder, now: Usage) -> None:
         """A counter must never fall, and what an earlier daemon measured is not this one's to count."""
-        before, now = self._in_totals.get(part.id, part.usage), part.usage
+        before = self._in_totals.get(part.id, now)
         grown = now.cpu_seconds - before.cpu_seconds
         system = min(now.system_seconds - before.system_seconds, grown)
         figures = {"user": grown - system, "system": system} if isinstance(part, Annex) else {"slot": grown}
-        if attempt := self._node.attempts.get(part.attempt):
+        if grown >= 0 and (attempt := self._node.attempts.get(part.attempt)):
             for name, seconds in figures.items():
                 self._journal.totals[name, attempt.job.owner] += seconds
             self._in_totals[part.id] = now

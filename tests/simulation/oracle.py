@@ -5,7 +5,7 @@ from signal import SIGKILL, SIGSTOP
 from condor_tether.ownership.model import actions
 from condor_tether.ownership.model.records import NAMELESS
 
-from .daemon import ADOPTED, CONTAINERS, NAMES, SUSPECT, is_aside
+from .daemon import ADOPTED, BEFORE_AUTHENTICATION, CONTAINERS, NAMES, SUSPECT, is_aside
 from .jobs import LEASE, AfterRun
 from .kernel import SSHDS
 from .worker import SLOT_MB
@@ -340,7 +340,7 @@ class Oracle:
             sweeper, kinds = node.sweeper, {actions.Sweep, actions.ListSlots, actions.FindStarters}
             # All that may be left is the next sweep, and the last answer of each kind that subjects share.
             allowed = {"_timers": {sweeper}, "_latest": kinds, "_tries": kinds, "visits": {0}}
-            allowed["last_use"] = {0, *NAMES}  # one time for each user
+            allowed["last_use"] = {0, BEFORE_AUTHENTICATION.uid, *NAMES}  # one time for each account
             kept = {name: value for name, value in vars(node).items() if isinstance(value, (dict, list, set))}
             kept["_heap"] = [subject for _, _, subject in node._heap if subject is not sweeper]
             kept["_sharers"] = [it for each in node._sharers.values() for it in each if it is not sweeper]

@@ -193,6 +193,20 @@ def configure(hosts, text, name="50-test.conf"):
     in_parallel(on, hosts)
 
 
+def metrics_in(host, file):
+    """Each sample's value, by its name with its labels. Empty until the file is written."""
+    lines = host.run(f"cat {file}", check=False).stdout.splitlines()
+    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+
+
+def metrics_now(host):
+    """A reconfiguration has the file written at once."""
+    file = "/var/tmp/tether.prom"
+    host.run(f"rm -f {file}")
+    configure([host], f"TETHER_METRICS_FILE = {file}")
+    return wait_for(lambda: metrics_in(host, file), "the metrics")
+
+
 def reload_sshd(host):
     def starts():
         return host.read("/var/log/sshd.log").count("Server listening")

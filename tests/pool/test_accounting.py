@@ -6,7 +6,18 @@ import pytest
 
 from harness import in_parallel, wait_for
 from loads import install_burn, own_times
-from scenes import NO_UPDATES, UNTIL_TOLD, configure, daemon_pid, report, restart_daemon, slot_value, tell, wait_event
+from scenes import (
+    NO_UPDATES,
+    UNTIL_TOLD,
+    configure,
+    daemon_pid,
+    metrics_now,
+    report,
+    restart_daemon,
+    slot_value,
+    tell,
+    wait_event,
+)
 
 IN_THE_SLOT_AND_OVER_SSH = """
 burn 1 >>used & ssh n2 burn 7 200 >>used & ssh n3 burn 2 >>used
@@ -90,21 +101,13 @@ def test_short_jobs_on_a_full_node_get_no_cpu_time_that_is_too_low(site):
 
 @pytest.mark.usually_on("trixie")
 def test_the_owners_counter_has_what_a_job_used_after_its_last_sample(tethered):
-    node, file = tethered.n1, "/var/tmp/last-sample.prom"
-
-    def counted():
-        """A reconfiguration has the file written at once."""
-        node.run(f"rm -f {file}")
-        configure([node], f"TETHER_METRICS_FILE = {file}")
-        text = wait_for(lambda: node.run(f"cat {file}", check=False).stdout, "the metrics")
-        return sum(map(float, re.findall(r'owner_cpu_seconds_total{owner="alice"} (\S+)', text)))
-
+    node, counter = tethered.n1, 'condor_tether_owner_cpu_seconds_total{owner="alice"}'
     install_burn([node])
-    before = counted()
+    before = metrics_now(node).get(counter, 0)
     job = tethered.submit("sleep 4; burn 0.7", on="n1")
     used = wait_event(node, job, "usage")["cpu_seconds"]
     assert used > 0.6
-    assert counted() - before == pytest.approx(used, abs=0.02)
+    assert metrics_now(node)[counter] - before == pytest.approx(used, abs=0.02)
 
 
 @pytest.mark.usually_on("trixie")

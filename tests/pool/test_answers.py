@@ -12,6 +12,7 @@ from scenes import (
     assert_documented,
     configure,
     leave_on,
+    metrics_now,
     new_tag,
     report,
     sleepers,
@@ -22,7 +23,6 @@ from scenes import (
 
 pytestmark = pytest.mark.usually_on("forky")
 
-METRICS = "/var/tmp/tether.prom"
 # Else a collector that has run for less than five minutes is a gap.
 EXPLAIN = "_CONDOR_UPDATE_INTERVAL=1 condor-tether explain"
 DAG = """
@@ -115,10 +115,7 @@ def test_the_submitter_of_a_dag_learns_what_was_ended_and_no_arguments(with_post
 
 def test_the_metrics_count_work_over_ssh_and_explain_names_a_worker_that_does_not_report(site, bystander):
     def metrics():
-        site.n2.run(f"rm -f {METRICS}")
-        configure([site.n2], f"TETHER_METRICS_FILE = {METRICS}")
-        lines = wait_for(lambda: site.n2.run(f"cat {METRICS}", check=False).stdout, "the metrics").splitlines()
-        samples = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+        samples = metrics_now(site.n2)
         cpu = sum(samples[f'condor_tether_ssh_cpu_seconds_total{{mode="{mode}"}}'] for mode in ("user", "system"))
         return cpu, samples["condor_tether_ended_processes_total"]
 

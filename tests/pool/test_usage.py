@@ -9,7 +9,7 @@ import pytest
 
 from harness import wait_for
 from loads import install_burn, made_up_history, own_times
-from scenes import NO_UPDATES, assert_documented, configure, journal, report, stopped
+from scenes import NO_UPDATES, assert_documented, configure, journal, metrics_in, report, stopped
 
 METRICS = "/var/tmp/usage.prom"
 # A loop that waits would burn CPU time too.
@@ -138,8 +138,7 @@ def test_every_kind_of_job_has_all_of_its_usage_unless_it_is_audited_or_the_knob
         assert usage_of(pool, job)[1]["n1"]["cpu_seconds"] == within_3_percent(sum(own_times(job)))
 
     def counted():
-        lines = pool.n1.run(f"cat {METRICS}", check=False).stdout.splitlines()
-        samples = {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
+        samples = metrics_in(pool.n1, METRICS)
         return samples.get('condor_tether_owner_guests{owner="bob"}') and samples
 
     pool.submit("ssh n1 sleep 600", on="n2", user="bob")
